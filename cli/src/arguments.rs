@@ -1,0 +1,119 @@
+//! Arguments that several commands take.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use treewake::{Backend, Options, Policy, Result, Root};
+
+#[derive(Args)]
+pub(crate) struct RootArgument {
+    /// The directory [default: the enclosing git worktree's top, else the current directory]
+    root: Option<OsString>,
+}
+
+impl RootArgument {
+    pub(crate) fn resolve(&self) -> Result<Root> {
+        resolve_root(self.root.as_ref())
+    }
+}
+
+pub(crate) fn resolve_root(given: Option<&OsString>) -> Result<Root> {
+    given.map_or_else(Root::enclosing, Root::new)
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What is source")]
+pub(crate) struct PolicyArguments {
+    /// Exclude what this gitignore-style glob matches, even if git tracks it
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<OsString>,
+    /// Include what this glob, anchored at the root, matches, even inside an excluded directory
+    #[arg(long, value_name = "GLOB")]
+    force_include: Vec<OsString>,
+    /// Do not exclude target/, node_modules/, caches and editors' temporary files
+    #[arg(long)]
+    no_builtin: bool,
+    /// Do not exclude what git ignores
+    #[arg(long)]
+    no_gitignore: bool,
+}
+
+impl PolicyArguments {
+    /// `None` if no policy flag was given.
+    pub(crate) fn policy(&self) -> Result<Option<Policy>> {
+        if self.exclude.is_empty() && self.force_include.is_empty() && !self.no_builtin && !self.no_gitignore {
+            return Ok(None);
+        }
+        let policy = Policy::new().builtin(!self.no_builtin).gitignore(!self.no_gitignore);
+        let policy = self.exclude.iter().try_fold(policy, Policy::exclude)?;
+        self.force_include.iter().try_fold(policy, Policy::force_include).map(Some)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum BackendName {
+    Auto,
+    Fanotify,
+    Inotify,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Observing")]
+pub(crate) struct ObserveArguments {
+    /// How changes are learned of; auto takes fanotify where it works, else inotify [default: auto]
+    #[arg(long)]
+    backend: Option<BackendName>,
+    /// Quiet time before a batch; steady writing delays one by at most 10 times this [default: 20ms]
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    settle: Option<Duration>,
+    /// Time between stat sweeps for what kernels do not report; 0 is off [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    audit: Option<Duration>,
+    #[command(flatten)]
+    policy: PolicyArguments,
+}
+
+impl ObserveArguments {
+    pub(crate) fn options(&self) -> Result<Options> {
+        let backend = self.backend.map(|name| match name {
+            BackendName::Auto => Backend::Auto,
+            BackendName::Fanotify => Backend::Fanotify,
+            BackendName::Inotify => Backend::Inotify,
+        });
+        let options = self.policy.policy()?.into_iter().fold(Options::new(), Options::policy);
+        let options = backend.into_iter().fold(options, Options::backend);
+        let options = self.settle.into_iter().fold(options, Options::settle);
+        Ok(self.audit.into_iter().fold(options, Options::audit))
+    }
+}
+
+/// A bare number is seconds.
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let is_bare = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let seconds = is_bare.then(|| Duration::try_from_secs_f64(text.parse().ok()?).ok()).flatten();
+    seconds
+        .or_else(|| humantime::parse_duration(text).ok())
+        .ok_or_else(|| "not a duration; write it as 250ms, 1.5s, 5m, 1h30m or 2d, or as a number of seconds".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        let millis = |text| duration(text).ok().map(|duration| duration.as_millis());
+        let cases = [("250ms", 250), ("10s", 10_000), ("5m", 300_000), ("48h", 172_800_000), ("2d", 172_800_000)];
+        let more = [("1h30m", 5_400_000), ("1.5s", 1500), ("3", 3000), ("0.25", 250), ("0", 0), ("2s\r", 2000)];
+        for (text, expected) in cases.into_iter().chain(more) {
+            assert_eq!(millis(text), Some(expected), "{text}");
+        }
+        for text in
+            ["", ".", "soon", "-1", "-1s", "1e9", "inf", "1..2", "99999999999999999999999", "9999999999999999999d"]
+        {
+            assert_eq!(millis(text), None, "{text}");
+        }
+    }
+}

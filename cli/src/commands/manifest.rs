@@ -1,0 +1,70 @@
+//! `treewake manifest`.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use treewake::{File, ManifestOptions, Mode};
+
+use crate::arguments::{PolicyArguments, RootArgument};
+use crate::console::{Answer, Console, Outcome};
+use crate::render::progress::ScanBar;
+use crate::render::style::DIM;
+use crate::render::units::path;
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  treewake manifest > sums && b3sum --check sums")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    root: RootArgument,
+    /// Read every file, whatever is known of it
+    #[arg(long)]
+    cold: bool,
+    /// Print only the digest of the whole source
+    #[arg(long)]
+    digest: bool,
+    #[command(flatten)]
+    policy: PolicyArguments,
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    let (root, mut bar) = (arguments.root.resolve()?, ScanBar::default());
+    let options = arguments.policy.policy()?.into_iter().fold(ManifestOptions::new(), ManifestOptions::policy);
+    let manifest = treewake::manifest(&root, options.on_progress(move |progress| bar.show(progress)))?;
+    match (console.json, arguments.digest) {
+        (true, true) => {
+            console.print_json(&serde_json::json!({"digest": manifest.digest(), "problems": manifest.problems()}))?;
+        }
+        (true, false) => console.print_json(&manifest)?,
+        (false, true) => writeln!(console.out, "{}", manifest.digest())?,
+        (false, false) => {
+            manifest
+                .files()
+                .filter(|file| file.entry.mode != Mode::Symlink)
+                .try_for_each(|file| print_sum(console, file))?;
+        }
+    }
+    if console.json {
+        return Ok(Answer::Yes);
+    }
+    console.out.flush()?;
+    console.warn_of(manifest.problems());
+    Ok(manifest.problems().is_empty().into())
+}
+
+/// Prints a line as `b3sum` does. A terminal has every control character escaped, which `b3sum` could not read.
+fn print_sum(console: &mut Console, File { path: name, entry, .. }: File<'_>) -> io::Result<()> {
+    if console.is_terminal {
+        return writeln!(console.out, "{}  {}", console.palette.paint(DIM, entry.hash), path(name));
+    }
+    let name = name.to_string_lossy();
+    if name == "-" {
+        // Alone it would mean standard input.
+        writeln!(console.out, "{}  ./-", entry.hash)
+    } else if name.bytes().any(|byte| matches!(byte, b'\\' | b'\n')) || name.ends_with('\r') {
+        let escaped = name.replace('\\', r"\\").replace('\n', r"\n");
+        let (start, end) = escaped.strip_suffix('\r').map_or((&*escaped, ""), |start| (start, r"\r"));
+        writeln!(console.out, r"\{}  {start}{end}", entry.hash)
+    } else {
+        writeln!(console.out, "{}  {name}", entry.hash)
+    }
+}

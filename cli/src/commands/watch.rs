@@ -1,0 +1,102 @@
+//! `treewake watch`.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use treewake::{Event, Problem, Root, Summary, View, Watcher};
+use treewake_platform::{clock, signals};
+
+use crate::arguments::{ObserveArguments, RootArgument};
+use crate::console::{Answer, Console, Outcome};
+use crate::render::changes::write_changes;
+use crate::render::progress::ScanBar;
+use crate::render::style::{DIM, GOOD, STRONG};
+use crate::render::units::{counted, grouped, path, short};
+
+/// A terminal is shown this many changes of one batch. A pipe gets them all.
+const MOST_ON_A_TERMINAL: usize = 40;
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  treewake watch --exclude '*.log' --json | jq -r '.changes[]?.path'")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    root: RootArgument,
+    #[command(flatten)]
+    observe: ObserveArguments,
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    let (root, options) = (arguments.root.resolve()?, arguments.observe.options()?);
+    let mut watcher = Watcher::foreground(&root, &options)?;
+    console.give_up_after(signals::stop_on_termination()?);
+    let (mut bar, mut problems) = (ScanBar::default(), Vec::new());
+    loop {
+        let event = watcher.next_event()?;
+        if let Event::Scanning(progress) = event {
+            bar.show(progress);
+            continue;
+        }
+        bar.clear();
+        match &event {
+            _ if console.json => console.print_json(&event)?,
+            Event::Ready(view) => print_ready(console, &root, view)?,
+            Event::Changes(view) => print_batch(console, view)?,
+            Event::Stopped(summary) => print_stopped(console, summary)?,
+            _ => {}
+        }
+        console.out.flush()?;
+        match event {
+            Event::Ready(view) | Event::Changes(view) if !console.json => {
+                problems = print_problems(console, &problems, view.problems())?;
+            }
+            Event::Stopped(_) => return Ok(Answer::Yes),
+            _ => {}
+        }
+    }
+}
+
+fn print_ready(console: &mut Console, root: &Root, view: &View<'_>) -> io::Result<()> {
+    let (palette, coverage) = (console.palette, view.coverage());
+    let dirs = coverage.watches - coverage.aux_watches + coverage.polled_dirs;
+    let (files, dirs) = (counted(view.files(), "file"), counted(dirs, "directory"));
+    let details = format_args!("{files} in {dirs}, {}, digest {}", coverage.backend.as_str(), short(view.digest()));
+    let (label, root) = (palette.paint(GOOD, "watching"), palette.paint(STRONG, path(root.path())));
+    writeln!(console.out, "{label} {root}  {}", palette.paint(DIM, details))
+}
+
+fn print_batch(console: &mut Console, view: &View<'_>) -> io::Result<()> {
+    let [hours, minutes, seconds] = clock::time_of_day();
+    let margin = format!("{}  ", console.palette.paint(DIM, format_args!("{hours:02}:{minutes:02}:{seconds:02}")));
+    let most = if console.is_terminal { MOST_ON_A_TERMINAL } else { usize::MAX };
+    write_changes(&mut console.out, console.palette, &margin, view.changes(), most)
+}
+
+/// Tells of the problems that are new and of those that are over. Returns the current ones.
+fn print_problems(console: &mut Console, before: &[Problem], now: Vec<Problem>) -> io::Result<Vec<Problem>> {
+    let missing_from = |problems: &[Problem], problem: &Problem| {
+        problems.binary_search_by_key(&problem.path.as_os_str(), |other| other.path.as_os_str()).is_err()
+    };
+    console.warn_of(&now.iter().filter(|problem| missing_from(before, problem)).cloned().collect::<Vec<_>>());
+    if now.is_empty() && !before.is_empty() {
+        writeln!(console.out, "{}", console.palette.paint(DIM, "no problem is left"))?;
+        console.out.flush()?;
+    }
+    Ok(now)
+}
+
+fn print_stopped(console: &mut Console, summary: &Summary) -> io::Result<()> {
+    let mut details = match summary.digest {
+        Some(digest) => format!("{}, digest {}", counted(summary.batches, "batch"), short(digest)),
+        None => "during the first scan".into(),
+    };
+    if summary.overflows > 0 {
+        details += &format!(", {} made good by rescans", counted(summary.overflows, "overflow"));
+    }
+    let seen = summary.churn.categories.iter().filter(|(_, counts)| counts.events > 0);
+    let seen: Vec<_> =
+        seen.map(|(category, counts)| format!("{} {}", grouped(counts.events), category.as_str())).collect();
+    if !seen.is_empty() {
+        details += &format!("; excluded events: {}", seen.join(", "));
+    }
+    writeln!(console.out, "{}  {}", console.palette.paint(STRONG, "stopped"), console.palette.paint(DIM, details))
+}

@@ -1,0 +1,134 @@
+//! The two output streams, and turning a command's outcome into a last message and an exit code.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::process::ExitCode;
+
+use serde::Serialize;
+use treewake::{Error, ErrorKind, Problem};
+use treewake_platform::Stop;
+use treewake_platform::output::Output;
+
+use crate::render::style::{BAD, Palette, WARNING};
+use crate::render::units::{counted, path};
+
+const OUTPUT_BUFFER: usize = 32 << 10;
+const MOST_PROBLEMS_SHOWN: usize = 20;
+
+/// What a command found, if it did not fail.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Yes,
+    No,
+}
+
+impl From<bool> for Answer {
+    fn from(yes: bool) -> Self {
+        if yes { Self::Yes } else { Self::No }
+    }
+}
+
+pub(crate) enum Failure {
+    Command(Error),
+    Output(io::Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Command(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+pub(crate) type Outcome = Result<Answer, Failure>;
+
+pub(crate) struct Console {
+    pub(crate) json: bool,
+    pub(crate) out: BufWriter<Output>,
+    pub(crate) is_terminal: bool,
+    /// For standard output.
+    pub(crate) palette: Palette,
+    err: Output,
+}
+
+impl Console {
+    pub(crate) fn new(json: bool) -> Self {
+        let is_terminal = io::stdout().is_terminal();
+        let out = BufWriter::with_capacity(OUTPUT_BUFFER, Output::stdout(None));
+        Self { json, out, is_terminal, palette: Palette::for_stream(is_terminal), err: Output::stderr(None) }
+    }
+
+    /// From now on a stalled reader cannot keep the command from stopping.
+    pub(crate) fn give_up_after(&mut self, stop: Stop) {
+        *self.out.get_mut() = Output::stdout(Some(stop.clone()));
+        self.err = Output::stderr(Some(stop));
+    }
+
+    pub(crate) fn print_json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        serde_json::to_writer(&mut self.out, value)?;
+        self.out.write_all(b"\n")?;
+        self.out.flush()
+    }
+
+    pub(crate) fn warn(&mut self, message: impl Display) {
+        self.tell(WARNING, "warning:", message);
+    }
+
+    pub(crate) fn warn_of(&mut self, problems: &[Problem]) {
+        for problem in problems.iter().take(MOST_PROBLEMS_SHOWN) {
+            self.warn(format_args!("{}: {} ({})", path(&problem.path), problem.kind.as_str(), problem.detail));
+        }
+        if let Some(rest @ 1..) = problems.len().checked_sub(MOST_PROBLEMS_SHOWN) {
+            self.warn(format_args!("and {}; --json lists them all", counted(rest, "more problem")));
+        }
+    }
+
+    fn tell(&mut self, style: anstyle::Style, label: &str, message: impl Display) {
+        let palette = Palette::for_stream(io::stderr().is_terminal());
+        // There is nowhere left to report a failure to write here.
+        let _ = self.err.write_all(format!("treewake: {} {message}\n", palette.paint(style, label)).as_bytes());
+    }
+
+    pub(crate) fn finish(mut self, outcome: Outcome) -> ExitCode {
+        let code = match outcome.and_then(|answer| Ok(self.out.flush().map(|()| answer)?)) {
+            Ok(answer) => u8::from(answer == Answer::No),
+            Err(Failure::Command(error)) => {
+                if self.json && error.kind() != ErrorKind::Usage {
+                    let _ = self.print_json(&std::collections::BTreeMap::from([("error", &error)]));
+                }
+                let _ = self.out.flush();
+                self.tell(BAD, "error:", &error);
+                error.kind().exit_code()
+            }
+            Err(Failure::Output(error)) => self.output_failed(&error),
+        };
+        // Dropping the writer would try again what could not be written.
+        drop(self.out.into_parts());
+        code.into()
+    }
+
+    fn output_failed(&mut self, error: &io::Error) -> u8 {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => 0,
+            // A terminal that has hung up.
+            _ if self.is_terminal && !io::stdout().is_terminal() => 0,
+            io::ErrorKind::TimedOut => {
+                self.warn("the reader of standard output has stalled, so the last changes were not delivered");
+                0
+            }
+            _ => {
+                self.tell(
+                    BAD,
+                    "error:",
+                    format_args!("cannot write to standard output: {error}; make room, or send it elsewhere"),
+                );
+                ErrorKind::Io.exit_code()
+            }
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The `treewake` command: arguments and rendering. All the work is the library's.
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod commands;
+mod console;
+mod render;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::console::Console;
+
+/// Says exactly what changed in a worktree's source, and costs nothing while builds churn.
+#[derive(Parser)]
+#[command(name = "treewake", version, max_term_width = 110)]
+#[command(after_help = "Exit codes: 0 yes or done, 1 no, 2 bad usage, 3 refused with nothing changed, 4 failed.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON object a line
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let mut console = Console::new(json);
+    let outcome = command.run(&mut console);
+    console.finish(outcome)
+}

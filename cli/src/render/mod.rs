@@ -1,0 +1,6 @@
+//! Human output.
+
+pub(crate) mod changes;
+pub(crate) mod progress;
+pub(crate) mod style;
+pub(crate) mod units;

@@ -1,0 +1,45 @@
+//! Colour, where it is wanted.
+
+use std::fmt::{self, Display};
+
+use anstyle::{AnsiColor, Style};
+
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const STRONG: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+
+#[derive(Clone, Copy)]
+pub(crate) struct Palette {
+    colours: bool,
+}
+
+impl Palette {
+    /// A terminal gets colour, unless `NO_COLOR` is set or it is a dumb one. `CLICOLOR_FORCE` gives it to a pipe too.
+    pub(crate) fn for_stream(is_terminal: bool) -> Self {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let is_forced = variable("CLICOLOR_FORCE").is_some_and(|value| value != "0");
+        let is_able = is_terminal && variable("TERM").is_none_or(|term| term != "dumb");
+        Self { colours: variable("NO_COLOR").is_none() && (is_forced || is_able) }
+    }
+
+    pub(crate) fn has_colours(self) -> bool {
+        self.colours
+    }
+
+    pub(crate) fn paint<T: Display>(self, style: Style, text: T) -> Painted<T> {
+        Painted(if self.colours { style } else { Style::new() }, text)
+    }
+}
+
+/// Text in a style. A width pads the text, not its escape codes.
+pub(crate) struct Painted<T>(Style, T);
+
+impl<T: Display> Display for Painted<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)?;
+        self.1.fmt(f)?;
+        write!(f, "{:#}", self.0)
+    }
+}

@@ -1,0 +1,201 @@
+//! From an event to a counter or a mark. Nothing here reads the disk, and only a change to the rules can allocate.
+
+use arrayvec::ArrayVec;
+
+use super::{DirState, Engine};
+use crate::churn::{Category, Counters};
+use crate::error::Error;
+use crate::limits::MAX_NAME;
+use crate::path::Cursor;
+use crate::platform::{Event, Hint, Platform};
+use crate::ring::{Consumer, Producer, ring};
+use crate::rules::{Markers, Rules};
+use crate::tree::{DirId, Tree};
+
+/// What events have marked for the next round.
+pub(super) struct Marks {
+    producer: Producer,
+    consumer: Consumer,
+    /// Records in the ring that no round has claimed.
+    unclaimed: usize,
+    /// The newest of those. A new file gives several events in a row, and has no node to remember that it is queued.
+    newest: (DirId, ArrayVec<u8, MAX_NAME>),
+    /// Directories whose rules may have changed, each once.
+    pub(super) stale_rules: Vec<DirId>,
+    /// Something that was unreadable may no longer be.
+    pub(super) retry_problems: bool,
+    pub(super) overflows: u64,
+    pub(super) high_water: usize,
+}
+
+impl Marks {
+    pub(super) fn new(ring_bytes: usize) -> Self {
+        let (producer, consumer) = ring(ring_bytes);
+        Self {
+            producer,
+            consumer,
+            unclaimed: 0,
+            newest: (DirId::ROOT, ArrayVec::new()),
+            stale_rules: Vec::with_capacity(64),
+            retry_problems: false,
+            overflows: 0,
+            high_water: 0,
+        }
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.consumer.capacity()
+    }
+
+    /// While this holds, events are left with the kernel, whose queue is the larger.
+    pub(super) fn is_half_full(&self) -> bool {
+        self.consumer.used() >= self.capacity() / 2
+    }
+
+    /// An empty name stands for the directory itself. Returns false if the ring is full.
+    fn push(&mut self, dir: DirId, name: &[u8]) -> bool {
+        if self.unclaimed > 0 && self.newest.0 == dir && self.newest.1[..] == *name {
+            return true;
+        }
+        let pushed = self.producer.push(dir.0, name);
+        if pushed {
+            self.unclaimed += 1;
+            self.newest.0 = dir;
+            self.newest.1.clear();
+            self.newest.1.extend(name.iter().copied());
+        }
+        pushed
+    }
+
+    /// How many records the round that starts now takes.
+    pub(super) fn claim(&mut self) -> usize {
+        std::mem::take(&mut self.unclaimed)
+    }
+
+    pub(super) fn pop<'b>(&mut self, buffer: &'b mut [u8; MAX_NAME]) -> Option<(DirId, &'b [u8])> {
+        self.consumer.pop(buffer).map(|(dir, name)| (DirId(dir), name))
+    }
+
+    pub(super) fn doubt_rules(&mut self, tree: &mut Tree<DirState>, dir: DirId) {
+        if !std::mem::replace(&mut tree.state_mut(dir).rules_stale, true) {
+            self.stale_rules.push(dir);
+        }
+    }
+}
+
+/// The parts of the engine that classify an event, apart from the platform that lends it.
+struct Classifier<'a> {
+    tree: &'a mut Tree<DirState>,
+    rules: &'a Rules,
+    cursor: &'a mut Cursor,
+    counters: &'a Counters,
+    marks: &'a mut Marks,
+    marked: bool,
+}
+
+impl Classifier<'_> {
+    fn name(&mut self, dir: DirId, name: &[u8], hint: Hint) {
+        if name.is_empty() || name.len() > MAX_NAME {
+            self.marked = true;
+            self.marks.push(dir, b"");
+            return;
+        }
+        if Markers::is_input(name, hint.intersects(Hint::CREATED | Hint::REMOVED)) {
+            self.doubt_rules(dir);
+        }
+        if let Some(file) = self.tree.live_file(dir, name) {
+            self.marked = true;
+            let queued = &mut self.tree.file_mut(file).marks.queued;
+            *queued = *queued || self.marks.push(dir, name);
+            return;
+        }
+        if let Some(category) = self.exclusion(dir, name, hint) {
+            self.counters.count(category, hint);
+            if self.tree.state(dir).listings == 0 && self.tree.live_dir(dir, name).is_none() {
+                return;
+            }
+        }
+        self.marked = true;
+        self.marks.push(dir, name);
+    }
+
+    /// The category, if the name is excluded as whichever kind it may be.
+    fn exclusion(&mut self, dir: DirId, name: &[u8], hint: Hint) -> Option<Category> {
+        self.tree.seek(self.cursor, dir);
+        self.cursor.push(name);
+        let (scope, path) = (&self.tree.state(dir).scope, &*self.cursor);
+        let as_file = || self.rules.file_exclusion(scope, path);
+        let as_dir = || self.rules.dir_exclusion(scope, path, self.rules.dir_standing(scope, path));
+        match (hint.contains(Hint::FILE), hint.contains(Hint::DIRECTORY)) {
+            (true, false) => as_file(),
+            (false, true) => as_dir(),
+            _ => as_file().and_then(|_| as_dir()),
+        }
+    }
+
+    /// An event by path is about the first name on it that is not an open directory of the tree.
+    fn path(&mut self, path: &[u8], hint: Hint) {
+        let (mut dir, mut rest) = (DirId::ROOT, path);
+        while let Some(slash) = memchr::memchr(b'/', rest) {
+            let name = &rest[..slash];
+            match self.tree.live_dir(dir, name) {
+                Some(child) if self.tree.state(child).closed => return self.counters.count(Category::Nested, hint),
+                Some(child) => (dir, rest) = (child, &rest[slash + 1..]),
+                None if name == b".git" => return self.counters.count(Category::Control, hint),
+                None => return self.name(dir, name, hint.difference(Hint::FILE) | Hint::DIRECTORY),
+            }
+        }
+        self.name(dir, rest, hint);
+    }
+
+    fn doubt_rules(&mut self, dir: DirId) {
+        self.marked = true;
+        self.marks.doubt_rules(self.tree, dir);
+    }
+}
+
+impl<P: Platform> Engine<P> {
+    /// Drains one buffer of events. Returns whether more may be queued.
+    pub(super) fn take_events(&mut self) -> Result<bool, Error> {
+        if self.marks.is_half_full() {
+            return Ok(true);
+        }
+        let Self { tree, rules, cursor, counters, marks, .. } = self;
+        let mut classifier = Classifier { tree, rules, cursor, counters, marks, marked: false };
+        let (mut anchor_hit, mut rewatch) = (false, false);
+        let more = self.platform.drain(|event| match event {
+            Event::Watched(watch, name, hint) => {
+                anchor_hit |= self.anchors.iter().any(|anchor| anchor.is_hit(watch, name));
+                self.inputs.hit_by(watch, name).for_each(|owner| classifier.doubt_rules(owner));
+                let mut alias = self.covers.first(watch);
+                while let Some(dir) = alias {
+                    classifier.name(dir, name, hint);
+                    alias = classifier.tree.state(dir).next_alias;
+                }
+            }
+            Event::Path(path, hint) => classifier.path(path, hint),
+            Event::Unplaced => {
+                classifier.marks.retry_problems |= !self.problems.is_empty();
+                classifier.marked |= classifier.marks.retry_problems;
+            }
+            Event::Overflow => classifier.marks.producer.flag_loss(),
+            Event::Rewatch => rewatch = true,
+        });
+        if classifier.marked {
+            self.schedule.mark(self.now);
+            self.marks.high_water = self.marks.high_water.max(self.marks.consumer.used());
+        }
+        if self.marks.consumer.take_loss() {
+            self.marks.overflows += u64::from(self.schedule.want_rescan(self.now));
+        }
+        if anchor_hit {
+            self.check_root()?;
+            // It may have been away and back, and the rules are read by absolute path.
+            self.doubt_all_rules();
+        }
+        if rewatch {
+            self.schedule.want_rescan(self.now);
+        }
+        Ok(more)
+    }
+}

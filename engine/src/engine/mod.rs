@@ -1,0 +1,258 @@
+//! Keeping the tree equal to the disk.
+//!
+//! Events only mark (`ingress`). The marks are worked off in *rounds* (`round`): first the directories whose rules may
+//! have changed (`rescope`), then the dirty names (`names`), then the directories that those turned up (`sweep`). Large
+//! and restless files leave the round and come back when they are hashed (`aside`). `schedule` says when a round starts.
+
+mod aside;
+mod covers;
+mod edit;
+mod ingress;
+mod links;
+mod names;
+mod problems;
+mod rescope;
+mod round;
+mod schedule;
+mod sweep;
+
+use std::time::Duration;
+
+use self::aside::Aside;
+use self::covers::Covers;
+use self::ingress::Marks;
+use self::links::Links;
+use self::problems::Problems;
+pub use self::problems::{Problem, ProblemKind};
+use self::round::{Barrier, Round};
+use self::schedule::Schedule;
+use self::sweep::{Reach, Sweep};
+use crate::churn::Counters;
+use crate::error::Error;
+use crate::inputs::{Hook, Inputs};
+use crate::limits::DIRTY_RING;
+use crate::path::Cursor;
+use crate::platform::{Cover, Platform};
+use crate::rules::{Policy, Rules, Scope};
+use crate::time::Now;
+use crate::tree::{DirId, Tree};
+
+/// What an engine is made with.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// What is source.
+    pub policy: Policy,
+    /// The absolute path of treewake's state, which is never source.
+    pub state_dir: Option<Vec<u8>>,
+    /// Quiet time before a batch.
+    pub settle: Duration,
+    /// Time between sweeps for what kernels do not report.
+    pub audit: Option<Duration>,
+    /// The least time between looks at what has no watch.
+    pub poll_interval: Duration,
+    /// The bytes in the ring of dirty names.
+    pub ring_bytes: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            policy: Policy::default(),
+            state_dir: None,
+            settle: Duration::from_millis(20),
+            audit: Some(Duration::from_secs(600)),
+            poll_interval: Duration::from_secs(2),
+            ring_bytes: DIRTY_RING,
+        }
+    }
+}
+
+/// What the caller of [`Engine::step`] does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Step again.
+    Busy,
+    /// There is news, or a barrier passed. The tree's changes and digest hold until the next step.
+    Settled,
+    /// Wait for the platform, but no longer than until this time, and then step again.
+    Idle(Option<Duration>),
+}
+
+/// Names one request for a barrier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// The engine's figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    /// Watches on source directories.
+    pub source_watches: usize,
+    /// Directories that only polling covers.
+    pub polled_dirs: usize,
+    /// How often events were lost. All losses before one rescan count once.
+    pub overflows: u64,
+    /// Sweeps of the whole tree, the first scan and audits aside.
+    pub rescans: u64,
+    /// The bytes that the ring of dirty names holds.
+    pub queue_capacity: usize,
+    /// The most bytes that it has held.
+    pub queue_high_water: usize,
+    /// A guess at how many files the first scan will find: those that git tracks.
+    pub tracked_files: usize,
+}
+
+/// What the engine keeps for each directory.
+#[derive(Default)]
+struct DirState {
+    scope: Scope,
+    /// `scope` has been worked out at least once.
+    entered: bool,
+    /// It holds a `.git`, valid or not.
+    has_git: bool,
+    /// It is a nested repository or an empty submodule, and is remembered only in case that changes.
+    closed: bool,
+    cover: Option<Cover>,
+    /// Another directory with the same watch: a bind mount, or the other name in a rename.
+    next_alias: Option<DirId>,
+    /// It is in the sweep's queue.
+    visit: Option<Reach>,
+    /// Listings under way. Until they are back, `scope` may be wrong about a name that they do not hold.
+    listings: u8,
+    /// It is in the list of directories whose rules may have changed.
+    rules_stale: bool,
+}
+
+/// The source tree under one root, and all that keeps it current. While nobody steps it, the tree stands still.
+pub struct Engine<P> {
+    platform: P,
+    now: Now,
+    cursor: Cursor,
+    tree: Tree<DirState>,
+    rules: Rules,
+    inputs: Inputs,
+    covers: Covers,
+    /// Watches that tell when the root may have gone.
+    anchors: Vec<Hook>,
+    counters: Counters,
+    marks: Marks,
+    schedule: Schedule,
+    round: Option<Round>,
+    barrier: Barrier,
+    sweep: Sweep,
+    aside: Aside,
+    links: Links,
+    problems: Problems,
+    /// The first scan has ended.
+    ready: bool,
+    /// The caller has been given the tree's changes, so the next step commits them.
+    published: bool,
+}
+
+impl<P: Platform> Engine<P> {
+    /// An engine for the absolute path `root`. Its first [`Step::Settled`] ends the first scan.
+    pub fn new(platform: P, root: &[u8], settings: Settings) -> Self {
+        let mut engine = Self {
+            now: Now::default(),
+            cursor: Cursor::new(root),
+            tree: Tree::default(),
+            inputs: Inputs::default(),
+            covers: Covers::default(),
+            anchors: Vec::new(),
+            counters: Counters::default(),
+            marks: Marks::new(settings.ring_bytes),
+            schedule: Schedule::new(&settings),
+            round: None,
+            barrier: Barrier::default(),
+            sweep: Sweep::default(),
+            aside: Aside::new(platform.lanes()),
+            links: Links::default(),
+            problems: Problems::default(),
+            ready: false,
+            published: false,
+            rules: Rules::new(settings.policy, settings.state_dir),
+            platform,
+        };
+        engine.barrier();
+        engine
+    }
+
+    /// Does a bounded piece of work. After an error the engine must not be stepped again.
+    pub fn step(&mut self, now: Now) -> Result<Step, Error> {
+        self.now = now;
+        // Whatever fails while the root is being removed is a symptom of that.
+        self.work().map_err(|error| self.check_root().err().unwrap_or(error))
+    }
+
+    fn work(&mut self) -> Result<Step, Error> {
+        if std::mem::take(&mut self.published) {
+            self.commit();
+        }
+        self.raise_fence();
+        let more_queued = self.take_events()?;
+        self.tend_aside();
+        if self.round.is_some() || self.start_round_if_due()? {
+            return self.advance_round();
+        }
+        let deadline = [self.schedule.deadline(), self.aside.deadline()].into_iter().flatten().min();
+        Ok(if more_queued { Step::Busy } else { Step::Idle(deadline) })
+    }
+
+    /// Asks for a [`Step::Settled`] that has every write which finished before this call.
+    pub fn barrier(&mut self) -> Ticket {
+        self.barrier.request()
+    }
+
+    /// Like [`Self::barrier`], but with a sweep of the whole tree, which also finds what kernels do not report.
+    pub fn rescan(&mut self) -> Ticket {
+        self.schedule.want_rescan(self.now);
+        self.barrier()
+    }
+
+    /// Whether a barrier is behind us.
+    pub fn has_passed(&self, ticket: Ticket) -> bool {
+        self.barrier.has_passed(ticket)
+    }
+
+    /// Whether this [`Step::Settled`] has changes, or other problems than the one before.
+    pub fn has_news(&self) -> bool {
+        self.tree.changes().len() > 0 || self.problems.are_news()
+    }
+
+    /// The manifest. It is whole only at a [`Step::Settled`].
+    pub fn tree(&self) -> &Tree<impl Sized + use<P>> {
+        &self.tree
+    }
+
+    /// The paths whose entries cannot be vouched for, in path order, as of the last [`Step::Settled`].
+    pub fn problems(&self) -> &[Problem] {
+        self.problems.published()
+    }
+
+    /// What has been dropped at ingress.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// The figures as of now.
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            source_watches: self.covers.watches(),
+            polled_dirs: self.covers.polled(),
+            overflows: self.marks.overflows,
+            rescans: self.schedule.rescans(),
+            queue_capacity: self.marks.capacity(),
+            queue_high_water: self.marks.high_water,
+            tracked_files: self.rules.tracked_files(),
+        }
+    }
+
+    /// The platform.
+    pub fn platform(&self) -> &P {
+        &self.platform
+    }
+
+    /// The platform, to wait on.
+    pub fn platform_mut(&mut self) -> &mut P {
+        &mut self.platform
+    }
+}

@@ -1,0 +1,74 @@
+//! Working off one dirty name. What the event said is forgotten by now: a stat and a read decide.
+
+use super::Engine;
+use super::sweep::Reach;
+use crate::error::Error;
+use crate::platform::{Fault, Kind, Place, Platform, Reading, Stat};
+use crate::tree::DirId;
+
+impl<P: Platform> Engine<P> {
+    pub(super) fn reconcile_name(&mut self, dir: DirId, name: &[u8]) -> Result<(), Error> {
+        // The id may have been freed or reused since the event. A hint about the wrong directory is harmless.
+        if !self.tree.has_dir(dir) {
+            return Ok(());
+        }
+        if let Some(file) = self.tree.find_file(dir, name) {
+            self.tree.file_mut(file).marks.queued = false;
+        }
+        if !self.tree.is_live(dir) || self.tree.state(dir).closed {
+            return Ok(());
+        }
+        if name.is_empty() || !self.tree.state(dir).entered {
+            self.visit(dir, Reach::Deep);
+            return Ok(());
+        }
+        self.tree.seek(&mut self.cursor, dir);
+        self.cursor.push(name);
+        let seen = match self.cursor.is_too_long() {
+            true => Err(Fault::TooLong),
+            false => self.platform.stat(Place::Inside(self.cursor.relative())),
+        };
+        let (known_file, known_dir) = (self.tree.live_file(dir, name), self.tree.live_dir(dir, name));
+        let stat = match seen {
+            Ok(stat) => Some(stat),
+            Err(Fault::Absent) => {
+                self.links.note_absent_name(name);
+                None
+            }
+            // A listing can tell what is there without a stat, or else becomes the problem.
+            Err(fault) => {
+                known_file.into_iter().for_each(|file| self.record_failure(file, fault));
+                known_dir.into_iter().for_each(|child| self.visit(child, Reach::Deep));
+                self.visit(dir, Reach::Shallow);
+                return Ok(());
+            }
+        };
+        let is_source = |stat: &Stat| {
+            matches!(stat.kind, Kind::File(_))
+                && self.rules.file_exclusion(&self.tree.state(dir).scope, &self.cursor).is_none()
+        };
+        match (stat.filter(is_source), known_file) {
+            (Some(stat), _) => self.read_now(dir, name, &stat)?,
+            (None, Some(file)) => self.remove_file(file),
+            (None, None) => {}
+        }
+        match (stat.map(|stat| stat.kind), known_dir) {
+            // Even the same directory may have been away for a while, and its events misread.
+            (Some(Kind::Directory), _) => self.found_dir(dir, name, true)?,
+            (_, Some(child)) => self.remove_dir(child),
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    /// Reads the file at the cursor, whatever its stat says.
+    fn read_now(&mut self, dir: DirId, name: &[u8], stat: &Stat) -> Result<(), Error> {
+        let file = self.tree.add_file(dir, name)?;
+        let reading = match self.aside.is_restless(file) {
+            true => Reading::Large(*stat),
+            false => self.platform.hash(self.cursor.relative(), stat),
+        };
+        self.apply_reading(file, reading, self.now);
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! The syntax of git's configuration files.
+
+/// A key as `git config --list` spells it, and its value unless it stands alone.
+pub(super) type Setting = (Vec<u8>, Option<Vec<u8>>);
+
+/// `None` if git would refuse the text.
+pub(super) fn parse(text: &[u8]) -> Option<Vec<Setting>> {
+    let mut text = Text(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text));
+    let (mut section, mut settings) = (Vec::new(), Vec::new());
+    loop {
+        text.take_while(u8::is_ascii_whitespace);
+        match text.0.first() {
+            None => return Some(settings),
+            Some(b'#' | b';') => text.skip_line(),
+            Some(b'[') => section = text.section()?,
+            Some(first) if first.is_ascii_alphabetic() => {
+                let name = text.take_while(|&byte| byte.is_ascii_alphanumeric() || byte == b'-').to_ascii_lowercase();
+                text.take_while(|byte| matches!(byte, b' ' | b'\t'));
+                let value = match text.next() {
+                    b'\n' => None,
+                    b'=' => Some(text.value()?),
+                    _ => return None,
+                };
+                settings.push(([&section[..], b".", &name].concat(), value));
+            }
+            Some(_) => return None,
+        }
+    }
+}
+
+/// Git's reading of a value as a boolean.
+pub(super) fn is_true(value: Option<&[u8]>) -> bool {
+    value.is_none_or(|value| {
+        let is_nonzero = str::from_utf8(value).is_ok_and(|text| text.parse().is_ok_and(|number: i64| number != 0));
+        is_nonzero || ["true", "yes", "on"].iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
+    })
+}
+
+struct Text<'a>(&'a [u8]);
+
+impl<'a> Text<'a> {
+    /// CRLF and the end both read as a newline.
+    fn next(&mut self) -> u8 {
+        if self.0.starts_with(b"\r\n") {
+            self.0 = &self.0[1..];
+        }
+        self.0.split_off_first().copied().unwrap_or(b'\n')
+    }
+
+    fn take_while(&mut self, wanted: impl Fn(&u8) -> bool) -> &'a [u8] {
+        let (taken, rest) = self.0.split_at(self.0.iter().take_while(|&byte| wanted(byte)).count());
+        self.0 = rest;
+        taken
+    }
+
+    fn skip_line(&mut self) {
+        while self.next() != b'\n' {}
+    }
+
+    fn section(&mut self) -> Option<Vec<u8>> {
+        self.next();
+        let is_name = |&byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.');
+        let mut section = self.take_while(is_name).to_ascii_lowercase();
+        if !self.take_while(|byte| matches!(byte, b' ' | b'\t')).is_empty() {
+            (self.next() == b'"').then_some(())?;
+            section.push(b'.');
+            loop {
+                match self.next() {
+                    b'"' => break,
+                    b'\n' => return None,
+                    b'\\' => section.push(Some(self.next()).filter(|&byte| byte != b'\n')?),
+                    byte => section.push(byte),
+                }
+            }
+        }
+        (self.next() == b']').then_some(section)
+    }
+
+    fn value(&mut self) -> Option<Vec<u8>> {
+        let (mut value, mut kept, mut quoted) = (Vec::new(), 0, false);
+        loop {
+            match self.next() {
+                b'\n' if quoted => return None,
+                b'\n' => break,
+                b'#' | b';' if !quoted => break self.skip_line(),
+                space if space.is_ascii_whitespace() && !quoted => {
+                    value.extend((!value.is_empty()).then_some(space));
+                    continue;
+                }
+                b'"' => quoted = !quoted,
+                b'\\' => match self.next() {
+                    b'\n' => {}
+                    b'n' => value.push(b'\n'),
+                    b't' => value.push(b'\t'),
+                    b'b' => value.push(8),
+                    byte @ (b'"' | b'\\') => value.push(byte),
+                    _ => return None,
+                },
+                byte => value.push(byte),
+            }
+            kept = value.len();
+        }
+        value.truncate(kept);
+        Some(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn listed(text: &str) -> Option<String> {
+        let line = |(key, value): Setting| [key, value.map_or(vec![], |value| [&b"="[..], &value].concat())].concat();
+        Some(String::from_utf8(parse(text.as_bytes())?.into_iter().map(line).collect::<Vec<_>>().join(&b'|')).unwrap())
+    }
+
+    #[test]
+    fn settings_read_as_git_lists_them() {
+        let case = |text, expected: &str| assert_eq!(listed(text).as_deref(), Some(expected), "{text:?}");
+        case("\u{feff}[Core]\r\n\tExcludesFile = ~/a b  # why\r\n\r\n bare", "core.excludesfile=~/a b|core.bare");
+        case("[includeIf \"gitdir:~/W\\\"/\"] path = \" x;\"y\\\n z", "includeif.gitdir:~/W\"/.path= x;y z");
+        case("; note\n[a.B]\nk=\nk=\\t", "a.b.k=|a.b.k=\t");
+        for broken in ["[core", "[a \"b]", "[a]\nk = \"open\n", "[a]\n1k=v", "[a]\nk v", "[a]\nk=\\q"] {
+            assert_eq!(listed(broken), None, "{broken:?}");
+        }
+    }
+
+    #[test]
+    fn booleans() {
+        assert!(is_true(None) && ["True", "on", "2"].iter().all(|word| is_true(Some(word.as_bytes()))));
+        assert!(["", "false", "0", "off"].iter().all(|word| !is_true(Some(word.as_bytes()))));
+    }
+
+    proptest! {
+        #[test]
+        fn any_text_parses_or_is_refused(text in r#"([\[\]a-c"\\=#; \n\r.]|\PC){0,60}"#) {
+            prop_assert!(parse(text.as_bytes()).is_none_or(|settings| settings.len() <= text.len()));
+        }
+    }
+}

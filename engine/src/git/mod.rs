@@ -1,0 +1,95 @@
+//! Reading a git repository: where it is, how it is configured, and what its index tracks.
+
+mod config;
+mod config_text;
+mod index;
+mod index_file;
+mod layout;
+mod tracked;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use self::config::Config;
+pub(crate) use self::index::Index;
+pub(crate) use self::layout::Layout;
+pub use self::layout::worktree_top;
+use crate::error::Error;
+use crate::inputs::Tracer;
+use crate::limits::MAX_RULE_FILE;
+use crate::path::Printable;
+use crate::platform::{Fault, GitFault, Platform};
+
+/// One worktree of one repository, as last read.
+pub(crate) struct Repo {
+    pub(crate) layout: Layout,
+    pub(crate) config: Arc<Config>,
+    pub(crate) index: Arc<Index>,
+    /// Ignore files that were read from the object store, by object id.
+    blobs: BTreeMap<Box<[u8]>, Box<[u8]>>,
+}
+
+impl Repo {
+    /// Reads a repository, reusing what has not changed since `previous`. Only the index entries on the way to and below
+    /// `prefix` are kept.
+    pub(crate) fn load(
+        tracer: &mut Tracer<'_, impl Platform>,
+        layout: Layout,
+        prefix: &[u8],
+        previous: Option<&Self>,
+    ) -> Result<Self, Error> {
+        let previous = previous.filter(|previous| previous.layout == layout);
+        let config = Config::load(tracer, &layout, previous.map(|previous| &previous.config))?;
+        let reusable = previous.filter(|previous| previous.config.id_len == config.id_len);
+        let index = Index::load(tracer, &layout, config.id_len, prefix, reusable.map(|previous| &previous.index))?;
+        let mut blobs = previous.map(|previous| previous.blobs.clone()).unwrap_or_default();
+        blobs.retain(|id, _| index.absent_ignores.values().any(|kept| kept == id));
+        Ok(Self { layout, config, index, blobs })
+    }
+
+    /// The text of an ignore file that a sparse checkout left out. Git obeys those all the same.
+    pub(crate) fn absent_ignore(
+        &mut self,
+        platform: &mut impl Platform,
+        path: &[u8],
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let Some(id) = self.index.absent_ignores.get(path) else { return Ok(None) };
+        if !self.blobs.contains_key(id) {
+            let mut text = Vec::new();
+            let mut sink = |piece: &[u8]| {
+                if text.len() as u64 <= MAX_RULE_FILE {
+                    text.extend_from_slice(piece);
+                }
+            };
+            match ask(platform, &self.layout, path, &[b"cat-file", b"blob", id], &mut sink) {
+                // A partial clone may lack the blob, and fetching it is not an observer's business.
+                Ok(()) | Err(Error::GitFailed { .. }) => {}
+                Err(error) => return Err(error),
+            }
+            if text.len() as u64 > MAX_RULE_FILE {
+                return Err(Error::RuleFileTooLarge { path: Printable(path).to_string() });
+            }
+            self.blobs.insert(id.clone(), text.into());
+        }
+        Ok(Some(self.blobs[id].to_vec()))
+    }
+}
+
+/// Runs git on a repository. `what` is the file that this is about, for errors.
+fn ask(
+    platform: &mut impl Platform,
+    layout: &Layout,
+    what: &[u8],
+    command: &[&[u8]],
+    sink: &mut dyn FnMut(&[u8]),
+) -> Result<(), Error> {
+    let top = [&layout.top[..], b"/"].concat();
+    let place: [&[u8]; _] = [b"-C", &top, b"--git-dir", &layout.git_dir, b"--work-tree", &top];
+    // A configured file monitor would be a program started on our behalf.
+    let arguments = [&place[..], &[b"-c", b"core.fsmonitor=false"], command].concat();
+    platform.git(&arguments, sink).map_err(|fault| match fault {
+        GitFault::Missing => Error::GitMissing { what: Printable(what).to_string() },
+        GitFault::NotStarted(code) => Error::unreadable(what, Fault::Transient(code)),
+        GitFault::Failed(message) => Error::GitFailed { what: Printable(what).to_string(), message },
+    })
+}

@@ -1,0 +1,245 @@
+//! The paths in an index, sorted and front-coded: about twelve bytes each for a real tree.
+
+use std::cmp::Ordering;
+
+/// Every so many paths one is stored whole, for binary search.
+const BLOCK: usize = 16;
+
+/// A record is the length shared with the path before, then twice the rest's length plus one for a submodule, then the rest.
+#[derive(Default)]
+pub(crate) struct Tracked {
+    records: Vec<u8>,
+    blocks: Vec<usize>,
+    count: usize,
+}
+
+struct Record<'a> {
+    shared: usize,
+    rest: &'a [u8],
+    is_submodule: bool,
+}
+
+/// The first path that is not before a key.
+struct Found {
+    /// How many bytes it shares with the key.
+    shared: usize,
+    len: usize,
+    is_submodule: bool,
+}
+
+impl Tracked {
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    pub(crate) fn contains(&self, path: &[u8]) -> bool {
+        self.exactly(path).is_some()
+    }
+
+    pub(crate) fn is_submodule(&self, path: &[u8]) -> bool {
+        self.exactly(path).is_some_and(|found| found.is_submodule)
+    }
+
+    pub(crate) fn has_below(&self, dir: &[u8]) -> bool {
+        self.seek(dir, b"/").is_some_and(|found| found.shared > dir.len())
+    }
+
+    fn exactly(&self, path: &[u8]) -> Option<Found> {
+        self.seek(path, b"").filter(|found| found.shared == path.len() && found.len == path.len())
+    }
+
+    /// The key is `head` and then `tail`. No path is spelled out, so this does not allocate.
+    fn seek(&self, head: &[u8], tail: &[u8]) -> Option<Found> {
+        let is_before = |&start: &usize| {
+            read_record(&mut &self.records[start..]).is_some_and(|first| compare(first.rest, head, tail, 0).1.is_lt())
+        };
+        let block = self.blocks.partition_point(is_before).saturating_sub(1);
+        let mut records = &self.records[*self.blocks.get(block)?..];
+        let mut matched = 0;
+        while let Some(Record { shared, rest, is_submodule }) = read_record(&mut records) {
+            // A path that keeps the byte at which the one before fell short of the key falls short too.
+            if shared <= matched {
+                let (more, order) = compare(rest, head, tail, shared);
+                matched = shared + more;
+                if order.is_ge() {
+                    return Some(Found { shared: matched, len: shared + rest.len(), is_submodule });
+                }
+            }
+        }
+        None
+    }
+
+    /// Visits each path that is in only one of the two, or is a submodule in only one.
+    pub(crate) fn differences(&self, other: &Self, mut visit: impl FnMut(&[u8])) {
+        let (mut a, mut b) = (Paths::new(self), Paths::new(other));
+        loop {
+            let order = match (a.current(), b.current()) {
+                (None, None) => return,
+                (Some(ours), Some(theirs)) if ours == theirs => {
+                    a.advance();
+                    b.advance();
+                    continue;
+                }
+                (Some(ours), Some(theirs)) => ours.cmp(&theirs),
+                (ours, _) => ours.map_or(Ordering::Greater, |_| Ordering::Less),
+            };
+            let behind = if order.is_lt() { &mut a } else { &mut b };
+            visit(&behind.path);
+            behind.advance();
+        }
+    }
+}
+
+/// How many bytes `text` shares with the key from `skip` on, and how it compares with that part.
+fn compare(text: &[u8], head: &[u8], tail: &[u8], skip: usize) -> (usize, Ordering) {
+    let (head, tail) = head.get(skip..).map_or_else(|| (&[][..], &tail[skip - head.len()..]), |head| (head, tail));
+    let shared = shared_len(text, head);
+    if shared < head.len() {
+        return (shared, text.get(shared).cmp(&head.get(shared)));
+    }
+    (shared + shared_len(&text[shared..], tail), text[shared..].cmp(tail))
+}
+
+fn shared_len(a: &[u8], b: &[u8]) -> usize {
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count() * 8;
+    words + a[words..].iter().zip(&b[words..]).take_while(|(a, b)| a == b).count()
+}
+
+fn read_record<'a>(records: &mut &'a [u8]) -> Option<Record<'a>> {
+    let (shared, tagged_len) = (read_number(records)?, read_number(records)?);
+    Some(Record { shared, rest: records.split_off(..tagged_len / 2)?, is_submodule: tagged_len % 2 == 1 })
+}
+
+fn read_number(bytes: &mut &[u8]) -> Option<usize> {
+    let (mut number, mut shift) = (0, 0);
+    loop {
+        let byte = *bytes.split_off_first()?;
+        number |= usize::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(number);
+        }
+        shift += 7;
+    }
+}
+
+fn write_number(bytes: &mut Vec<u8>, mut number: usize) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+struct Paths<'a> {
+    records: &'a [u8],
+    path: Vec<u8>,
+    is_submodule: Option<bool>,
+}
+
+impl<'a> Paths<'a> {
+    fn new(tracked: &'a Tracked) -> Self {
+        let mut paths = Self { records: &tracked.records, path: Vec::new(), is_submodule: None };
+        paths.advance();
+        paths
+    }
+
+    fn current(&self) -> Option<(&[u8], bool)> {
+        self.is_submodule.map(|is_submodule| (&self.path[..], is_submodule))
+    }
+
+    fn advance(&mut self) {
+        self.is_submodule = read_record(&mut self.records).map(|record| {
+            self.path.truncate(record.shared);
+            self.path.extend_from_slice(record.rest);
+            record.is_submodule
+        });
+    }
+}
+
+#[derive(Default)]
+pub(super) struct TrackedBuilder {
+    tracked: Tracked,
+    last: Vec<u8>,
+    /// Where the last record's submodule bit is.
+    last_tag: usize,
+}
+
+impl TrackedBuilder {
+    /// Returns false if the path is out of order. An unmerged path comes once for each stage.
+    pub(super) fn add(&mut self, path: &[u8], is_submodule: bool) -> bool {
+        let records = &mut self.tracked.records;
+        let mut shared = shared_len(&self.last, path);
+        match path.get(shared).cmp(&self.last.get(shared)) {
+            Ordering::Equal if self.tracked.count > 0 => {
+                records[self.last_tag] |= u8::from(is_submodule);
+                return true;
+            }
+            Ordering::Greater => {}
+            _ => return false,
+        }
+        self.last.truncate(shared);
+        self.last.extend_from_slice(&path[shared..]);
+        if self.tracked.count.is_multiple_of(BLOCK) {
+            self.tracked.blocks.push(records.len());
+            shared = 0;
+        }
+        write_number(records, shared);
+        self.last_tag = records.len();
+        write_number(records, (path.len() - shared) * 2 + usize::from(is_submodule));
+        records.extend_from_slice(&path[shared..]);
+        self.tracked.count += 1;
+        true
+    }
+
+    pub(super) fn finish(mut self) -> Tracked {
+        self.tracked.records.shrink_to_fit();
+        self.tracked.blocks.shrink_to_fit();
+        self.tracked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use proptest::collection::{btree_map, vec};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const PATH: &str = "(a{9})?[ab./0]{1,5}(c{130})?";
+
+    fn built(paths: &BTreeMap<String, bool>) -> Tracked {
+        let mut builder = TrackedBuilder::default();
+        for (path, &is_submodule) in paths {
+            assert!(builder.add(path.as_bytes(), false) && builder.add(path.as_bytes(), is_submodule));
+        }
+        assert!(paths.is_empty() || !builder.add(b"!", false));
+        builder.finish()
+    }
+
+    proptest! {
+        #[test]
+        fn lookups_agree_with_a_map(paths in btree_map(PATH, any::<bool>(), 0..90), others in vec(PATH, 50)) {
+            let tracked = built(&paths);
+            let prefixes = paths.keys().flat_map(|path| (1..=path.len().min(15)).map(|len| &path[..len]));
+            for key in prefixes.chain(paths.keys().chain(&others).map(String::as_str)) {
+                prop_assert_eq!(tracked.contains(key.as_bytes()), paths.contains_key(key));
+                prop_assert_eq!(tracked.is_submodule(key.as_bytes()), paths.get(key) == Some(&true));
+                let dir = format!("{key}/");
+                prop_assert_eq!(tracked.has_below(key.as_bytes()), paths.keys().any(|path| path.starts_with(&dir)));
+            }
+        }
+
+        #[test]
+        fn differences_agree_with_maps(
+            a in btree_map("[ab/]{1,4}", any::<bool>(), 0..60),
+            b in btree_map("[ab/]{1,4}", any::<bool>(), 0..60),
+        ) {
+            let mut found = Vec::new();
+            built(&a).differences(&built(&b), |path| found.push(path.to_vec()));
+            let differing = a.keys().chain(b.keys()).filter(|&path| a.get(path) != b.get(path));
+            prop_assert_eq!(BTreeSet::from_iter(found), differing.map(|path| path.clone().into_bytes()).collect());
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Every limit and fixed capacity of the engine.
+
+use std::time::Duration;
+
+/// The longest path below the root, in bytes. A longer one is a `too_long` problem. This also bounds depth, to 2,048.
+pub const MAX_PATH: usize = 4095;
+/// The longest name. Linux's own filesystems stop at 255 bytes; those that count UTF-16 units reach 765.
+pub const MAX_NAME: usize = 1024;
+/// The most source files and directories in one root.
+pub const MAX_NODES: usize = 50_000_000;
+/// The largest ignore file or git configuration file.
+pub const MAX_RULE_FILE: u64 = 32 << 20;
+
+/// Files above this size are hashed aside.
+pub const LARGE_FILE: u64 = 1 << 20;
+/// The size of each buffer that files are read through.
+pub const READ_BUFFER: usize = 64 << 10;
+/// A file read this soon after its last change may change again under the same timestamps.
+pub const RACY_WINDOW: Duration = Duration::from_secs(2);
+
+/// The most bytes of kernel events that one drain reads from one queue.
+pub const EVENT_BUFFER: usize = 8 << 10;
+/// The ring of dirty names. Draining pauses while it is half full, and a drain adds less than the other half.
+pub const DIRTY_RING: usize = 64 << 10;
+/// Changes that one batch holds without allocating.
+pub(crate) const RESERVED_CHANGES: usize = 16 << 10;
+/// Files in one job.
+pub(crate) const FILES_PER_JOB: usize = 128;
+/// Dirty names that one step looks at.
+pub(crate) const NAMES_PER_STEP: usize = 128;
+
+/// Steady writing delays a batch by at most this many settle times.
+pub(crate) const SETTLE_CEILING: u32 = 10;
+/// A file that changes under this many reads in a row is `unstable`.
+pub(crate) const UNSTABLE_AFTER: u8 = 3;
+/// How often a barrier tries again after transient errors before it reports them as problems.
+pub(crate) const BARRIER_RETRIES: u8 = 2;
+/// The first wait of every back-off.
+pub(crate) const SHORTEST_BACKOFF: Duration = Duration::from_millis(20);
+/// The longest wait before a restless or large file is read again, and between rescans.
+pub(crate) const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// The longest wait before a transient error is tried again.
+pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Polling sleeps at least this many times as long as it works, which holds it to 5% of a core.
+pub(crate) const POLL_REST_FACTOR: u32 = 20;

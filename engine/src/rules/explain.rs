@@ -1,0 +1,173 @@
+//! Saying why a path is source or not, with the very verdicts that a scan gives.
+
+use std::collections::BTreeMap;
+
+use super::{Markers, Policy, Rules, Scope, Standing, Verdict};
+use crate::churn::Category;
+use crate::error::Error;
+use crate::inputs::Tracer;
+use crate::path::Cursor;
+use crate::platform::{Fault, Kind, Place, Platform};
+use crate::time::Now;
+use crate::tree::DirId;
+
+/// What decided about a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RuleSource {
+    /// Rule 1: a version control system's own name.
+    VersionControl,
+    /// Rule 1: treewake's state.
+    OwnState,
+    /// Rule 2, with the glob.
+    ForceInclude(Vec<u8>),
+    /// Rule 3, with the glob.
+    Exclude(Vec<u8>),
+    /// Rule 4.
+    Tracked,
+    /// Rule 5.
+    NestedRepository,
+    /// A submodule that is not checked out.
+    EmptySubmodule,
+    /// Rule 6, with the name.
+    Builtin(&'static str),
+    /// Rule 7, or a negated line that keeps it from applying.
+    IgnoreLine {
+        /// The ignore file's absolute path.
+        file: Vec<u8>,
+        /// Counted from one.
+        line: u32,
+        /// The line's text.
+        pattern: Vec<u8>,
+    },
+    /// Git ignores the root itself.
+    IgnoredRoot,
+    /// Rule 8.
+    Default,
+    /// It is a FIFO, a socket or a device.
+    SpecialFile,
+    /// It lies beyond a symbolic link or a file.
+    NotADirectory,
+}
+
+/// Why a path is source or not.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    /// Whether it is source or, if nothing is there, would be.
+    pub source: bool,
+    /// Its category, if a rule excludes it.
+    pub category: Option<Category>,
+    /// What decided.
+    pub rule: RuleSource,
+    /// The path that the rule matched: this one or an ancestor, relative to the root.
+    pub matched: Vec<u8>,
+    /// Whether anything is there.
+    pub exists: bool,
+}
+
+impl Explanation {
+    fn new(standing: Standing, rule: RuleSource, matched: &Cursor) -> Self {
+        let category = standing.category();
+        Self { source: category.is_none(), category, rule, matched: matched.relative().to_vec(), exists: true }
+    }
+
+    fn never_source(rule: RuleSource, matched: &Cursor) -> Self {
+        Self { source: false, ..Self::new(Standing::Source, rule, matched) }
+    }
+
+    /// `None` if an ancestor's explanation holds.
+    fn of(verdict: Verdict<'_>, path: &Cursor) -> Option<Self> {
+        let rule = match verdict {
+            Verdict::Inherited(_) => return None,
+            Verdict::VersionControl => RuleSource::VersionControl,
+            Verdict::OwnState => RuleSource::OwnState,
+            Verdict::ForceInclude(pattern) => RuleSource::ForceInclude(pattern.text.to_vec()),
+            Verdict::Exclude(pattern) => RuleSource::Exclude(pattern.text.to_vec()),
+            Verdict::Tracked => RuleSource::Tracked,
+            Verdict::Builtin(_, name) => RuleSource::Builtin(name),
+            Verdict::IgnoreLine(file, pattern) => {
+                RuleSource::IgnoreLine { file: file.path.to_vec(), line: pattern.line, pattern: pattern.text.to_vec() }
+            }
+            Verdict::Default => RuleSource::Default,
+        };
+        Some(Self::new(verdict.standing(), rule, path))
+    }
+}
+
+#[derive(Clone)]
+struct Visited {
+    scope: Scope,
+    why: Explanation,
+}
+
+/// Explains paths under one root. It reads each directory's rules once.
+pub struct Explainer<P> {
+    platform: P,
+    rules: Rules,
+    cursor: Cursor,
+    visited: BTreeMap<Vec<u8>, Visited>,
+}
+
+impl<P: Platform> Explainer<P> {
+    /// `root` and `state_dir` are absolute. The platform should be one that does not watch.
+    pub fn new(platform: P, root: &[u8], policy: Policy, state_dir: Option<Vec<u8>>) -> Self {
+        Self { platform, rules: Rules::new(policy, state_dir), cursor: Cursor::new(root), visited: BTreeMap::new() }
+    }
+
+    /// Explains the path with these components. If nothing is there, `expect_dir` says what to assume.
+    pub fn explain(&mut self, components: &[&[u8]], expect_dir: bool) -> Result<Explanation, Error> {
+        self.cursor.reset(0);
+        let mut dir = self.visit(None)?;
+        let mut exists = true;
+        for (index, name) in components.iter().enumerate() {
+            let is_last = index + 1 == components.len();
+            self.cursor.push(name);
+            let kind = match self.platform.stat(Place::Inside(self.cursor.relative())) {
+                Ok(stat) => Some(stat.kind),
+                Err(Fault::Absent) => None,
+                Err(fault) => return Err(Error::unreadable(self.cursor.absolute(), fault)),
+            };
+            exists = kind.is_some();
+            match kind {
+                Some(Kind::File(_) | Kind::Other) if !is_last => {
+                    return Ok(Explanation::never_source(RuleSource::NotADirectory, &self.cursor));
+                }
+                Some(Kind::Other) => return Ok(Explanation::never_source(RuleSource::SpecialFile, &self.cursor)),
+                Some(Kind::Directory) => dir = self.visit(Some(dir))?,
+                None if !is_last || expect_dir => dir = self.visit(Some(dir))?,
+                Some(Kind::File(_)) | None => {
+                    let verdict = self.rules.judge(&dir.scope, &self.cursor, false, true);
+                    dir.why = Explanation::of(verdict, &self.cursor).unwrap_or(dir.why);
+                }
+            }
+        }
+        Ok(Explanation { exists, ..dir.why })
+    }
+
+    fn visit(&mut self, parent: Option<Visited>) -> Result<Visited, Error> {
+        if let Some(visited) = self.visited.get(self.cursor.relative()) {
+            return Ok(visited.clone());
+        }
+        let id = DirId(self.visited.len() as u32);
+        let markers = Markers::probe(&mut self.platform, &mut self.cursor)?;
+        let tracer = &mut Tracer::new(&mut self.platform, Now::default());
+        let scope =
+            self.rules.enter(tracer, id, &mut self.cursor, parent.as_ref().map(|dir| &dir.scope), markers)?.scope;
+        let path = &self.cursor;
+        let by_contents = |rule| Explanation::new(scope.standing, rule, path);
+        let why = match parent {
+            None if scope.standing == Standing::Ignored => by_contents(RuleSource::IgnoredRoot),
+            None => by_contents(RuleSource::Default),
+            Some(parent) if scope.standing == scope.inherited => {
+                Explanation::of(self.rules.judge(&parent.scope, path, true, false), path).unwrap_or(parent.why)
+            }
+            Some(parent) => by_contents(match (self.rules.is_submodule(&parent.scope, path), scope.standing) {
+                (true, Standing::Nested) => RuleSource::EmptySubmodule,
+                (true, _) => RuleSource::Tracked,
+                (false, _) => RuleSource::NestedRepository,
+            }),
+        };
+        let visited = Visited { scope, why };
+        self.visited.insert(path.relative().to_vec(), visited.clone());
+        Ok(visited)
+    }
+}

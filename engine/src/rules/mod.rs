@@ -1,0 +1,186 @@
+//! The eight rules that say what is source. The first that matches decides.
+//!
+//! A directory's [`Scope`] holds all that its children's verdicts depend on. Working out a scope reads files; a verdict
+//! reads nothing and allocates nothing, so it can be given at ingress.
+
+mod builtin;
+mod explain;
+mod ignore;
+mod pattern;
+mod policy;
+mod scope;
+
+use std::collections::BTreeMap;
+
+pub(crate) use self::builtin::BUILD_MANIFESTS;
+pub use self::explain::{Explainer, Explanation, RuleSource};
+use self::ignore::IgnoreFile;
+use self::pattern::{Pattern, Subject, deciding};
+pub use self::policy::Policy;
+pub(crate) use self::scope::{Markers, Scope};
+use crate::churn::Category;
+use crate::git::Repo;
+use crate::path::{Cursor, below};
+use crate::tree::DirId;
+
+/// What a verdict on a directory means for everything below it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Standing {
+    #[default]
+    Source,
+    /// Rule 1.
+    Control,
+    /// Rule 2.
+    Forced,
+    /// Rule 3.
+    Generated,
+    /// Rule 5.
+    Nested,
+    /// Rule 6.
+    Builtin(Category),
+    /// Rule 7.
+    Ignored,
+}
+
+impl Standing {
+    /// `None` for source.
+    pub(crate) fn category(self) -> Option<Category> {
+        match self {
+            Self::Source | Self::Forced => None,
+            Self::Control => Some(Category::Control),
+            Self::Generated => Some(Category::Generated),
+            Self::Nested => Some(Category::Nested),
+            Self::Builtin(category) => Some(category),
+            Self::Ignored => Some(Category::Ignored),
+        }
+    }
+}
+
+/// The rule that decided.
+#[derive(Clone, Copy)]
+enum Verdict<'a> {
+    /// The one that decided about an ancestor.
+    Inherited(Standing),
+    VersionControl,
+    OwnState,
+    ForceInclude(&'a Pattern),
+    Exclude(&'a Pattern),
+    Tracked,
+    Builtin(Category, &'static str),
+    /// The pattern may be a negated one.
+    IgnoreLine(&'a IgnoreFile, &'a Pattern),
+    Default,
+}
+
+impl Verdict<'_> {
+    fn standing(self) -> Standing {
+        match self {
+            Self::Inherited(standing) => standing,
+            Self::VersionControl | Self::OwnState => Standing::Control,
+            Self::ForceInclude(_) => Standing::Forced,
+            Self::Exclude(_) => Standing::Generated,
+            Self::Builtin(category, _) => Standing::Builtin(category),
+            Self::IgnoreLine(_, pattern) if !pattern.negated => Standing::Ignored,
+            Self::IgnoreLine(..) | Self::Tracked | Self::Default => Standing::Source,
+        }
+    }
+}
+
+pub(crate) struct Rules {
+    policy: Policy,
+    /// Absolute.
+    state_dir: Option<Vec<u8>>,
+    /// By the directory that loaded them: the root, and each submodule.
+    repos: BTreeMap<DirId, Repo>,
+}
+
+impl Rules {
+    pub(crate) fn new(policy: Policy, state_dir: Option<Vec<u8>>) -> Self {
+        Self { policy, state_dir, repos: BTreeMap::new() }
+    }
+
+    pub(crate) fn tracked_files(&self) -> usize {
+        self.repos.values().map(|repo| repo.index.tracked.count()).sum()
+    }
+
+    /// The category that excludes the file at `path`, a child of the directory with `scope`.
+    pub(crate) fn file_exclusion(&self, scope: &Scope, path: &Cursor) -> Option<Category> {
+        self.judge(scope, path, false, true).standing().category()
+    }
+
+    /// The standing of the directory at `path`, before its own contents are looked at.
+    pub(crate) fn dir_standing(&self, scope: &Scope, path: &Cursor) -> Standing {
+        self.judge(scope, path, true, false).standing()
+    }
+
+    /// The category that keeps us out of a directory. An excluded one is entered on the way to something that is source.
+    pub(crate) fn dir_exclusion(&self, scope: &Scope, path: &Cursor, standing: Standing) -> Option<Category> {
+        let tracked_below = || {
+            let has_files = self.index_of(scope, path).is_some_and(|(repo, path)| repo.index.tracked.has_below(path));
+            has_files || self.is_submodule(scope, path)
+        };
+        standing.category().filter(|_| match standing {
+            Standing::Control => true,
+            Standing::Generated => !self.is_forced_below(path),
+            _ => !self.is_forced_below(path) && !tracked_below(),
+        })
+    }
+
+    fn is_forced_below(&self, dir: &Cursor) -> bool {
+        self.policy.force_includes.iter().any(|pattern| !pattern.negated && pattern.reaches_below(dir.relative()))
+    }
+
+    fn is_submodule(&self, scope: &Scope, path: &Cursor) -> bool {
+        self.index_of(scope, path).is_some_and(|(repo, path)| repo.index.tracked.is_submodule(path))
+    }
+
+    /// Whether the index has a say about `path`: something there would be excluded if it were not tracked.
+    pub(crate) fn depends_on_index(&self, scope: &Scope, path: &Cursor) -> bool {
+        [false, true].into_iter().any(|is_dir| self.judge(scope, path, is_dir, false).standing().category().is_some())
+    }
+
+    /// The repository in force, and `path` as its index spells it.
+    fn index_of<'p>(&self, scope: &Scope, path: &'p Cursor) -> Option<(&Repo, &'p [u8])> {
+        let repo = scope.repo.as_ref()?;
+        Some((self.repos.get(&repo.owner)?, below(path.absolute(), repo.top_len)))
+    }
+
+    fn judge<'a>(&'a self, scope: &'a Scope, path: &Cursor, is_dir: bool, use_index: bool) -> Verdict<'a> {
+        let (name, inherited) = (path.name(), Verdict::Inherited(scope.standing));
+        let subject = Subject { path: path.relative(), name, is_dir, ignore_case: false };
+        let flagged = |patterns| deciding(patterns, subject).filter(|pattern| !pattern.negated);
+        if builtin::is_version_control(name) {
+            return Verdict::VersionControl;
+        }
+        if self.state_dir.as_deref() == Some(path.absolute()) {
+            return Verdict::OwnState;
+        }
+        if matches!(scope.standing, Standing::Control | Standing::Forced) {
+            return inherited;
+        }
+        if let Some(pattern) = flagged(&self.policy.force_includes) {
+            return Verdict::ForceInclude(pattern);
+        }
+        if scope.standing == Standing::Generated {
+            return inherited;
+        }
+        if let Some(pattern) = flagged(&self.policy.excludes) {
+            return Verdict::Exclude(pattern);
+        }
+        if use_index && self.index_of(scope, path).is_some_and(|(repo, path)| repo.index.tracked.contains(path)) {
+            return Verdict::Tracked;
+        }
+        if matches!(scope.standing, Standing::Nested | Standing::Builtin(_)) {
+            return inherited;
+        }
+        let builtin = if is_dir { builtin::directory(name, scope.builds_here) } else { builtin::file(name) };
+        if let Some((category, rule)) = builtin.filter(|_| self.policy.builtin) {
+            return Verdict::Builtin(category, rule);
+        }
+        if scope.standing == Standing::Ignored {
+            return inherited;
+        }
+        let line = scope.ignores.deciding(path.absolute(), is_dir, scope.ignore_case());
+        line.map_or(Verdict::Default, |(file, pattern)| Verdict::IgnoreLine(file, pattern))
+    }
+}

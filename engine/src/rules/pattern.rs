@@ -1,0 +1,120 @@
+//! One line of gitignore syntax.
+
+use gix_glob::wildmatch;
+
+/// The cheapest way to match a pattern's body.
+#[derive(Clone, Copy, Debug)]
+enum Shape {
+    Literal,
+    /// A star and then a literal, matched against a name.
+    Suffix,
+    /// Anything else, with the length of its literal start.
+    Glob(u32),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Pattern {
+    /// As it was written.
+    pub(super) text: Box<[u8]>,
+    pub(super) line: u32,
+    /// It began with `!`.
+    pub(super) negated: bool,
+    /// The text without its `!`, and without its leading and trailing slash.
+    body: (u32, u32),
+    shape: Shape,
+    /// It matches a path from its base, and not a name at any depth.
+    anchored: bool,
+    only_dirs: bool,
+}
+
+/// A path to match, relative to the patterns' base.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub(super) path: &'a [u8],
+    pub(super) name: &'a [u8],
+    pub(super) is_dir: bool,
+    pub(super) ignore_case: bool,
+}
+
+fn is_special(byte: &u8) -> bool {
+    matches!(byte, b'*' | b'?' | b'[' | b'\\')
+}
+
+impl Pattern {
+    /// `None` if nothing is left to match.
+    pub(super) fn new(text: &[u8], line: u32, always_anchored: bool) -> Option<Self> {
+        let negated = text.starts_with(b"!");
+        let only_dirs = text.ends_with(b"/");
+        let (mut start, end) = (usize::from(negated), text.len() - usize::from(only_dirs));
+        let anchored = always_anchored || text.get(start..end)?.contains(&b'/');
+        start += usize::from(text.get(start..end)?.starts_with(b"/"));
+        let body = text.get(start..end).filter(|body| !body.is_empty())?;
+        let shape = match body.iter().position(is_special) {
+            None => Shape::Literal,
+            Some(0) if !anchored && body[0] == b'*' && !body[1..].iter().any(is_special) => Shape::Suffix,
+            Some(literal) => Shape::Glob(literal as u32),
+        };
+        Some(Self { text: text.into(), line, negated, body: (start as u32, end as u32), shape, anchored, only_dirs })
+    }
+
+    pub(super) fn body(&self) -> &[u8] {
+        &self.text[self.body.0 as usize..self.body.1 as usize]
+    }
+
+    #[inline]
+    pub(super) fn matches(&self, subject: Subject<'_>) -> bool {
+        if self.only_dirs && !subject.is_dir {
+            return false;
+        }
+        let (body, text) = (self.body(), if self.anchored { subject.path } else { subject.name });
+        let same = |a: &[u8], b: &[u8]| if subject.ignore_case { a.eq_ignore_ascii_case(b) } else { a == b };
+        match self.shape {
+            Shape::Literal => same(body, text),
+            Shape::Suffix => text.len().checked_sub(body.len() - 1).is_some_and(|at| same(&body[1..], &text[at..])),
+            Shape::Glob(literal) => {
+                let start = ..literal as usize;
+                text.get(start).is_some_and(|text| same(&body[start], text)) && glob(body, text, subject.ignore_case)
+            }
+        }
+    }
+
+    /// Whether this anchored pattern could match something below `dir`.
+    pub(super) fn reaches_below(&self, dir: &[u8]) -> bool {
+        let mut parts = self.body().split(|&byte| byte == b'/');
+        for name in dir.split(|&byte| byte == b'/') {
+            match parts.next() {
+                Some(part) if spans_directories(part) => return true,
+                Some(part) if glob(part, name, false) => {}
+                _ => return false,
+            }
+        }
+        parts.next().is_some()
+    }
+}
+
+pub(super) fn spans_directories(part: &[u8]) -> bool {
+    part.len() > 1 && part.iter().all(|&byte| byte == b'*')
+}
+
+fn glob(pattern: &[u8], text: &[u8], ignore_case: bool) -> bool {
+    let mut mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
+    mode.set(wildmatch::Mode::IGNORE_CASE, ignore_case);
+    wildmatch(pattern.into(), text.into(), mode)
+}
+
+/// Git drops spaces at a line's end, unless a backslash protects them.
+pub(super) fn without_trailing_spaces(line: &[u8]) -> &[u8] {
+    let (mut kept, mut at) = (0, 0);
+    while let Some(&byte) = line.get(at) {
+        at += 1 + usize::from(byte == b'\\');
+        if byte != b' ' {
+            kept = at.min(line.len());
+        }
+    }
+    &line[..kept]
+}
+
+/// The pattern that decides: the last one that matches.
+pub(super) fn deciding<'a>(patterns: &'a [Pattern], subject: Subject<'_>) -> Option<&'a Pattern> {
+    patterns.iter().rev().find(|pattern| pattern.matches(subject))
+}

@@ -1,0 +1,262 @@
+//! Working out the rules in force in a directory, from its parent's and from what it holds.
+
+use std::sync::Arc;
+
+use super::ignore::Ignores;
+use super::{BUILD_MANIFESTS, Rules, Standing};
+use crate::entry::Digest;
+use crate::error::Error;
+use crate::git::{Index, Layout, Repo};
+use crate::inputs::{Care, Tracer, unless_denied};
+use crate::path::{Cursor, below, join};
+use crate::platform::{Fault, Files, Kind, Place, Platform};
+use crate::tree::DirId;
+
+const IGNORE_FILE: &[u8] = b".gitignore";
+
+/// Which of the names that rules come from are in a directory.
+#[derive(Clone, Copy)]
+pub(crate) struct Markers {
+    pub(crate) git: bool,
+    ignore_file: bool,
+    build_manifest: bool,
+}
+
+impl Markers {
+    /// From tests for a file's and for a directory's name.
+    pub(crate) fn among(has_file: impl Fn(&[u8]) -> bool, has_dir: impl Fn(&[u8]) -> bool) -> Self {
+        Self {
+            git: has_file(b".git") || has_dir(b".git"),
+            ignore_file: has_file(IGNORE_FILE),
+            build_manifest: BUILD_MANIFESTS.into_iter().any(has_file),
+        }
+    }
+
+    /// From stats, without listing the directory.
+    pub(crate) fn probe(files: &mut impl Files, dir: &mut Cursor) -> Result<Self, Error> {
+        let mut found = Vec::new();
+        for name in [b".git", IGNORE_FILE].into_iter().chain(BUILD_MANIFESTS) {
+            dir.push(name);
+            let stat = files.stat(Place::Inside(dir.relative()));
+            dir.pop();
+            match stat {
+                Ok(stat) => found.push((name, stat.kind)),
+                Err(Fault::Absent | Fault::TooLong) => {}
+                Err(fault) => return Err(Error::unreadable(dir.absolute(), fault)),
+            }
+        }
+        let kind_of = |wanted: &[u8]| found.iter().find(|(name, _)| *name == wanted).map(|(_, kind)| *kind);
+        let has_file = |name: &[u8]| matches!(kind_of(name), Some(Kind::File(_)));
+        Ok(Self::among(has_file, |name| kind_of(name) == Some(Kind::Directory)))
+    }
+
+    /// Whether an event on this name can change its directory's scope.
+    pub(crate) fn is_input(name: &[u8], came_or_went: bool) -> bool {
+        name == b".git" || name == IGNORE_FILE || (came_or_went && BUILD_MANIFESTS.contains(&name))
+    }
+}
+
+/// A repository, and what in it bears on every verdict. Its index is not part of this: that changes path by path.
+#[derive(PartialEq)]
+pub(super) struct RepoRef {
+    pub(super) owner: DirId,
+    pub(super) top_len: usize,
+    ignore_case: bool,
+    absent_ignores: Digest,
+}
+
+/// The rules in force for one directory's children.
+#[derive(Clone, Default)]
+pub(crate) struct Scope {
+    /// What the parent's rules say of this directory.
+    pub(crate) inherited: Standing,
+    /// The same, after a look at its `.git`.
+    pub(crate) standing: Standing,
+    /// A `target` here is a build directory.
+    pub(crate) builds_here: bool,
+    pub(super) repo: Option<Arc<RepoRef>>,
+    pub(super) ignores: Ignores,
+}
+
+impl Scope {
+    /// Whether the two give the same verdicts at every depth, `target` directories aside.
+    pub(crate) fn hands_down_same(&self, other: &Self) -> bool {
+        self.standing == other.standing && self.repo == other.repo && self.ignores == other.ignores
+    }
+
+    /// Takes on a newly worked out scope. Equal ignore files are kept, since the scopes below share them.
+    pub(crate) fn update(&mut self, new: Self) {
+        let ignores = if self.ignores == new.ignores { std::mem::take(&mut self.ignores) } else { new.ignores };
+        *self = Self { ignores, ..new };
+    }
+
+    pub(super) fn ignore_case(&self) -> bool {
+        self.repo.as_ref().is_some_and(|repo| repo.ignore_case)
+    }
+
+    fn adopt(&mut self, owner: DirId, repo: &Repo) {
+        let (top_len, ignore_case) = (repo.layout.top.len(), repo.config.ignore_case);
+        let absent_ignores = repo.index.absent_ignores_digest();
+        self.repo = Some(Arc::new(RepoRef { owner, top_len, ignore_case, absent_ignores }));
+    }
+}
+
+/// The outcome of entering a directory.
+pub(crate) struct Entered {
+    pub(crate) scope: Scope,
+    /// Nothing below can be source.
+    pub(crate) closed: bool,
+    /// The old and the new index of the repository that this directory loads, if it was read again.
+    pub(crate) indexes: Option<(Arc<Index>, Arc<Index>)>,
+    /// How many bytes at the start of that index's paths lead to this directory.
+    pub(crate) prefix_len: usize,
+}
+
+impl Rules {
+    /// Works out the scope of the directory at `path`. Only the root has no `parent`. After an error nothing has changed.
+    pub(crate) fn enter(
+        &mut self,
+        tracer: &mut Tracer<'_, impl Platform>,
+        id: DirId,
+        path: &mut Cursor,
+        parent: Option<&Scope>,
+        markers: Markers,
+    ) -> Result<Entered, Error> {
+        let mut scope = parent.cloned().unwrap_or_default();
+        scope.builds_here = markers.build_manifest || parent.is_none();
+        let mut repo = match parent {
+            None => self.enter_root(tracer, path, &mut scope)?,
+            Some(parent) => self.enter_child(tracer, id, path, parent, markers, &mut scope)?,
+        };
+        if !self.policy.gitignore {
+            scope.ignores = Ignores::default();
+        } else if scope.standing == Standing::Source {
+            let base_len = path.absolute().len();
+            path.push(IGNORE_FILE);
+            let holder = scope.repo.as_ref().and_then(|held| repo.as_mut().or_else(|| self.repos.get_mut(&held.owner)));
+            let place = markers.ignore_file.then(|| Place::Inside(path.relative()));
+            let text = ignore_text(tracer, place, path.absolute(), holder);
+            if let Ok(Some(text)) = &text {
+                scope.ignores.push(path.absolute(), base_len, text);
+            }
+            path.pop();
+            text?;
+        }
+        // Nothing is tracked below a nested directory, but the gitlink of an empty submodule would seem to be.
+        let closed = scope.standing == Standing::Nested && !self.is_forced_below(path);
+        let prefix_len = repo.as_ref().map_or(0, |repo| path.absolute().len() - repo.layout.top.len());
+        let new_index = repo.as_ref().map(|repo| Arc::clone(&repo.index));
+        let old = match repo {
+            Some(repo) => self.repos.insert(id, repo),
+            None => self.repos.remove(&id),
+        };
+        let indexes = old.map(|old| old.index).zip(new_index).filter(|(old, new)| !Arc::ptr_eq(old, new));
+        Ok(Entered { scope, closed, indexes, prefix_len })
+    }
+
+    /// Forgets what a directory loaded.
+    pub(crate) fn leave(&mut self, id: DirId) {
+        self.repos.remove(&id);
+    }
+
+    /// Finds the enclosing repository, and follows its ignore files down to the root.
+    fn enter_root(
+        &self,
+        tracer: &mut Tracer<'_, impl Platform>,
+        root: &Cursor,
+        scope: &mut Scope,
+    ) -> Result<Option<Repo>, Error> {
+        let root = root.root();
+        let Some(layout) = Layout::around(tracer, root)? else { return Ok(None) };
+        let prefix = below(root, layout.top.len());
+        let mut repo = Repo::load(tracer, layout, prefix, self.repos.get(&DirId::ROOT))?;
+        let mut ignores = outer_ignores(tracer, &repo)?;
+        let (mut dir_len, mut ignored) = (repo.layout.top.len(), false);
+        while dir_len < root.len() && !ignored {
+            let file = join(&root[..dir_len], IGNORE_FILE);
+            unless_denied(tracer.look(&file, Care::Always))?;
+            if let Some(text) = ignore_text(tracer, Some(Place::OutsideLink(&file)), &file, Some(&mut repo))? {
+                ignores.push(&file, dir_len, &text);
+            }
+            dir_len = memchr::memchr(b'/', &root[dir_len + 1..]).map_or(root.len(), |slash| dir_len + 1 + slash);
+            let line = ignores.deciding(&root[..dir_len], true, repo.config.ignore_case);
+            ignored = line.is_some_and(|(_, pattern)| !pattern.negated);
+        }
+        // A root that git ignores and that holds nothing tracked is outside git. The repository stays loaded and
+        // watched, because that can change.
+        if !ignored || repo.index.tracked.has_below(prefix) {
+            scope.adopt(DirId::ROOT, &repo);
+            scope.ignores = ignores;
+            if ignored && self.policy.gitignore {
+                scope.standing = Standing::Ignored;
+            }
+        }
+        Ok(Some(repo))
+    }
+
+    /// Applies rule 5, and descends into a submodule.
+    fn enter_child(
+        &self,
+        tracer: &mut Tracer<'_, impl Platform>,
+        id: DirId,
+        path: &Cursor,
+        parent: &Scope,
+        markers: Markers,
+        scope: &mut Scope,
+    ) -> Result<Option<Repo>, Error> {
+        scope.inherited = self.dir_standing(parent, path);
+        scope.standing = scope.inherited;
+        let decided =
+            matches!(scope.standing, Standing::Control | Standing::Forced | Standing::Generated | Standing::Nested);
+        let Some((outer, tracked_path)) = self.index_of(parent, path).filter(|_| !decided) else { return Ok(None) };
+        let tracked = &outer.index.tracked;
+        let is_submodule = tracked.is_submodule(tracked_path);
+        if !is_submodule && (!markers.git || tracked.contains(tracked_path) || tracked.has_below(tracked_path)) {
+            return Ok(None);
+        }
+        match Layout::at(tracer, path.absolute(), Care::Always)? {
+            Some(layout) if is_submodule => {
+                let repo = Repo::load(tracer, layout, b"", self.repos.get(&id))?;
+                scope.adopt(id, &repo);
+                scope.ignores = outer_ignores(tracer, &repo)?;
+                if scope.standing == Standing::Ignored {
+                    scope.standing = Standing::Source;
+                }
+                return Ok(Some(repo));
+            }
+            Some(_) => scope.standing = Standing::Nested,
+            // In a conflict a path can be a submodule on one side and a directory of files on the other.
+            None if is_submodule && !tracked.has_below(tracked_path) => scope.standing = Standing::Nested,
+            None => {}
+        }
+        Ok(None)
+    }
+}
+
+/// The user's excludes file, and above it the repository's.
+fn outer_ignores(tracer: &mut Tracer<'_, impl Platform>, repo: &Repo) -> Result<Ignores, Error> {
+    let info = join(&repo.layout.common_dir, b"info");
+    // Moving the folder says nothing to a watch on the file in it.
+    unless_denied(tracer.look(&info, Care::WhilePresent))?;
+    let mut ignores = Ignores::default();
+    for file in repo.config.excludes_file.iter().chain([&join(&info, b"exclude")]) {
+        if let Some(text) = unless_denied(tracer.read(file, Care::Always))? {
+            ignores.push(file, repo.layout.top.len(), &text);
+        }
+    }
+    Ok(ignores)
+}
+
+/// The text of a `.gitignore`: from the disk if it is there and no link, else from the index of a sparse checkout.
+fn ignore_text(
+    tracer: &mut Tracer<'_, impl Platform>,
+    place: Option<Place<'_>>,
+    absolute: &[u8],
+    repo: Option<&mut Repo>,
+) -> Result<Option<Vec<u8>>, Error> {
+    let on_disk = place.map_or(Ok(None), |place| unless_denied(tracer.read_untraced(place, absolute)))?;
+    match (on_disk, repo) {
+        (None, Some(repo)) => repo.absent_ignore(tracer.platform, below(absolute, repo.layout.top.len())),
+        (on_disk, _) => Ok(on_disk),
+    }
+}

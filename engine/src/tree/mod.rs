@@ -1,0 +1,361 @@
+//! The manifest: a Merkle tree in two slabs.
+//!
+//! Edits happen in rounds. Within one, a removed node is only marked *gone*, so ids stay valid and a name that comes
+//! back finds its node again. [`Tree::settle`] then nets the changes and updates the digests along their paths, and
+//! [`Tree::commit`] forgets the changes and frees what is gone.
+
+mod changes;
+mod digest;
+mod names;
+mod order;
+mod reclaim;
+
+use slab::Slab;
+
+pub use self::changes::Change;
+use self::changes::Logged;
+pub use self::digest::DigestBuilder;
+use self::names::{Name, Names};
+pub use self::order::FilePath;
+use crate::entry::{Digest, Entry, Mode};
+use crate::error::Error;
+use crate::limits::{MAX_NODES, RESERVED_CHANGES};
+use crate::platform::Fingerprint;
+
+/// A directory of the tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DirId(pub(crate) u32);
+
+impl DirId {
+    /// The root, which always exists.
+    pub const ROOT: Self = Self(0);
+}
+
+/// A file of the tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileId(u32);
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default)]
+    struct Flags: u8 {
+        const GONE = 1;
+        /// A file that is in the change log.
+        const LOGGED = 2;
+        /// A directory whose digest is out of date.
+        const STALE = 4;
+        /// A directory with children that are gone.
+        const HAS_GONE = 8;
+    }
+}
+
+/// What the engine remembers of a file besides its content.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct FileMarks {
+    /// Its name is in the dirty ring.
+    pub(crate) queued: bool,
+    /// It had several hard links when it was read.
+    pub(crate) linked: bool,
+}
+
+pub(crate) struct File {
+    hash: Digest,
+    size: u64,
+    /// `None` until it has been read.
+    mode: Option<Mode>,
+    /// `None` if no stat can vouch for the entry, so that the next sweep reads the file.
+    pub(crate) fingerprint: Option<Fingerprint>,
+    /// The low bits of the inode number, by which the other names of a hard link are found.
+    pub(crate) inode: u32,
+    pub(crate) marks: FileMarks,
+    parent: DirId,
+    name: Name,
+    flags: Flags,
+}
+
+const _: () = assert!(size_of::<File>() == 64);
+
+impl File {
+    pub(crate) fn entry(&self) -> Option<Entry> {
+        self.mode.map(|mode| Entry::new(mode, self.size, self.hash))
+    }
+
+    pub(crate) fn parent(&self) -> DirId {
+        self.parent
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.flags.contains(Flags::GONE)
+    }
+}
+
+pub(crate) struct Dir<S> {
+    pub(crate) state: S,
+    /// `None` if there is no entry below.
+    digest: Option<Digest>,
+    /// Sorted by name.
+    files: Vec<FileId>,
+    /// Sorted by name with a slash added.
+    dirs: Vec<DirId>,
+    parent: DirId,
+    name: Name,
+    depth: u16,
+    path_len: u16,
+    flags: Flags,
+}
+
+impl<S> Dir<S> {
+    /// Those that are gone too.
+    pub(crate) fn files(&self) -> &[FileId] {
+        &self.files
+    }
+
+    /// Those that are gone too.
+    pub(crate) fn dirs(&self) -> &[DirId] {
+        &self.dirs
+    }
+
+    /// The root is its own parent.
+    pub(crate) fn parent(&self) -> DirId {
+        self.parent
+    }
+
+    pub(crate) fn depth(&self) -> u16 {
+        self.depth
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.flags.contains(Flags::GONE)
+    }
+}
+
+/// The tree. Each directory carries an `S` for its owner.
+pub struct Tree<S> {
+    files: Slab<File>,
+    dirs: Slab<Dir<S>>,
+    names: Names,
+    entries: usize,
+    /// The most file slots ever in use since the last compaction.
+    peak_files: usize,
+    logging: bool,
+    log: Vec<Logged>,
+    stale: Vec<DirId>,
+    with_gone: Vec<DirId>,
+}
+
+impl<S: Default> Default for Tree<S> {
+    fn default() -> Self {
+        let mut names = Names::new();
+        let name = names.add(b"").expect("an empty buffer has room");
+        let mut dirs = Slab::new();
+        dirs.insert(Dir::new(DirId::ROOT, name, 0, 0));
+        Self {
+            files: Slab::new(),
+            dirs,
+            names,
+            entries: 0,
+            peak_files: 0,
+            logging: false,
+            log: Vec::with_capacity(RESERVED_CHANGES),
+            stale: Vec::with_capacity(1),
+            with_gone: Vec::new(),
+        }
+    }
+}
+
+impl<S: Default> Dir<S> {
+    fn new(parent: DirId, name: Name, depth: u16, path_len: u16) -> Self {
+        let (files, dirs) = (Vec::new(), Vec::new());
+        Self { state: S::default(), digest: None, files, dirs, parent, name, depth, path_len, flags: Flags::empty() }
+    }
+}
+
+/// Looking.
+impl<S> Tree<S> {
+    /// How many files have an entry.
+    pub fn entries(&self) -> usize {
+        self.entries
+    }
+
+    pub(crate) fn file(&self, id: FileId) -> &File {
+        &self.files[id.0 as usize]
+    }
+
+    pub(crate) fn file_mut(&mut self, id: FileId) -> &mut File {
+        &mut self.files[id.0 as usize]
+    }
+
+    pub(crate) fn dir(&self, id: DirId) -> &Dir<S> {
+        &self.dirs[id.0 as usize]
+    }
+
+    pub(crate) fn state(&self, id: DirId) -> &S {
+        &self.dir(id).state
+    }
+
+    pub(crate) fn state_mut(&mut self, id: DirId) -> &mut S {
+        &mut self.dir_mut(id).state
+    }
+
+    fn dir_mut(&mut self, id: DirId) -> &mut Dir<S> {
+        &mut self.dirs[id.0 as usize]
+    }
+
+    /// For an id that was kept across a commit, and so may be vacant.
+    pub(crate) fn has_dir(&self, id: DirId) -> bool {
+        self.dirs.contains(id.0 as usize)
+    }
+
+    pub(crate) fn is_live(&self, id: DirId) -> bool {
+        self.has_dir(id) && !self.dir(id).is_gone()
+    }
+
+    pub(crate) fn file_name(&self, id: FileId) -> &[u8] {
+        self.names.get(self.file(id).name)
+    }
+
+    pub(crate) fn dir_name(&self, id: DirId) -> &[u8] {
+        self.names.get(self.dir(id).name)
+    }
+
+    /// Finds a file, even one that is gone.
+    pub(crate) fn find_file(&self, dir: DirId, name: &[u8]) -> Option<FileId> {
+        self.file_position(dir, name).ok().map(|index| self.dir(dir).files[index])
+    }
+
+    pub(crate) fn live_file(&self, dir: DirId, name: &[u8]) -> Option<FileId> {
+        self.find_file(dir, name).filter(|&file| !self.file(file).is_gone())
+    }
+
+    pub(crate) fn live_dir(&self, dir: DirId, name: &[u8]) -> Option<DirId> {
+        let found = self.dir_position(dir, name).ok().map(|index| self.dir(dir).dirs[index]);
+        found.filter(|&child| !self.dir(child).is_gone())
+    }
+
+    /// In no particular order.
+    pub(crate) fn live_files(&self) -> impl Iterator<Item = (FileId, &File)> {
+        self.files.iter().filter(|(_, file)| !file.is_gone()).map(|(key, file)| (FileId(key as u32), file))
+    }
+
+    /// In no particular order.
+    pub(crate) fn live_dirs(&self) -> impl Iterator<Item = (DirId, &Dir<S>)> {
+        self.dirs.iter().filter(|(_, dir)| !dir.is_gone()).map(|(key, dir)| (DirId(key as u32), dir))
+    }
+
+    fn file_position(&self, dir: DirId, name: &[u8]) -> Result<usize, usize> {
+        self.dir(dir).files.binary_search_by(|&file| self.file_name(file).cmp(name))
+    }
+
+    fn dir_position(&self, dir: DirId, name: &[u8]) -> Result<usize, usize> {
+        self.dir(dir).dirs.binary_search_by(|&child| order::compare((self.dir_name(child), true), (name, true)))
+    }
+}
+
+/// Editing. Only `add_file` and `add_dir` make the tree grow.
+impl<S: Default> Tree<S> {
+    /// Finds, revives or adds a file. A new one has no entry yet.
+    pub fn add_file(&mut self, dir: DirId, name: &[u8]) -> Result<FileId, Error> {
+        let files = &self.dir(dir).files;
+        let comes_last = files.last().is_none_or(|&last| self.file_name(last) < name);
+        match if comes_last { Err(files.len()) } else { self.file_position(dir, name) } {
+            Ok(index) => {
+                let id = files[index];
+                self.file_mut(id).flags.remove(Flags::GONE);
+                Ok(id)
+            }
+            Err(index) => {
+                let file = File {
+                    hash: Digest::from_bytes([0; 32]),
+                    size: 0,
+                    mode: None,
+                    fingerprint: None,
+                    inode: 0,
+                    marks: FileMarks::default(),
+                    parent: dir,
+                    name: self.add_name(name)?,
+                    flags: Flags::empty(),
+                };
+                let id = FileId(self.files.insert(file) as u32);
+                self.peak_files = self.peak_files.max(self.files.len());
+                self.dir_mut(dir).files.insert(index, id);
+                Ok(id)
+            }
+        }
+    }
+
+    /// Finds, revives or adds a directory.
+    pub fn add_dir(&mut self, parent: DirId, name: &[u8]) -> Result<DirId, Error> {
+        match self.dir_position(parent, name) {
+            Ok(index) => {
+                let id = self.dir(parent).dirs[index];
+                self.dir_mut(id).flags.remove(Flags::GONE);
+                Ok(id)
+            }
+            Err(index) => {
+                let path_len = self.child_path_len(parent, name) as u16;
+                let dir = Dir::new(parent, self.add_name(name)?, self.dir(parent).depth + 1, path_len);
+                let id = DirId(self.dirs.insert(dir) as u32);
+                self.dir_mut(parent).dirs.insert(index, id);
+                self.stale.reserve(self.dirs.len() - self.stale.len());
+                Ok(id)
+            }
+        }
+    }
+
+    /// Makes room for a directory's first listing, so that its list of files has no slack.
+    pub(crate) fn expect_files(&mut self, dir: DirId, count: usize) {
+        let files = &mut self.dir_mut(dir).files;
+        if files.is_empty() {
+            files.reserve_exact(count);
+        }
+    }
+
+    /// Gives back the room for listed files that turned out not to be source.
+    pub(crate) fn trim_files(&mut self, dir: DirId) {
+        let files = &mut self.dir_mut(dir).files;
+        *files = reclaim::trimmed(std::mem::take(files));
+    }
+
+    fn add_name(&mut self, name: &[u8]) -> Result<Name, Error> {
+        let has_room = self.files.len() + self.dirs.len() < MAX_NODES;
+        has_room.then(|| self.names.add(name)).flatten().ok_or(Error::TooManyFiles)
+    }
+
+    /// Records what a file holds.
+    pub fn set_entry(&mut self, id: FileId, entry: Option<Entry>) {
+        let old = self.file(id).entry();
+        if old == entry {
+            return;
+        }
+        self.log_change(id, old);
+        self.entries = self.entries + usize::from(entry.is_some()) - usize::from(old.is_some());
+        let file = self.file_mut(id);
+        file.mode = entry.map(|entry| entry.mode);
+        if let Some(entry) = entry {
+            (file.size, file.hash) = (entry.size, entry.hash);
+        }
+        let parent = file.parent;
+        self.mark_stale(parent);
+    }
+
+    /// Marks a file as gone.
+    pub fn remove_file(&mut self, id: FileId) {
+        self.set_entry(id, None);
+        let file = self.file_mut(id);
+        file.fingerprint = None;
+        file.flags.insert(Flags::GONE);
+        let parent = file.parent;
+        self.note_gone_child(parent);
+    }
+
+    /// Marks one directory as gone and resets its state. The caller removes all that is below it too.
+    pub(crate) fn remove_dir(&mut self, id: DirId) {
+        let dir = self.dir_mut(id);
+        dir.flags.insert(Flags::GONE);
+        dir.state = S::default();
+        let parent = dir.parent;
+        self.note_gone_child(parent);
+    }
+}
+
+#[cfg(test)]
+mod tests;

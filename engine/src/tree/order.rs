@@ -1,0 +1,131 @@
+//! Paths and their order. A directory sorts as `NAME/`, which makes a walk of the tree come out in path order.
+
+use std::cmp::Ordering;
+
+use super::{DirId, FileId, Tree};
+use crate::entry::Entry;
+use crate::path::Cursor;
+use crate::platform::Fingerprint;
+
+/// Compares two siblings, each a name and whether it is a directory.
+pub(super) fn compare((a, a_is_dir): (&[u8], bool), (b, b_is_dir): (&[u8], bool)) -> Ordering {
+    let common = a.len().min(b.len());
+    let next = |name: &[u8], is_dir: bool| name.get(common).copied().or(is_dir.then_some(b'/'));
+    a[..common].cmp(&b[..common]).then_with(|| next(a, a_is_dir).cmp(&next(b, b_is_dir)))
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Child {
+    File(FileId),
+    Dir(DirId),
+}
+
+/// How far a pass over one directory's children has come.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Position {
+    files: usize,
+    dirs: usize,
+}
+
+/// The path of a file in the tree, spelled out only on request.
+pub struct FilePath<'a, S> {
+    tree: &'a Tree<S>,
+    file: FileId,
+}
+
+impl<S> FilePath<'_, S> {
+    /// Writes the path at the start of `buffer`, which must hold [`crate::limits::MAX_PATH`] bytes.
+    pub fn write<'b>(&self, buffer: &'b mut [u8]) -> &'b [u8] {
+        let (dir, name) = (self.tree.file(self.file).parent, self.tree.file_name(self.file));
+        let path = &mut buffer[..self.tree.child_path_len(dir, name)];
+        self.tree.fill_path(dir, name, path);
+        path
+    }
+}
+
+impl<S> Tree<S> {
+    pub(super) fn child_path_len(&self, dir: DirId, name: &[u8]) -> usize {
+        usize::from(self.dir(dir).path_len) + usize::from(dir != DirId::ROOT) + name.len()
+    }
+
+    /// Fills `path`, which has the right length, from its end.
+    fn fill_path<'a>(&'a self, mut dir: DirId, mut name: &'a [u8], path: &mut [u8]) {
+        let mut end = path.len();
+        loop {
+            path[end - name.len()..end].copy_from_slice(name);
+            if dir == DirId::ROOT {
+                return;
+            }
+            end -= name.len() + 1;
+            path[end] = b'/';
+            (dir, name) = (self.dir(dir).parent, self.dir_name(dir));
+        }
+    }
+
+    /// Moves `cursor` to a directory.
+    pub(crate) fn seek(&self, cursor: &mut Cursor, id: DirId) {
+        let dir = self.dir(id);
+        self.fill_path(dir.parent, self.dir_name(id), cursor.reset(dir.path_len.into()));
+    }
+
+    /// Moves `cursor` to a file.
+    pub(crate) fn seek_file(&self, cursor: &mut Cursor, id: FileId) {
+        self.seek(cursor, self.file(id).parent);
+        cursor.push(self.file_name(id));
+    }
+
+    pub(super) fn path(&self, file: FileId) -> FilePath<'_, S> {
+        FilePath { tree: self, file }
+    }
+
+    pub(super) fn compare_paths(&self, a: FileId, b: FileId) -> Ordering {
+        let start = |file| (self.file(file).parent, (self.file_name(file), false));
+        let (mut a, mut b) = (start(a), start(b));
+        while a.0 != b.0 {
+            let deeper = if self.dir(a.0).depth >= self.dir(b.0).depth { &mut a } else { &mut b };
+            *deeper = (self.dir(deeper.0).parent, (self.dir_name(deeper.0), true));
+        }
+        compare(a.1, b.1)
+    }
+
+    pub(super) fn next_child(&self, dir: DirId, position: &mut Position) -> Option<Child> {
+        let dir = self.dir(dir);
+        let child = match (dir.files.get(position.files), dir.dirs.get(position.dirs)) {
+            (Some(&file), Some(&dir)) if compare((self.file_name(file), false), (self.dir_name(dir), true)).is_gt() => {
+                Child::Dir(dir)
+            }
+            (Some(&file), _) => Child::File(file),
+            (None, dir) => Child::Dir(*dir?),
+        };
+        match child {
+            Child::File(_) => position.files += 1,
+            Child::Dir(_) => position.dirs += 1,
+        }
+        Some(child)
+    }
+
+    /// Visits every entry in path order, with the fingerprint that vouches for it, until `visit` fails.
+    pub fn walk<E>(&self, mut visit: impl FnMut(&[u8], Entry, Option<Fingerprint>) -> Result<(), E>) -> Result<(), E> {
+        let mut cursor = Cursor::new(b"");
+        let mut stack = vec![(DirId::ROOT, Position::default())];
+        while let Some((dir, position)) = stack.last_mut() {
+            match self.next_child(*dir, position) {
+                Some(Child::Dir(child)) => {
+                    cursor.push(self.dir_name(child));
+                    stack.push((child, Position::default()));
+                    continue;
+                }
+                Some(Child::File(id)) => {
+                    cursor.push(self.file_name(id));
+                    let file = self.file(id);
+                    if let Some(entry) = file.entry() {
+                        visit(cursor.relative(), entry, file.fingerprint)?;
+                    }
+                }
+                None => drop(stack.pop()),
+            }
+            cursor.pop();
+        }
+        Ok(())
+    }
+}

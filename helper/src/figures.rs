@@ -1,0 +1,85 @@
+//! What observing costs, and how far it has come.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use treewake_engine::{Category, Counts, Engine};
+use treewake_platform::System;
+use treewake_platform::watch::Facility;
+
+use crate::options::Backend;
+
+/// How far a scan has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Files checked or read.
+    pub files: u64,
+    /// How many git tracks, which is about how many there will be. Zero outside git.
+    pub expected_files: u64,
+    /// Bytes hashed.
+    pub bytes: u64,
+    /// Since the scan began.
+    pub elapsed: Duration,
+}
+
+impl Progress {
+    pub(crate) fn of(engine: &Engine<System>, elapsed: Duration) -> Self {
+        let treewake_platform::Progress { files, bytes } = engine.platform().progress();
+        Self { files, expected_files: engine.statistics().tracked_files as u64, bytes, elapsed }
+    }
+}
+
+/// How the source is covered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// The backend in use. Where fanotify and inotify share the tree, it is inotify.
+    pub backend: Backend,
+    /// Every kernel watch and mark held.
+    pub watches: usize,
+    /// Those among them that are not on source directories.
+    pub aux_watches: usize,
+    /// Directories that only polling covers.
+    pub polled_dirs: usize,
+}
+
+impl Coverage {
+    pub(crate) fn of(engine: &Engine<System>) -> Self {
+        let (system, statistics) = (engine.platform(), engine.statistics());
+        let backend = if system.facility() == Some(Facility::Inotify) { Backend::Inotify } else { Backend::Fanotify };
+        let watches = system.watches();
+        let aux_watches = watches.saturating_sub(statistics.source_watches);
+        Self { backend, watches, aux_watches, polled_dirs: statistics.polled_dirs }
+    }
+}
+
+/// Whether excluded trees are watched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ChurnMode {
+    /// They are not, so only excluded names in watched directories are counted.
+    #[default]
+    Prune,
+}
+
+/// Excluded activity since observing began.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Churn {
+    /// Whether excluded trees are watched.
+    pub mode: ChurnMode,
+    /// Whether every excluded name that came or went was counted, `control` aside.
+    pub complete: bool,
+    /// The counts of every category.
+    pub categories: BTreeMap<Category, Counts>,
+}
+
+impl Churn {
+    pub(crate) fn of(engine: &Engine<System>) -> Self {
+        let categories = Category::ALL.iter().map(|&category| (category, engine.counters().get(category))).collect();
+        Self { mode: ChurnMode::Prune, complete: false, categories }
+    }
+}

@@ -1,0 +1,78 @@
+//! An engine on the real system, with the real clock.
+
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use treewake_engine::{Engine, Settings, Step};
+use treewake_platform::{Readiness, System, SystemOptions, clock};
+
+use crate::error::{Error, Result};
+use crate::figures::Progress;
+use crate::policy::Policy;
+use crate::records::Problem;
+use crate::root::{Root, state_home};
+
+/// How often a first scan tells how far it has come.
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+
+/// The default settings, under a policy.
+pub(crate) fn settings(policy: Policy) -> Settings {
+    let state_dir = state_home().map(|path| path.into_os_string().into_vec());
+    Settings { policy: policy.0, state_dir, ..Settings::default() }
+}
+
+pub(crate) struct Session {
+    pub(crate) engine: Engine<System>,
+    began: Duration,
+    progress_at: Duration,
+}
+
+impl Session {
+    pub(crate) fn open(root: &Root, system: &SystemOptions, settings: Settings) -> Result<Self> {
+        let began = clock::elapsed();
+        Ok(Self {
+            engine: Engine::new(root.open(system)?, root.bytes(), settings),
+            began,
+            progress_at: began + PROGRESS_EVERY,
+        })
+    }
+
+    pub(crate) fn step(&mut self) -> Result<Step> {
+        self.engine.step(clock::now()).map_err(Error::engine)
+    }
+
+    /// Sleeps until the engine has work, one of `others` is ready, or the earliest deadline.
+    pub(crate) fn wait<const N: usize>(
+        &mut self,
+        deadlines: &[Option<Duration>],
+        others: [Option<Readiness<'_>>; N],
+    ) -> Result<[bool; N]> {
+        let deadline = deadlines.iter().copied().flatten().min();
+        self.engine.platform_mut().wait(deadline, others).map_err(|error| Error::io("wait for events", &error))
+    }
+
+    /// Takes the first scan further, for a bounded time. Returns how far it has come, unless it has ended.
+    pub(crate) fn scan_some(&mut self) -> Result<Option<Progress>> {
+        while clock::elapsed() < self.progress_at {
+            match self.step()? {
+                Step::Busy => {}
+                Step::Settled => return Ok(None),
+                Step::Idle(deadline) => _ = self.wait(&[deadline, Some(self.progress_at)], [])?,
+            }
+        }
+        self.progress_at = clock::elapsed() + PROGRESS_EVERY;
+        Ok(Some(Progress::of(&self.engine, clock::elapsed() - self.began)))
+    }
+
+    /// Takes the first scan to its end.
+    pub(crate) fn scan(&mut self, mut on_progress: impl FnMut(Progress)) -> Result<()> {
+        while let Some(progress) = self.scan_some()? {
+            on_progress(progress);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn problems(&self) -> Vec<Problem> {
+        self.engine.problems().iter().map(Problem::of).collect()
+    }
+}

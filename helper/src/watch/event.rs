@@ -1,0 +1,150 @@
+//! What a watcher reports.
+
+use std::fmt;
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use treewake_engine::limits::MAX_PATH;
+use treewake_engine::{Digest, tree};
+
+use crate::figures::{Churn, Coverage, Progress};
+use crate::json::Sequence;
+use crate::manifest::Manifest;
+use crate::records::{Change, Problem, path_of, serialize_change};
+use crate::session::Session;
+
+/// One event of a [`Watcher`](crate::Watcher).
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The first scan is under way. This comes ten times a second.
+    Scanning(Progress),
+    /// The first scan has ended, and every change from here on will be reported.
+    Ready(View<'a>),
+    /// A batch: there are changes, or the problems are others than before.
+    Changes(View<'a>),
+    /// The answer to [`Watcher::request_sync`](crate::Watcher::request_sync).
+    Synced(View<'a>),
+    /// The watcher was stopped, and has reported all that was pending.
+    Stopped(Summary),
+}
+
+/// The source as of one event.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    session: &'a Session,
+    seq: u64,
+    changes: usize,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn new(session: &'a Session, seq: u64) -> Self {
+        Self { session, seq, changes: session.engine.tree().changes().len() }
+    }
+
+    pub(super) fn without_changes(self) -> Self {
+        Self { changes: 0, ..self }
+    }
+
+    /// How many batches there have been, this one included.
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    /// The manifest's digest.
+    pub fn digest(&self) -> Digest {
+        self.session.engine.tree().digest()
+    }
+
+    /// How many source files there are.
+    pub fn files(&self) -> usize {
+        self.session.engine.tree().entries()
+    }
+
+    /// The net changes since the batch before, sorted by their paths' bytes. Only [`Event::Changes`] has any.
+    pub fn changes(&self) -> impl ExactSizeIterator<Item = Change> + use<'a> {
+        let mut buffer = [0; MAX_PATH];
+        self.session.engine.tree().changes().take(self.changes).map(move |tree::Change { path, old, new }| Change {
+            path: path_of(path.write(&mut buffer)).to_owned(),
+            old,
+            new,
+        })
+    }
+
+    /// What cannot be vouched for.
+    pub fn problems(&self) -> Vec<Problem> {
+        self.session.problems()
+    }
+
+    /// How the source is covered.
+    pub fn coverage(&self) -> Coverage {
+        Coverage::of(&self.session.engine)
+    }
+
+    /// A copy of the whole manifest. No file is read for it.
+    pub fn manifest(&self) -> Manifest {
+        Manifest::of(self.session)
+    }
+}
+
+impl fmt::Debug for View<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View").field("seq", &self.seq).field("digest", &self.digest()).finish_non_exhaustive()
+    }
+}
+
+/// How a watch went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The manifest's last digest. `None` if the first scan did not end.
+    pub digest: Option<Digest>,
+    /// How many batches there were.
+    pub batches: u64,
+    /// The excluded activity that was seen.
+    pub churn: Churn,
+    /// How often events were lost, and made good by a rescan.
+    pub overflows: u64,
+}
+
+/// A change that is serialized straight from the tree, without allocating.
+struct Unspelled<'a, S>(tree::Change<'a, S>);
+
+impl<T> Serialize for Unspelled<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serialize_change(serializer, path_of(self.0.path.write(&mut [0; MAX_PATH])), self.0.old, self.0.new)
+    }
+}
+
+impl Serialize for Event<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        match self {
+            Self::Scanning(progress) => {
+                map.serialize_entry("type", "scanning")?;
+                map.serialize_entry("files", &progress.files)?;
+                map.serialize_entry("bytes", &progress.bytes)?;
+            }
+            Self::Ready(view) | Self::Synced(view) => {
+                map.serialize_entry("type", if matches!(self, Self::Ready(_)) { "ready" } else { "synced" })?;
+                map.serialize_entry("digest", &view.digest())?;
+                map.serialize_entry("files", &view.files())?;
+                map.serialize_entry("coverage", &view.coverage())?;
+                map.serialize_entry("problems", &view.problems())?;
+            }
+            Self::Changes(view) => {
+                map.serialize_entry("type", "changes")?;
+                map.serialize_entry("seq", &view.seq)?;
+                map.serialize_entry("digest", &view.digest())?;
+                map.serialize_entry("changes", &Sequence(|| view.session.engine.tree().changes().map(Unspelled)))?;
+                map.serialize_entry("problems", &view.problems())?;
+            }
+            Self::Stopped(summary) => {
+                map.serialize_entry("type", "stopped")?;
+                map.serialize_entry("digest", &summary.digest)?;
+                map.serialize_entry("churn", &summary.churn)?;
+                map.serialize_entry("overflows", &summary.overflows)?;
+            }
+        }
+        map.end()
+    }
+}

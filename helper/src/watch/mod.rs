@@ -1,0 +1,178 @@
+//! The in-process watcher.
+
+mod event;
+
+use std::fmt;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use treewake_engine::{Step, Ticket};
+use treewake_platform::{Readiness, Stop, SystemOptions, clock, signals};
+
+pub use self::event::{Event, Summary, View};
+use crate::error::{Error, Result};
+use crate::figures::{Churn, Progress};
+use crate::options::Options;
+use crate::root::Root;
+use crate::session::Session;
+
+/// Stops a [`Watcher`] from another thread.
+#[derive(Clone, Debug)]
+pub struct StopHandle(Stop);
+
+impl StopHandle {
+    /// Makes the watcher report what is pending, and then [`Event::Stopped`].
+    pub fn stop(&self) {
+        self.0.raise();
+    }
+}
+
+enum Phase {
+    Scanning,
+    Watching,
+    /// Working off what finished before the stop.
+    Stopping(Ticket),
+    Stopped {
+        scanned: bool,
+    },
+    Failed(Error),
+}
+
+/// What the next event is, before it borrows the watcher.
+enum Next {
+    Scanning(Progress),
+    Ready,
+    Changes,
+    Synced,
+    Stopped { scanned: bool },
+}
+
+/// A stream of the changes under one root. It keeps no state on disk.
+///
+/// All work happens inside [`Watcher::next_event`]. Between calls the kernel holds the events, so a slow caller costs
+/// no memory and loses nothing: it gets the net change when it comes back.
+pub struct Watcher {
+    session: Session,
+    phase: Phase,
+    stop: Stop,
+    is_foreground: bool,
+    sync: Option<Ticket>,
+    seq: u64,
+}
+
+impl Watcher {
+    /// Opens a root. The first scan begins with the first call for an event.
+    pub fn new(root: &Root, options: &Options) -> Result<Self> {
+        Self::open(root, options, Stop::new(), false)
+    }
+
+    /// A watcher for a program whose job is to print its events. SIGINT, SIGTERM and SIGHUP stop it, and so does the
+    /// closing of standard output. A file that standard output or error goes to is not source.
+    pub fn foreground(root: &Root, options: &Options) -> Result<Self> {
+        Self::open(root, options, signals::stop_on_termination(), true)
+    }
+
+    fn open(root: &Root, options: &Options, stop: std::io::Result<Stop>, is_foreground: bool) -> Result<Self> {
+        let stop = stop.map_err(|error| Error::io("prepare to be stopped", &error))?;
+        let system = SystemOptions { hide_own_output: is_foreground, ..options.system() };
+        let session = Session::open(root, &system, options.settings())?;
+        Ok(Self { session, phase: Phase::Scanning, stop, is_foreground, sync: None, seq: 0 })
+    }
+
+    /// A handle that stops this watcher.
+    pub fn stop_handle(&self) -> StopHandle {
+        StopHandle(self.stop.clone())
+    }
+
+    /// Asks for an [`Event::Synced`], which comes once every write that finished before this call has been reported.
+    /// It does not wait for the settle time.
+    pub fn request_sync(&mut self) {
+        self.sync = Some(self.session.engine.barrier());
+    }
+
+    /// Waits for the next event. After [`Event::Stopped`] or an error, every call gives that again.
+    pub fn next_event(&mut self) -> Result<Event<'_>> {
+        loop {
+            if let Some(next) = self.advance(None)? {
+                return Ok(self.event(&next));
+            }
+        }
+    }
+
+    /// Like [`Self::next_event`], but gives `None` if there is no event in time.
+    pub fn next_event_timeout(&mut self, timeout: Duration) -> Result<Option<Event<'_>>> {
+        let deadline = clock::elapsed().saturating_add(timeout);
+        loop {
+            match self.advance(Some(deadline))? {
+                Some(next) => return Ok(Some(self.event(&next))),
+                None if clock::elapsed() >= deadline => return Ok(None),
+                None => {}
+            }
+        }
+    }
+
+    fn event(&self, next: &Next) -> Event<'_> {
+        let (engine, view) = (&self.session.engine, View::new(&self.session, self.seq));
+        match *next {
+            Next::Scanning(progress) => Event::Scanning(progress),
+            Next::Ready => Event::Ready(view),
+            Next::Changes => Event::Changes(view),
+            Next::Synced => Event::Synced(view.without_changes()),
+            Next::Stopped { scanned } => Event::Stopped(Summary {
+                digest: scanned.then(|| view.digest()),
+                batches: self.seq,
+                churn: Churn::of(engine),
+                overflows: engine.statistics().overflows,
+            }),
+        }
+    }
+
+    fn advance(&mut self, deadline: Option<Duration>) -> Result<Option<Next>> {
+        self.try_advance(deadline).inspect_err(|error| self.phase = Phase::Failed(error.clone()))
+    }
+
+    /// Does one step, or one wait.
+    fn try_advance(&mut self, deadline: Option<Duration>) -> Result<Option<Next>> {
+        let engine = &mut self.session.engine;
+        if self.sync.take_if(|ticket| engine.has_passed(*ticket)).is_some() {
+            return Ok(Some(Next::Synced));
+        }
+        match self.phase {
+            Phase::Failed(ref error) => return Err(error.clone()),
+            Phase::Stopped { scanned } => return Ok(Some(Next::Stopped { scanned })),
+            Phase::Scanning if self.stop.is_raised() => self.phase = Phase::Stopped { scanned: false },
+            Phase::Scanning => {
+                let progress = self.session.scan_some()?;
+                self.phase = progress.map_or(Phase::Watching, |_| Phase::Scanning);
+                return Ok(Some(progress.map_or(Next::Ready, Next::Scanning)));
+            }
+            Phase::Watching if self.stop.is_raised() => self.phase = Phase::Stopping(engine.barrier()),
+            Phase::Stopping(ticket) if engine.has_passed(ticket) => self.phase = Phase::Stopped { scanned: true },
+            Phase::Watching | Phase::Stopping(_) => match self.session.step()? {
+                Step::Settled if self.session.engine.has_news() => {
+                    self.seq += 1;
+                    return Ok(Some(Next::Changes));
+                }
+                Step::Busy | Step::Settled => {}
+                Step::Idle(until) => self.sleep([until, deadline])?,
+            },
+        }
+        Ok(None)
+    }
+
+    fn sleep(&mut self, deadlines: [Option<Duration>; 2]) -> Result<()> {
+        let may_stop = matches!(self.phase, Phase::Watching);
+        let stop = may_stop.then(|| Readiness::Readable(self.stop.as_fd()));
+        let hangup = (may_stop && self.is_foreground).then_some(Readiness::StdoutClosed);
+        if let [_, true] = self.session.wait(&deadlines, [stop, hangup])? {
+            self.stop.raise();
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher").field("seq", &self.seq).finish_non_exhaustive()
+    }
+}

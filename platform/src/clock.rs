@@ -1,0 +1,36 @@
+//! The time, as the engine takes it.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, Timespec, clock_gettime};
+use treewake_engine::Now;
+
+/// Reads both clocks.
+pub fn now() -> Now {
+    let wall = clock_gettime(ClockId::Realtime);
+    Now { elapsed: elapsed(), wall: nanoseconds(wall.tv_sec, wall.tv_nsec) }
+}
+
+/// Reads the monotonic clock. It is safe in a signal handler.
+pub fn elapsed() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+pub(crate) fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds)
+}
+
+/// The time-out for a wait until `deadline`. A deadline too far off to express is none.
+pub(crate) fn timeout(deadline: Option<Duration>) -> Option<Timespec> {
+    deadline?.saturating_sub(elapsed()).try_into().ok()
+}
+
+/// The local time of day: hours, minutes and seconds.
+pub fn time_of_day() -> [i32; 3] {
+    let seconds = clock_gettime(ClockId::Realtime).tv_sec as _;
+    // SAFETY: `tm` is integers and a pointer that may be null, so zeros are valid.
+    let mut local: libc::tm = unsafe { std::mem::zeroed() };
+    // SAFETY: both pointers are valid for the call. After a failure `local` is still zeros.
+    unsafe { libc::localtime_r(&raw const seconds, &raw mut local) };
+    [local.tm_hour, local.tm_min, local.tm_sec]
+}

@@ -1,0 +1,90 @@
+//! Writing to a stream that is shared with other processes, and whose reader may stall.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use crate::clock;
+use crate::wake::Stop;
+
+/// How long, in all, a stalled reader is waited for after a stop.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// A pipe that polls as writable takes this much without blocking.
+const PIPE_PIECE: usize = rustix::pipe::PIPE_BUF;
+/// A terminal that polls as writable takes this much.
+const TERMINAL_PIECE: usize = 256;
+
+/// Standard output or error, unbuffered. It waits for its reader without limit until a stop, and then for two seconds,
+/// after which writes fail with [`io::ErrorKind::TimedOut`]. It never sets `O_NONBLOCK`, which other processes would see.
+#[derive(Debug)]
+pub struct Output {
+    fd: BorrowedFd<'static>,
+    /// `None` where a write cannot wait for a reader.
+    piece: Option<usize>,
+    stop: Option<Stop>,
+    patience: Duration,
+}
+
+impl Output {
+    /// Standard output.
+    pub fn stdout(stop: Option<Stop>) -> Self {
+        Self::new(rustix::stdio::stdout(), stop, PATIENCE)
+    }
+
+    /// Standard error. After a stop it does not wait, since it may be the very pipe that has stalled.
+    pub fn stderr(stop: Option<Stop>) -> Self {
+        Self::new(rustix::stdio::stderr(), stop, Duration::ZERO)
+    }
+
+    fn new(fd: BorrowedFd<'static>, stop: Option<Stop>, patience: Duration) -> Self {
+        let piece = stop.as_ref().and_then(|_| match FileType::from_raw_mode(rustix::fs::fstat(fd).ok()?.st_mode) {
+            FileType::Fifo | FileType::Socket => Some(PIPE_PIECE),
+            _ => rustix::termios::isatty(fd).then_some(TERMINAL_PIECE),
+        });
+        Self { fd, piece, stop, patience }
+    }
+
+    fn await_room(&mut self) -> io::Result<()> {
+        loop {
+            let pending_stop = self.stop.as_ref().filter(|stop| !stop.is_raised());
+            let is_stopping = self.stop.is_some() && pending_stop.is_none();
+            let stop_fd = pending_stop.map_or(self.fd, Stop::as_fd);
+            let mut fds = [PollFd::new(&self.fd, PollFlags::OUT), PollFd::new(&stop_fd, PollFlags::IN)];
+            let (count, began) = (1 + usize::from(pending_stop.is_some()), clock::elapsed());
+            let result = poll(&mut fds[..count], clock::timeout(is_stopping.then(|| began + self.patience)).as_ref());
+            if is_stopping {
+                self.patience = self.patience.saturating_sub(clock::elapsed() - began);
+            }
+            match result {
+                Ok(0) => return Err(io::ErrorKind::TimedOut.into()),
+                Ok(_) if !fds[0].revents().is_empty() => return Ok(()),
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut must_wait = self.piece.is_some();
+        loop {
+            if must_wait {
+                self.await_room()?;
+            }
+            match rustix::io::write(self.fd, &bytes[..bytes.len().min(self.piece.unwrap_or(usize::MAX))]) {
+                // Another process that shares the stream may have made it non-blocking.
+                Err(Errno::AGAIN | Errno::INTR) => must_wait = true,
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

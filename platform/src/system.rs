@@ -1,0 +1,242 @@
+//! The platform trait, put together from the parts.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroUsize;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+use treewake_engine::job::Job;
+use treewake_engine::limits::READ_BUFFER;
+use treewake_engine::platform::{
+    Cover, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind, Place, Reading, Stat,
+    WatchFault, WatchId,
+};
+
+use crate::lanes::Lanes;
+use crate::memory::{self, Buffer};
+use crate::pool::Pool;
+use crate::read::hash_small;
+use crate::root::{Progress, READING, Root};
+use crate::stat::{convert, fault, with_c_path};
+use crate::watch::{Facility, Watcher};
+use crate::{clock, git};
+
+/// Past this many, workers only contend for the directory cache and the descriptor table.
+const MOST_WORKERS: usize = 32;
+/// Descriptors that sweeps leave for the standard streams, the queues and git.
+const RESERVED_DESCRIPTORS: u64 = 16;
+
+/// What a [`System`] is made with.
+#[derive(Clone, Debug, Default)]
+pub struct SystemOptions {
+    /// Whether to place watches. Without, every directory counts as polled, which suits one scan.
+    pub watches: bool,
+    /// The one facility to watch with. With none, each directory gets the best that takes it.
+    pub facility: Option<Facility>,
+    /// Whether a file that standard output or error goes to is hidden from the engine.
+    pub hide_own_output: bool,
+}
+
+/// What a wait also ends for.
+#[derive(Clone, Copy, Debug)]
+pub enum Readiness<'a> {
+    /// Something can be read.
+    Readable(BorrowedFd<'a>),
+    /// Nobody reads standard output any more.
+    StdoutClosed,
+}
+
+/// One root on this machine.
+pub struct System {
+    root: Arc<Root>,
+    buffer: Buffer,
+    watcher: Option<Watcher>,
+    workers: usize,
+    descriptors_each: usize,
+    pool: Option<Pool>,
+    lanes: Lanes,
+    git_environment: GitEnvironment,
+}
+
+impl System {
+    /// Opens the directory at the absolute path `root`.
+    pub fn open(root: &[u8], options: &SystemOptions) -> io::Result<Self> {
+        let streams =
+            [rustix::stdio::stdout(), rustix::stdio::stderr()].into_iter().filter(|_| options.hide_own_output);
+        let outputs = streams.filter_map(|fd| rustix::fs::fstat(fd).ok()).map(|raw| convert(&raw));
+        let root = Arc::new(Root::open(root, outputs.map(|stat| (stat.device, stat.inode)).collect())?);
+        // Half of what is left, since a library shares the process's descriptors.
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let spare = usize::try_from(limit.saturating_sub(RESERVED_DESCRIPTORS) / 2).unwrap_or(usize::MAX);
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let workers = cores.min(MOST_WORKERS).min(spare / 4).max(1);
+        Ok(Self {
+            buffer: Buffer::new(READ_BUFFER)?,
+            watcher: options.watches.then(|| Watcher::new(options.facility)),
+            workers,
+            descriptors_each: spare / workers / 2,
+            pool: None,
+            lanes: Lanes::new(&root, (cores + 1).clamp(2, 8).min(spare / 4).max(1))?,
+            git_environment: git::environment(),
+            root,
+        })
+    }
+
+    /// Sleeps until there is an event, a lane's result, a signal or `deadline`, or one of at most four `others` is ready.
+    /// Says which of those are.
+    pub fn wait<const N: usize>(
+        &mut self,
+        deadline: Option<Duration>,
+        others: [Option<Readiness<'_>>; N],
+    ) -> io::Result<[bool; N]> {
+        let mut fds = ArrayVec::<PollFd<'_>, 8>::new();
+        fds.push(PollFd::new(self.lanes.bell(), PollFlags::IN));
+        fds.extend(others.iter().flatten().map(|other| match *other {
+            Readiness::Readable(fd) => PollFd::from_borrowed_fd(fd, PollFlags::IN),
+            Readiness::StdoutClosed => PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty()),
+        }));
+        let queues = self.watcher.iter().flat_map(Watcher::descriptors);
+        fds.extend(queues.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        match poll(&mut fds, clock::timeout(deadline).as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+        let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
+        if ready.next() == Some(true) {
+            self.lanes.bell().clear();
+        }
+        Ok(others.map(|other| other.is_some() && ready.next() == Some(true)))
+    }
+
+    /// How much has been looked at.
+    pub fn progress(&self) -> Progress {
+        self.root.progress()
+    }
+
+    /// The least preferred facility that covers any source, if this system watches.
+    pub fn facility(&self) -> Option<Facility> {
+        self.watcher.as_ref().map(Watcher::facility)
+    }
+
+    /// Every kernel watch and mark held.
+    pub fn watches(&self) -> usize {
+        self.watcher.as_ref().map_or(0, Watcher::watches)
+    }
+}
+
+impl Files for System {
+    type Reader = File;
+
+    fn stat(&mut self, place: Place<'_>) -> Result<Stat, Fault> {
+        let stat = match place {
+            Place::Inside(path) => self.root.stat_inside(path),
+            Place::Outside(path) => with_c_path(path, c"/", |path| rustix::fs::stat(path)).map(|raw| convert(&raw)),
+            Place::OutsideLink(path) => with_c_path(path, c"/", |path| self.root.stat_at(CWD, path)),
+        };
+        stat.map_err(fault)
+    }
+
+    fn open(&mut self, place: Place<'_>) -> Result<(Stat, File), Fault> {
+        let is_regular = |stat: &Stat| matches!(stat.kind, Kind::File(_)) && !stat.is_symlink();
+        Some(self.stat(place)?).filter(is_regular).ok_or(Fault::Absent)?;
+        let fd = match place {
+            Place::Inside(path) => self.root.open_inside(path, READING),
+            Place::Outside(path) => {
+                with_c_path(path, c"/", |path| rustix::fs::open(path, READING | OFlags::CLOEXEC, Mode::empty()))
+            }
+            Place::OutsideLink(path) => with_c_path(path, c"/", |path| self.root.open_at(CWD, path, READING)),
+        };
+        let fd = fd.map_err(fault)?;
+        let stat = Some(self.root.stat_open(fd.as_fd())?).filter(is_regular).ok_or(Fault::Absent)?;
+        Ok((stat, fd.into()))
+    }
+
+    fn hash(&mut self, path: &[u8], seen: &Stat) -> Reading {
+        hash_small(&self.root, path, seen, &mut self.buffer)
+    }
+
+    fn root_is_intact(&mut self) -> bool {
+        self.root.is_intact()
+    }
+}
+
+impl Events for System {
+    fn watch(&mut self, path: &[u8]) -> Result<Cover, WatchFault> {
+        self.watcher.as_mut().map_or(Ok(Cover::Poll), |watcher| watcher.watch(&self.root, path))
+    }
+
+    fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
+        self.watcher.as_mut().map_or(Ok(None), |watcher| watcher.watch_outside(path, interest))
+    }
+
+    fn unwatch(&mut self, watch: WatchId, last_seen: Place<'_>) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.unwatch(&self.root, watch, last_seen);
+        }
+    }
+
+    fn drain(&mut self, sink: impl FnMut(Event<'_>)) -> bool {
+        self.watcher.as_mut().is_some_and(|watcher| watcher.drain(sink))
+    }
+
+    fn fence(&mut self) {
+        self.watcher.iter_mut().for_each(Watcher::fence);
+    }
+
+    fn fence_passed(&self) -> bool {
+        self.watcher.as_ref().is_none_or(Watcher::fence_passed)
+    }
+}
+
+impl Jobs for System {
+    fn workers(&self) -> usize {
+        self.workers
+    }
+
+    fn submit(&mut self, job: Job) {
+        self.pool.get_or_insert_with(|| Pool::new(&self.root, self.workers, self.descriptors_each)).submit(job);
+    }
+
+    fn complete(&mut self) -> Option<Job> {
+        self.pool.as_mut()?.complete()
+    }
+
+    fn rest(&mut self) {
+        self.pool = None;
+        self.watcher.iter_mut().for_each(Watcher::shed_orphans);
+        memory::trim();
+    }
+
+    fn lanes(&self) -> usize {
+        self.lanes.count()
+    }
+
+    fn start_aside(&mut self, lane: usize, path: &[u8]) {
+        self.lanes.start(lane, path);
+    }
+
+    fn cancel_aside(&mut self, lane: usize) {
+        self.lanes.cancel(lane);
+    }
+
+    fn finish_aside(&mut self) -> Option<(usize, Reading)> {
+        self.lanes.finish()
+    }
+}
+
+impl Git for System {
+    fn git_environment(&self) -> &GitEnvironment {
+        &self.git_environment
+    }
+
+    fn git(&mut self, arguments: &[&[u8]], sink: &mut dyn FnMut(&[u8])) -> Result<(), GitFault> {
+        git::run(arguments, sink)
+    }
+}

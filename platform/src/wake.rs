@@ -1,0 +1,65 @@
+//! Ending a wait from another thread or a signal handler.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+
+/// A descriptor that is readable from a ring until it is cleared.
+#[derive(Debug)]
+pub(crate) struct Bell(OwnedFd);
+
+impl Bell {
+    pub(crate) fn new() -> Result<Self, Errno> {
+        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map(Self)
+    }
+
+    pub(crate) fn ring(&self) {
+        // It fails only when the counter is full, and then it is readable anyway.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn clear(&self) {
+        // It fails only when there was nothing to clear.
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A flag that is raised once, and that a wait can include. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Stop(Arc<(AtomicBool, Bell)>);
+
+impl Stop {
+    /// A flag that is not raised.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Arc::new((AtomicBool::new(false), Bell::new()?))))
+    }
+
+    /// Raises it. This is safe in a signal handler.
+    pub fn raise(&self) {
+        // Pairs with the acquire in `is_raised`: what was written before the stop is seen after it.
+        self.0.0.store(true, Ordering::Release);
+        self.0.1.ring();
+    }
+
+    /// Whether it has been raised.
+    pub fn is_raised(&self) -> bool {
+        self.0.0.load(Ordering::Acquire)
+    }
+}
+
+impl AsFd for Stop {
+    /// Readable once the flag is raised.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.1.as_fd()
+    }
+}

@@ -1,0 +1,101 @@
+//! The watches that are held, by the engine's id and by the name that the kernel's events use for them.
+
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use slab::Slab;
+use treewake_engine::platform::WatchId;
+
+use super::Facility;
+
+pub(super) struct Watch {
+    pub(super) facility: Facility,
+    /// An inotify descriptor's four bytes, or a fanotify identity, which is longer.
+    pub(super) key: Box<[u8]>,
+    /// How many times the engine holds it. With none it is an orphan: a mark that could not be removed.
+    holders: u32,
+    in_kernel: bool,
+    is_source: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    watches: Slab<Watch>,
+    by_key: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+}
+
+impl Table {
+    pub(super) fn get(&self, id: WatchId) -> &Watch {
+        &self.watches[id.0 as usize]
+    }
+
+    pub(super) fn find(&self, key: &[u8]) -> Option<WatchId> {
+        let found = self.by_key.find(self.hasher.hash_one(key), |&id| *self.watches[id as usize].key == *key);
+        found.copied().map(WatchId)
+    }
+
+    pub(super) fn is_held(&self, id: WatchId) -> bool {
+        self.get(id).holders > 0
+    }
+
+    /// Records one more holder of a watch that the kernel has just confirmed.
+    pub(super) fn hold(&mut self, facility: Facility, key: &[u8], is_source: bool) -> WatchId {
+        let id = self.find(key).unwrap_or_else(|| {
+            let id = self.watches.insert(Watch { facility, key: key.into(), holders: 0, in_kernel: true, is_source });
+            let rehash = |&id: &u32| self.hasher.hash_one(&*self.watches[id as usize].key);
+            self.by_key.insert_unique(self.hasher.hash_one(key), id as u32, rehash);
+            WatchId(id as u32)
+        });
+        let watch = &mut self.watches[id.0 as usize];
+        (watch.holders, watch.in_kernel, watch.is_source) = (watch.holders + 1, true, watch.is_source || is_source);
+        id
+    }
+
+    /// Records one holder less. Returns true if the kernel's watch should now be removed.
+    pub(super) fn release(&mut self, id: WatchId) -> bool {
+        let watch = &mut self.watches[id.0 as usize];
+        watch.holders -= 1;
+        let is_unwanted = watch.holders == 0 && watch.in_kernel;
+        self.forget_if_unused(id);
+        is_unwanted
+    }
+
+    /// Records that the kernel no longer has this watch.
+    pub(super) fn ended(&mut self, id: WatchId) {
+        self.watches[id.0 as usize].in_kernel = false;
+        self.forget_if_unused(id);
+    }
+
+    pub(super) fn all_ended(&mut self, facility: Facility) {
+        let of_facility = self.watches.iter().filter(|(_, watch)| watch.facility == facility);
+        let ids: Vec<_> = of_facility.map(|(id, _)| WatchId(id as u32)).collect();
+        ids.into_iter().for_each(|id| self.ended(id));
+    }
+
+    fn forget_if_unused(&mut self, id: WatchId) {
+        let watch = self.get(id);
+        if watch.holders == 0 && !watch.in_kernel {
+            if let Ok(entry) = self.by_key.find_entry(self.hasher.hash_one(&*watch.key), |&other| other == id.0) {
+                entry.remove();
+            }
+            self.watches.remove(id.0 as usize);
+        }
+    }
+
+    fn in_kernel(&self) -> impl Iterator<Item = &Watch> {
+        self.watches.iter().map(|(_, watch)| watch).filter(|watch| watch.in_kernel)
+    }
+
+    pub(super) fn count(&self, facility: Option<Facility>) -> usize {
+        self.in_kernel().filter(|watch| facility.is_none_or(|facility| watch.facility == facility)).count()
+    }
+
+    pub(super) fn orphans(&self) -> usize {
+        self.in_kernel().filter(|watch| watch.holders == 0).count()
+    }
+
+    pub(super) fn covers_source_with(&self, facility: Facility) -> bool {
+        self.in_kernel().any(|watch| watch.is_source && watch.facility == facility)
+    }
+}
