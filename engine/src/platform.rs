@@ -11,6 +11,7 @@
 //! the filesystem's top is empty.
 
 use std::num::NonZeroU64;
+use std::time::Duration;
 use std::{fmt, io};
 
 use crate::entry::{Digest, Mode};
@@ -255,6 +256,9 @@ pub trait Events {
 pub trait Jobs {
     /// How many jobs run at once.
     fn workers(&self) -> usize;
+
+    /// The CPU time used so far, by the engine's thread and the workers together.
+    fn cpu_time(&self) -> Duration;
 
     /// Queues a job.
     fn submit(&mut self, job: Job);

@@ -22,10 +22,6 @@ impl Now {
     pub(crate) fn after(self, wait: Duration) -> Duration {
         self.elapsed.saturating_add(wait)
     }
-
-    pub(crate) fn since(self, earlier: Self) -> Duration {
-        self.elapsed.saturating_sub(earlier.elapsed)
-    }
 }
 
 /// A wait that doubles with each failure in a row.

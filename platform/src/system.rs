@@ -200,6 +200,10 @@ impl Jobs for System {
         self.workers
     }
 
+    fn cpu_time(&self) -> Duration {
+        clock::cpu_time()
+    }
+
     fn submit(&mut self, job: Job) {
         self.pool.get_or_insert_with(|| Pool::new(&self.root, self.workers, self.descriptors_each)).submit(job);
     }

@@ -180,12 +180,13 @@ impl<P: Platform> Engine<P> {
         }
         let slow = &mut self.aside.files[index];
         slow.in_flight = false;
-        let is_answer = matches!(reading, Reading::Hashed(..) | Reading::Failed(_));
+        let is_final = matches!(reading, Reading::Hashed(..) | Reading::Failed(Fault::Denied | Fault::TooLong));
         if flight.serves_barrier {
-            slow.owed = if is_answer { 0 } else { slow.owed.saturating_sub(1) };
+            slow.owed = if is_final { 0 } else { slow.owed.saturating_sub(1) };
         }
-        if is_answer {
+        if matches!(reading, Reading::Hashed(..) | Reading::Failed(_)) {
             slow.strikes = 0;
+            slow.wanted |= slow.owed > 0;
             slow.not_before = if slow.owed > 0 { Duration::ZERO } else { self.now.after(slow.rest()) };
         }
         match reading {

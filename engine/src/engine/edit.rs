@@ -1,8 +1,8 @@
 //! The edits that names, sweeps and lanes all make to the tree, each with its bookkeeping.
 
-use super::Engine;
 use super::problems::Subject;
 use super::sweep::Reach;
+use super::{DirState, Engine};
 use crate::entry::{Digest, Entry};
 use crate::error::Error;
 use crate::inputs::Trace;
@@ -66,6 +66,9 @@ impl<P: Platform> Engine<P> {
             self.rules.leave(dir);
             self.problems.clear(Subject::Dir(dir));
             self.problems.clear(Subject::Rules(dir));
+            // Listings under way still come back, even if the directory does first.
+            let state = self.tree.state_mut(dir);
+            *state = DirState { listings: state.listings, ..DirState::default() };
             self.tree.remove_dir(dir);
         }
     }

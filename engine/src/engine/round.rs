@@ -1,6 +1,7 @@
 //! Rounds, and the barriers that they serve.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::problems::Subject;
 use super::schedule::Agenda;
@@ -25,6 +26,8 @@ enum Stage {
 
 pub(super) struct Round {
     began: Now,
+    /// The CPU time at its start, if it is a sweep whose cost sets the pause before the next.
+    cpu_before: Option<Duration>,
     agenda: Agenda,
     publishes: bool,
     stage: Stage,
@@ -86,6 +89,7 @@ impl<P: Platform> Engine<P> {
             agenda.sweep_all |= !self.ready || self.covers.has_stream();
             agenda.poll = true;
         }
+        let cpu_before = (agenda.sweep_all || agenda.poll).then(|| self.platform.cpu_time());
         let retry_all = std::mem::take(&mut self.marks.retry_problems) || starts_barrier;
         if agenda.sweep_all {
             self.place_anchors();
@@ -107,6 +111,7 @@ impl<P: Platform> Engine<P> {
         self.order_visits();
         self.round = Some(Round {
             began: self.now,
+            cpu_before,
             agenda,
             publishes: publishes || ends_barrier,
             stage: Stage::Rules,
@@ -177,7 +182,7 @@ impl<P: Platform> Engine<P> {
             self.check_root()?;
         }
         self.links.end_round();
-        let cost = self.now.since(round.began).saturating_mul(self.platform.workers() as u32);
+        let cost = round.cpu_before.map_or(Duration::ZERO, |before| self.platform.cpu_time().saturating_sub(before));
         let needs_poll = self.covers.polled() > 0 || self.inputs.need_polling();
         self.schedule.end_round(self.now, round.agenda, cost, needs_poll, self.problems.need_retry());
         if self.barrier.phase == Phase::Working {

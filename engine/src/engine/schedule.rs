@@ -121,7 +121,7 @@ impl Schedule {
         (Agenda { sweep_all, poll: is_due(self.poll_at, now), retry: is_due(self.retry_at, now) }, publishes)
     }
 
-    /// `cost` is the CPU time that the round may have taken.
+    /// `cost` is the CPU time that the round took.
     pub(super) fn end_round(&mut self, now: Now, done: Agenda, cost: Duration, needs_poll: bool, needs_retry: bool) {
         if std::mem::take(&mut self.is_rescanning) {
             self.last_rescan = Some((now.elapsed, cost));

@@ -347,11 +347,10 @@ impl<S: Default> Tree<S> {
         self.note_gone_child(parent);
     }
 
-    /// Marks one directory as gone and resets its state. The caller removes all that is below it too.
+    /// Marks one directory as gone. The caller removes all that is below it too.
     pub(crate) fn remove_dir(&mut self, id: DirId) {
         let dir = self.dir_mut(id);
         dir.flags.insert(Flags::GONE);
-        dir.state = S::default();
         let parent = dir.parent;
         self.note_gone_child(parent);
     }

@@ -1,0 +1,326 @@
+//! The platform trait over the fake disk and kernel. Under stress, any call may fail or race with an edit.
+
+use std::cell::{RefCell, RefMut};
+use std::io::Cursor;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use treewake_engine::Digest;
+use treewake_engine::job::{Job, Prior};
+use treewake_engine::platform::{
+    Cover, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind, Place, Reading, Stat,
+    WatchFault, WatchId,
+};
+
+use crate::disk::{Disk, Ino, Node};
+use crate::kernel::Kernel;
+use crate::work::{self, ROOT};
+
+const EMFILE: i32 = 24;
+
+/// How directories are covered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Covering {
+    Watches,
+    /// Watches are refused at random moments.
+    Scarce,
+    Polling,
+    Stream,
+}
+
+pub(crate) struct World {
+    pub(crate) disk: Disk,
+    pub(crate) kernel: Kernel,
+    pub(crate) random: Rng,
+    /// One call in this many races with an edit. Zero is none.
+    pub(crate) race_odds: u32,
+    /// One call in this many fails. Zero is none.
+    pub(crate) fault_odds: u32,
+    /// Paths that fail every time.
+    pub(crate) failing: Vec<String>,
+    /// Paths that never hold still.
+    pub(crate) restless: Vec<String>,
+    /// Lanes do not finish.
+    pub(crate) lanes_stuck: bool,
+    /// Every path that was opened or listed.
+    pub(crate) opened: Vec<String>,
+    root: Ino,
+}
+
+impl World {
+    pub(crate) fn new(seed: u64) -> Self {
+        let mut disk = Disk::new();
+        disk.mkdir_all(ROOT);
+        work::init_repository(&mut disk, ROOT);
+        let mut kernel = Kernel::default();
+        kernel.capacity = 1000;
+        Self {
+            root: disk.find(ROOT).expect("the root"),
+            disk,
+            kernel,
+            random: Rng::with_seed(seed),
+            race_odds: 0,
+            fault_odds: 0,
+            failing: Vec::new(),
+            restless: Vec::new(),
+            lanes_stuck: false,
+            opened: Vec::new(),
+        }
+    }
+
+    pub(crate) fn edit(&mut self, edit: impl FnOnce(&mut Disk, &mut Rng)) {
+        edit(&mut self.disk, &mut self.random);
+        for notice in std::mem::take(&mut self.disk.notices) {
+            self.kernel.deliver(&notice, &mut self.random);
+        }
+    }
+
+    fn one_in(&mut self, odds: u32) -> bool {
+        odds > 0 && self.random.u32(..odds) == 0
+    }
+
+    fn find(&mut self, path: &str) -> Result<Ino, Fault> {
+        if self.one_in(self.race_odds) {
+            self.edit(work::edit);
+        }
+        if self.one_in(self.fault_odds) || self.failing.iter().any(|failing| failing == path) {
+            return Err(Fault::Transient(EMFILE));
+        }
+        self.disk.find(path)
+    }
+
+    fn open(&mut self, path: &str) -> Result<(Stat, Node), Fault> {
+        let ino = self.find(path)?;
+        self.opened.push(path.to_owned());
+        Ok((self.disk.stat(ino), self.disk.read(ino)?.clone()))
+    }
+
+    fn hash(&mut self, path: &str, prior: Prior, takes_large: bool) -> Reading {
+        match self.find(path).map(|ino| self.disk.stat(ino)) {
+            Ok(stat) if prior == Prior::Known(Some(stat.fingerprint)) => return Reading::Unchanged,
+            Ok(Stat { kind: Kind::File(_), .. }) => {}
+            other => return Reading::Failed(other.err().unwrap_or(Fault::Absent)),
+        }
+        match self.open(path) {
+            Ok((stat, Node::File(_, bytes))) if bytes.starts_with(b"L") && !takes_large => Reading::Large(stat),
+            Ok(_) if self.one_in(self.fault_odds) || self.restless.iter().any(|restless| restless == path) => {
+                Reading::Unstable
+            }
+            Ok((stat, Node::File(_, bytes))) => Reading::Hashed(stat, Digest::of(&bytes)),
+            other => Reading::Failed(other.err().unwrap_or(Fault::Absent)),
+        }
+    }
+
+    fn run(&mut self, job: &mut Job) {
+        match job {
+            Job::List(listing) => {
+                let result = self.open(&inside(listing.path())).and_then(|(_, node)| {
+                    let Node::Dir(children) = node else { return Err(Fault::Absent) };
+                    for (name, ino) in children {
+                        match self.disk.stat(ino).kind {
+                            Kind::File(_) => listing.add_file(name.as_bytes()),
+                            Kind::Directory => listing.add_dir(name.as_bytes()),
+                            Kind::Other => {}
+                        }
+                    }
+                    Ok(())
+                });
+                listing.finish(result);
+            }
+            Job::Read(reads) => {
+                for index in reads.indexes() {
+                    let request = reads.request(index);
+                    let path = format!("{}/{}", inside(request.dir), text(request.name));
+                    reads.answer(index, self.hash(&path, request.prior, false));
+                }
+            }
+        }
+    }
+}
+
+fn text(path: &[u8]) -> &str {
+    str::from_utf8(path).expect("a name that the simulator made")
+}
+
+fn inside(path: &[u8]) -> String {
+    if path.is_empty() { ROOT.into() } else { format!("{ROOT}/{}", text(path)) }
+}
+
+fn absolute(place: Place<'_>) -> String {
+    match place {
+        Place::Inside(path) => inside(path),
+        Place::Outside(path) | Place::OutsideLink(path) => text(path).into(),
+    }
+}
+
+pub(crate) struct Machine {
+    world: Rc<RefCell<World>>,
+    covering: Covering,
+    /// Work is done at one random moment and reported at another. These say whether it has been done.
+    jobs: Vec<(Job, bool)>,
+    lanes: [Option<(String, Option<Reading>)>; 2],
+    git_environment: GitEnvironment,
+    cpu_time: Duration,
+}
+
+impl Machine {
+    pub(crate) fn new(world: &Rc<RefCell<World>>, covering: Covering) -> Self {
+        world.borrow_mut().kernel.is_stream |= covering == Covering::Stream;
+        let (jobs, lanes, git_environment, cpu_time) = Default::default();
+        Self { world: Rc::clone(world), covering, jobs, lanes, git_environment, cpu_time }
+    }
+
+    fn world(&self) -> RefMut<'_, World> {
+        self.world.borrow_mut()
+    }
+
+    /// Whether a real platform's wait would end at once.
+    pub(crate) fn is_awake(&self) -> bool {
+        let has_events = self.covering != Covering::Polling && self.world().kernel.queued() > 0;
+        has_events || (self.lanes.iter().any(Option::is_some) && !self.world().lanes_stuck)
+    }
+
+    fn has_watch(&self) -> bool {
+        self.covering == Covering::Watches || (self.covering == Covering::Scarce && !self.world().one_in(3))
+    }
+}
+
+impl Files for Machine {
+    type Reader = Cursor<Vec<u8>>;
+
+    fn stat(&mut self, place: Place<'_>) -> Result<Stat, Fault> {
+        let mut world = self.world();
+        world.find(&absolute(place)).map(|ino| world.disk.stat(ino))
+    }
+
+    fn open(&mut self, place: Place<'_>) -> Result<(Stat, Self::Reader), Fault> {
+        match self.world().open(&absolute(place))? {
+            (stat, Node::File(_, bytes)) if !stat.is_symlink() => Ok((stat, Cursor::new(bytes))),
+            _ => Err(Fault::Absent),
+        }
+    }
+
+    fn hash(&mut self, path: &[u8], _: &Stat) -> Reading {
+        self.world().hash(&inside(path), Prior::Listed, false)
+    }
+
+    fn root_is_intact(&mut self) -> bool {
+        let world = self.world();
+        world.disk.find(ROOT) == Ok(world.root)
+    }
+}
+
+impl Events for Machine {
+    fn watch(&mut self, path: &[u8]) -> Result<Cover, WatchFault> {
+        if !self.has_watch() {
+            return Ok(if self.covering == Covering::Stream { Cover::Stream } else { Cover::Poll });
+        }
+        let mut world = self.world();
+        let ino = world.find(&inside(path)).map_err(WatchFault::Path)?;
+        match world.disk.read(ino).map_err(WatchFault::Path)? {
+            Node::Dir(_) => Ok(Cover::Watch(world.kernel.watch(ino, None))),
+            _ => Err(WatchFault::Path(Fault::Absent)),
+        }
+    }
+
+    fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
+        if !self.has_watch() {
+            return Ok(None);
+        }
+        let mut world = self.world();
+        let ino = world.find(text(path))?;
+        match (world.disk.read(ino)?, interest) {
+            (Node::File(..) | Node::Fifo, Interest::Arrivals | Interest::Removals) => Err(Fault::Absent),
+            _ => Ok(Some(world.kernel.watch(ino, Some(interest)))),
+        }
+    }
+
+    fn unwatch(&mut self, watch: WatchId, _: Place<'_>) {
+        self.world().kernel.unwatch(watch);
+    }
+
+    fn drain(&mut self, sink: impl FnMut(Event<'_>)) -> bool {
+        if self.covering == Covering::Polling {
+            return false;
+        }
+        let mut world = self.world();
+        let most = world.random.usize(..12);
+        world.kernel.drain(most, sink);
+        world.kernel.queued() > 0
+    }
+
+    fn fence(&mut self) {
+        if matches!(self.covering, Covering::Watches | Covering::Scarce) {
+            let kernel = &mut self.world().kernel;
+            kernel.owed = kernel.queued();
+        }
+    }
+
+    fn fence_passed(&self) -> bool {
+        self.covering == Covering::Polling || self.world().kernel.owed == 0
+    }
+}
+
+impl Jobs for Machine {
+    fn workers(&self) -> usize {
+        1
+    }
+
+    fn cpu_time(&self) -> Duration {
+        self.cpu_time
+    }
+
+    fn submit(&mut self, job: Job) {
+        self.cpu_time += Duration::from_micros(100);
+        self.jobs.push((job, false));
+    }
+
+    fn complete(&mut self) -> Option<Job> {
+        let mut world = self.world.borrow_mut();
+        let index = world.random.usize(..self.jobs.len());
+        let (job, is_done) = &mut self.jobs[index];
+        if std::mem::replace(is_done, true) {
+            return Some(self.jobs.remove(index).0);
+        }
+        world.run(job);
+        None
+    }
+
+    fn rest(&mut self) {
+        assert!(self.jobs.is_empty(), "told to rest with jobs outstanding");
+    }
+
+    fn lanes(&self) -> usize {
+        self.lanes.len()
+    }
+
+    fn start_aside(&mut self, lane: usize, path: &[u8]) {
+        assert!(self.lanes[lane].replace((inside(path), None)).is_none(), "a busy lane was given a file");
+    }
+
+    fn cancel_aside(&mut self, lane: usize) {
+        self.lanes[lane].as_mut().expect("a busy lane").1.get_or_insert(Reading::Unstable);
+    }
+
+    fn finish_aside(&mut self) -> Option<(usize, Reading)> {
+        let mut world = self.world.borrow_mut();
+        let lane = world.random.usize(..8);
+        let (path, result) = self.lanes.get_mut(lane).filter(|_| !world.lanes_stuck)?.as_mut()?;
+        if result.is_none() {
+            *result = Some(world.hash(path, Prior::Known(None), true));
+            return None;
+        }
+        Some((lane, self.lanes[lane].take()?.1?))
+    }
+}
+
+impl Git for Machine {
+    fn git_environment(&self) -> &GitEnvironment {
+        &self.git_environment
+    }
+
+    fn git(&mut self, _: &[&[u8]], _: &mut dyn FnMut(&[u8])) -> Result<(), GitFault> {
+        Err(GitFault::Missing)
+    }
+}

@@ -1,0 +1,75 @@
+//! The engine on a simulated platform. `TREEWAKE_SEED` replays one seed, and `TREEWAKE_SEEDS` sets how many run.
+
+mod disk;
+mod kernel;
+mod machine;
+mod rig;
+mod scripts;
+mod work;
+
+use std::time::Duration;
+
+use treewake_engine::{Policy, Settings};
+use treewake_testkit::for_seeds;
+
+use crate::machine::{Covering, World};
+use crate::rig::Rig;
+
+fn simulate(covering: Covering, seed: u64) {
+    let mut world = World::new(seed);
+    let mut random = world.random.fork();
+    world.kernel.capacity = [4, 30, 1000][random.usize(..3)];
+    let mut policy = Policy::default();
+    (policy.builtin, policy.gitignore) = (random.u8(..4) > 0, random.u8(..8) > 0);
+    if random.u8(..4) == 0 {
+        policy.exclude(b"/b/a").and(policy.force_include(b"*/out/a")).expect("good globs");
+    }
+    let settle = Duration::from_millis(random.u64(..3) * 10);
+    let settings = Settings { policy, settle, audit: None, ring_bytes: 64 << random.u8(..8), ..Settings::default() };
+    (0..random.usize(..40)).for_each(|_| world.edit(work::edit));
+    world.edit(|disk, _| disk.allow_all());
+    let mut rig = Rig::new(world, covering, settings);
+    rig.barrier();
+    for _ in 0..12 {
+        rig.world().race_odds = [0, 30, 200][random.usize(..3)];
+        rig.world().fault_odds = [0, 10, 100][random.usize(..3)];
+        for _ in 0..random.usize(1..30) {
+            (0..random.usize(..4)).for_each(|_| rig.world().edit(work::edit));
+            (0..random.usize(..20)).for_each(|_| _ = rig.step());
+            rig.pass(Duration::from_millis([0, 0, 1, 15, 3000][random.usize(..5)]));
+            if random.u8(..20) == 0 {
+                rig.engine.barrier();
+            }
+        }
+        rig.world().race_odds = 0;
+        rig.world().fault_odds = 0;
+        rig.edit(disk::Disk::allow_all);
+        if random.bool() {
+            rig.barrier();
+        } else {
+            let deadline = rig.run_for(Duration::from_secs(40));
+            assert!(deadline.is_none() || covering != Covering::Watches, "an idle engine kept a timer");
+        }
+        rig.assert_exact();
+    }
+}
+
+#[test]
+fn watched_trees_stay_exact() {
+    for_seeds(300, |seed| simulate(Covering::Watches, seed));
+}
+
+#[test]
+fn trees_with_scarce_watches_stay_exact() {
+    for_seeds(100, |seed| simulate(Covering::Scarce, seed));
+}
+
+#[test]
+fn polled_trees_stay_exact() {
+    for_seeds(40, |seed| simulate(Covering::Polling, seed));
+}
+
+#[test]
+fn trees_under_one_coarse_stream_stay_exact() {
+    for_seeds(100, |seed| simulate(Covering::Stream, seed));
+}

@@ -1,0 +1,150 @@
+//! An engine on the fake machine, with a clock that jumps and a reader that checks every batch.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use treewake_engine::limits::MAX_PATH;
+use treewake_engine::{Engine, Entry, Error, Mode, Now, ProblemKind, Settings, Step};
+
+use crate::disk::Disk;
+use crate::machine::{Covering, Machine, World};
+use crate::work::ROOT;
+
+pub(crate) type Source = BTreeMap<String, Entry>;
+
+/// A run of steps that takes more than this does not end.
+const MOST_STEPS: usize = 1_000_000;
+
+pub(crate) struct Rig {
+    world: Rc<RefCell<World>>,
+    pub(crate) engine: Engine<Machine>,
+    settings: Settings,
+    pub(crate) elapsed: Duration,
+    /// What a reader of the stream believes. `None` until the first scan ends.
+    believed: Option<Source>,
+    pub(crate) batches: usize,
+}
+
+impl Rig {
+    pub(crate) fn new(world: World, covering: Covering, settings: Settings) -> Self {
+        Self::on(&Rc::new(RefCell::new(world)), covering, settings)
+    }
+
+    fn on(world: &Rc<RefCell<World>>, covering: Covering, settings: Settings) -> Self {
+        let engine = Engine::new(Machine::new(world, covering), ROOT.as_bytes(), settings.clone());
+        Self { world: Rc::clone(world), engine, settings, elapsed: Duration::ZERO, believed: None, batches: 0 }
+    }
+
+    pub(crate) fn world(&self) -> RefMut<'_, World> {
+        self.world.borrow_mut()
+    }
+
+    pub(crate) fn edit(&self, edit: impl FnOnce(&mut Disk)) {
+        self.world().edit(|disk, _| edit(disk));
+    }
+
+    pub(crate) fn write(&self, path: &str, content: &str) {
+        let path = format!("{ROOT}/{path}");
+        self.edit(|disk| disk.mkdir_all(path.rsplit_once('/').map_or(ROOT, |(dir, _)| dir)));
+        self.edit(|disk| disk.write(&path, Mode::File, content.as_bytes()));
+    }
+
+    pub(crate) fn pass(&mut self, time: Duration) {
+        self.elapsed += time;
+        self.world().disk.wall += time.as_nanos() as i64;
+    }
+
+    pub(crate) fn try_step(&mut self) -> Result<Step, Error> {
+        let now = Now { elapsed: self.elapsed, wall: self.world().disk.wall };
+        let step = self.engine.step(now)?;
+        if step == Step::Settled {
+            self.read_batch();
+        }
+        Ok(step)
+    }
+
+    pub(crate) fn step(&mut self) -> Step {
+        self.try_step().expect("a step")
+    }
+
+    fn read_batch(&mut self) {
+        let tree = self.engine.tree();
+        let mut actual = Source::new();
+        let walked = tree.walk(|path, entry, _| str::from_utf8(path).map(|path| _ = actual.insert(path.into(), entry)));
+        assert!(walked.is_ok() && actual.len() == tree.entries());
+        let believed = self.believed.get_or_insert_with(|| actual.clone());
+        let mut last = String::new();
+        for change in tree.changes() {
+            let path = String::from_utf8_lossy(change.path.write(&mut [0; MAX_PATH])).into_owned();
+            assert!(path > last && change.old != change.new, "{path} is out of order, or no change");
+            let old = match change.new {
+                Some(new) => believed.insert(path.clone(), new),
+                None => believed.remove(&path),
+            };
+            assert_eq!(old, change.old, "{path}");
+            last = path;
+        }
+        assert_eq!(*believed, actual, "the changes do not lead to the tree");
+        self.batches += usize::from(self.engine.has_news());
+    }
+
+    /// Steps, jumping over waits, until `done` holds or there would be nothing more to do before `until`.
+    /// Returns the deadline that the engine was left with.
+    fn run(&mut self, until: Duration, done: impl Fn(&Self) -> bool) -> Option<Duration> {
+        for _ in 0..MOST_STEPS {
+            match self.step() {
+                _ if done(self) => return None,
+                Step::Idle(_) if self.engine.platform().is_awake() => {}
+                Step::Idle(Some(deadline)) if deadline <= until => self.pass(deadline.saturating_sub(self.elapsed)),
+                Step::Idle(deadline) => return deadline,
+                Step::Busy | Step::Settled => {}
+            }
+        }
+        panic!("the engine never came to rest");
+    }
+
+    /// Lets this much time go by. Returns the deadline that is left.
+    pub(crate) fn run_for(&mut self, time: Duration) -> Option<Duration> {
+        let until = self.elapsed + time;
+        let deadline = self.run(until, |_| false);
+        self.pass(until - self.elapsed);
+        deadline
+    }
+
+    pub(crate) fn barrier(&mut self) {
+        let ticket = self.engine.barrier();
+        self.run(self.elapsed + Duration::from_secs(60), |rig| rig.engine.has_passed(ticket));
+        assert!(self.engine.has_passed(ticket), "the barrier did not pass");
+    }
+
+    pub(crate) fn believed(&self) -> &Source {
+        self.believed.as_ref().expect("a first scan")
+    }
+
+    pub(crate) fn problems(&self) -> Vec<(&str, ProblemKind)> {
+        self.engine
+            .problems()
+            .iter()
+            .map(|problem| (str::from_utf8(&problem.path).unwrap_or("?"), problem.kind))
+            .collect()
+    }
+
+    /// Checks the stream against an engine that has seen nothing before.
+    #[track_caller]
+    pub(crate) fn assert_exact(&self) {
+        let mut fresh = Self::on(&self.world, Covering::Polling, self.settings.clone());
+        fresh.run(Duration::MAX, |fresh| fresh.believed.is_some());
+        let (ours, theirs) = (self.believed(), fresh.believed());
+        let wrong = ours.keys().chain(theirs.keys()).filter(|&path| ours.get(path) != theirs.get(path));
+        let wrong: Vec<_> = wrong.map(|path| (path, ours.contains_key(path), theirs.contains_key(path))).collect();
+        assert!(wrong.is_empty(), "(path, in the stream, in a fresh scan): {wrong:?}");
+        assert_eq!((self.engine.tree().digest(), self.problems()), (fresh.engine.tree().digest(), Vec::new()));
+        let (ours, dirs) = (self.engine.statistics(), fresh.engine.statistics().polled_dirs);
+        assert!(
+            self.world().kernel.is_stream || ours.source_watches + ours.polled_dirs == dirs,
+            "{ours:?} for {dirs} directories"
+        );
+    }
+}

@@ -1,0 +1,199 @@
+//! Promises about timing and effort, which a random run cannot check.
+
+use std::time::Duration;
+
+use treewake_engine::{Category, Digest, Error, Mode, ProblemKind, Settings};
+
+use crate::machine::{Covering, World};
+use crate::rig::Rig;
+use crate::work::{ROOT, write_index};
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// A scanned tree whose files are old enough for their stats to vouch for them.
+fn scanned(files: &[(&str, &str)]) -> Rig {
+    let mut rig = Rig::new(World::new(0), Covering::Watches, Settings::default());
+    files.iter().for_each(|(path, content)| rig.write(path, content));
+    rig.pass(millis(5000));
+    rig.barrier();
+    rig.run_for(millis(100));
+    rig.world().opened.clear();
+    rig
+}
+
+fn holds(rig: &Rig, path: &str, content: &str) -> bool {
+    rig.believed().get(path).is_some_and(|entry| entry.hash == Digest::of(content.as_bytes()))
+}
+
+fn at(path: &str) -> String {
+    format!("{ROOT}/{path}")
+}
+
+#[test]
+fn a_batch_waits_for_quiet_but_not_for_ever() {
+    let mut rig = scanned(&[("f", "0")]);
+    rig.write("f", "1");
+    rig.run_for(millis(19));
+    assert!(holds(&rig, "f", "0"));
+    rig.run_for(millis(1));
+    assert!(holds(&rig, "f", "1"));
+    for round in 0..100 {
+        rig.write("f", &format!("write {round}"));
+        rig.run_for(millis(10));
+    }
+    assert_eq!(rig.batches, 1 + 5, "a second of steady writing gives a batch every 200 ms");
+}
+
+#[test]
+fn idle_has_no_timer_but_the_audit_which_finds_what_was_not_reported() {
+    let mut rig = scanned(&[("f", "0")]);
+    assert_eq!(rig.run_for(millis(1000)), Some(millis(605_000)));
+    rig.edit(|disk| {
+        disk.write(&at("f"), Mode::File, b"1");
+        disk.notices.clear();
+    });
+    rig.barrier();
+    assert!(holds(&rig, "f", "0"));
+    rig.run_for(millis(600_000));
+    assert!(holds(&rig, "f", "1") && rig.engine.statistics().rescans == 0);
+}
+
+#[test]
+fn excluded_names_are_counted_and_never_opened() {
+    let mut rig = scanned(&[(".gitignore", "*.o"), ("target/old", "")]);
+    for path in ["a.o", "target/debug/b", "node_modules/c", "d~"] {
+        rig.write(path, "x");
+    }
+    assert_eq!(rig.run_for(millis(0)), Some(millis(605_000)), "something was marked");
+    let created = |category| rig.engine.counters().get(category).created;
+    assert_eq!(
+        [Category::Ignored, Category::Build, Category::Dependencies, Category::Temporary].map(created),
+        [1, 0, 1, 1]
+    );
+    assert!(rig.world().opened.is_empty());
+}
+
+#[test]
+fn an_index_change_lists_only_where_it_matters() {
+    let mut rig = scanned(&[(".gitignore", "*.o"), ("src/a", ""), ("lib/b.o", "x"), ("doc/c", "")]);
+    rig.edit(|disk| write_index(disk, ROOT, vec![("src/a".into(), false), ("lib/b.o".into(), false)]));
+    rig.run_for(millis(100));
+    assert!(holds(&rig, "lib/b.o", "x"));
+    rig.world().opened.retain(|path| !path.contains("/.git"));
+    assert_eq!(rig.world().opened, [at("lib"), at("lib/b.o")]);
+}
+
+#[test]
+fn a_long_overflow_costs_few_rescans_and_rereads_only_what_changed() {
+    let mut rig = scanned(&[("old", "0")]);
+    rig.world().kernel.capacity = 2;
+    for round in 0..3000 {
+        (0..5).for_each(|file| rig.write(&format!("f{file}"), &round.to_string()));
+        rig.run_for(millis(10));
+    }
+    rig.run_for(millis(10_000));
+    assert!(!rig.world().opened.contains(&at("old")));
+    assert!((1..20).contains(&rig.engine.statistics().rescans), "{:?}", rig.engine.statistics());
+    rig.assert_exact();
+}
+
+#[test]
+fn a_large_file_holds_up_a_barrier_and_nothing_else() {
+    let mut rig = scanned(&[]);
+    rig.world().lanes_stuck = true;
+    rig.write("large", "L");
+    let ticket = rig.engine.barrier();
+    rig.run_for(millis(100));
+    rig.write("small", "s");
+    rig.run_for(millis(20));
+    assert!(holds(&rig, "small", "s") && !holds(&rig, "large", "L") && !rig.engine.has_passed(ticket));
+    rig.world().lanes_stuck = false;
+    rig.run_for(millis(0));
+    assert!(holds(&rig, "large", "L") && rig.engine.has_passed(ticket));
+}
+
+#[test]
+fn a_restless_file_backs_off_keeps_its_entry_and_is_called_unstable() {
+    let mut rig = scanned(&[("log", "0")]);
+    rig.world().restless.push(at("log"));
+    for round in 1..1000 {
+        rig.write("log", &round.to_string());
+        rig.run_for(millis(10));
+    }
+    assert!(rig.world().opened.len() < 30);
+    rig.barrier();
+    assert!(holds(&rig, "log", "0") && rig.problems() == [("log", ProblemKind::Unstable)]);
+    rig.world().restless.clear();
+    rig.run_for(millis(1000));
+    rig.assert_exact();
+}
+
+#[test]
+fn a_transient_error_is_a_problem_until_a_retry_succeeds() {
+    let mut rig = scanned(&[("d/f", "0"), ("g", "0")]);
+    rig.world().failing = vec![at("d"), at("g")];
+    rig.write("g", "1");
+    rig.engine.rescan();
+    rig.barrier();
+    assert_eq!(rig.problems(), [("d", ProblemKind::Unreadable), ("g", ProblemKind::Unreadable)]);
+    assert!(holds(&rig, "d/f", "0") && holds(&rig, "g", "0"));
+    rig.world().failing.clear();
+    rig.run_for(millis(1000));
+    rig.assert_exact();
+}
+
+#[test]
+fn a_corrupt_index_keeps_the_last_good_rules() {
+    let mut rig = scanned(&[(".gitignore", "*.o"), ("kept.o", "x")]);
+    rig.edit(|disk| write_index(disk, ROOT, vec![("kept.o".into(), false)]));
+    rig.barrier();
+    rig.write(".git/index", "garbage that is longer than a checksum");
+    rig.run_for(millis(100));
+    assert!(holds(&rig, "kept.o", "x") && rig.problems() == [(".", ProblemKind::Unreadable)]);
+    rig.edit(|disk| write_index(disk, ROOT, Vec::new()));
+    rig.run_for(millis(100));
+    rig.assert_exact();
+}
+
+#[test]
+fn a_write_through_one_hard_link_shows_at_the_others() {
+    let mut rig = scanned(&[("a/f", "0"), ("b/other", "")]);
+    rig.edit(|disk| disk.link(&at("a/f"), &at("b/g")));
+    rig.write("b/g", "1");
+    rig.run_for(millis(100));
+    assert!(holds(&rig, "a/f", "1"));
+    rig.edit(|disk| disk.link(&at("a/f"), "/w/outside"));
+    rig.edit(|disk| disk.write("/w/outside", Mode::File, b"2"));
+    rig.barrier();
+    assert!(holds(&rig, "a/f", "2") && holds(&rig, "b/g", "2"));
+}
+
+#[test]
+fn moving_an_ancestor_loses_the_root() {
+    let mut rig = scanned(&[("f", "0")]);
+    rig.edit(|disk| disk.rename("/w", "/elsewhere"));
+    let error = std::iter::repeat_with(|| rig.try_step()).take(100).find_map(Result::err);
+    assert_eq!(error, Some(Error::RootLost { root: ROOT.into() }));
+    assert!(holds(&rig, "f", "0"));
+}
+
+#[test]
+fn compaction_keeps_problems_and_lanes_with_their_files() {
+    let names: Vec<_> = (0..6000).map(|index| format!("bulk/{index}")).collect();
+    let mut rig = scanned(&names.iter().map(|name| (&name[..], "")).collect::<Vec<_>>());
+    rig.world().lanes_stuck = true;
+    rig.world().failing.push(at("failing"));
+    rig.write("large", "L");
+    rig.write("failing", "x");
+    rig.run_for(millis(100));
+    rig.edit(|disk| disk.rename(&at("bulk"), "/w/away"));
+    rig.run_for(millis(100));
+    rig.world().lanes_stuck = false;
+    rig.world().failing.clear();
+    rig.run_for(millis(5000));
+    assert!(holds(&rig, "large", "L") && holds(&rig, "failing", "x"));
+    rig.assert_exact();
+    assert!(rig.world().kernel.watches() < 10);
+}

@@ -1,0 +1,39 @@
+//! What treewake's tests and benchmarks share. It uses none of treewake's code, so that it can be the oracle.
+
+mod lab;
+mod oracle;
+mod sandbox;
+
+use std::time::Duration;
+
+pub use lab::Lab;
+pub use oracle::{Entry, Source, apply, digest, entries, path_of, source_of};
+pub use sandbox::{forbid_system_calls, limited, unprivileged};
+
+/// How long a test waits for something that should come at once.
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Says why a test cannot run here. With `CI=true` that is a failure.
+pub fn skip(why: &str) {
+    assert!(std::env::var_os("CI").is_none_or(|value| value != "true"), "cannot run in CI: {why}");
+    // Straight to the stream, which the test harness does not capture.
+    let name = std::thread::current().name().unwrap_or("a test").to_owned();
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {name}: {why}\n").as_bytes());
+}
+
+/// Runs a test for seeds from zero: `count` of them, or `TREEWAKE_SEEDS`, or only `TREEWAKE_SEED`. A failure names its seed.
+pub fn for_seeds(count: u64, mut test: impl FnMut(u64)) {
+    struct Running(u64);
+    impl Drop for Running {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                eprintln!("to replay this failure, set TREEWAKE_SEED={}", self.0);
+            }
+        }
+    }
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
+    for seed in number("TREEWAKE_SEED").map_or(0..number("TREEWAKE_SEEDS").unwrap_or(count), |seed| seed..seed + 1) {
+        let _running = Running(seed);
+        test(seed);
+    }
+}

@@ -1,0 +1,90 @@
+//! Manifests and changes, worked out the plain way from the manual's words.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde_json::Value;
+
+/// A mode, a size and a hash in hex.
+pub type Entry = (String, u64, String);
+/// Entries by path.
+pub type Source = BTreeMap<Vec<u8>, Entry>;
+
+/// The entries of those `paths` that are files or links, and are not beyond a link.
+pub fn entries<'a>(root: &Path, paths: impl Iterator<Item = &'a [u8]>) -> Source {
+    let entry = |path: &[u8]| {
+        let full = root.join(OsStr::from_bytes(path));
+        let metadata = full
+            .symlink_metadata()
+            .ok()
+            .filter(|_| full.parent().and_then(|dir| dir.canonicalize().ok()).as_deref() == full.parent())?;
+        let (mode, bytes) = match metadata.permissions().mode() & 0o100 {
+            _ if metadata.is_symlink() => ("120000", full.read_link().ok()?.into_os_string().into_vec()),
+            _ if !metadata.is_file() => return None,
+            0 => ("100644", std::fs::read(&full).ok()?),
+            _ => ("100755", std::fs::read(&full).ok()?),
+        };
+        Some((path.to_vec(), (mode.to_owned(), bytes.len() as u64, blake3::hash(&bytes).to_string())))
+    };
+    paths.filter_map(entry).collect()
+}
+
+/// The root's digest, in hex.
+pub fn digest(source: &Source) -> String {
+    fn of(mut files: &[(&[u8], &Entry)]) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new();
+        while let Some(&(path, (mode, _, hash))) = files.first() {
+            let (mode, name, hash, count) = match path.iter().position(|&byte| byte == b'/') {
+                None => (&mode[..], path, blake3::Hash::from_hex(hash).expect("a hash"), 1),
+                Some(slash) => {
+                    let inside =
+                        files.iter().map_while(|&(other, entry)| Some((other.strip_prefix(&path[..=slash])?, entry)));
+                    let inside: Vec<_> = inside.collect();
+                    ("40000", &path[..slash], of(&inside), inside.len())
+                }
+            };
+            hasher.update(&[mode.as_bytes(), b" ", name, b"\0", hash.as_bytes()].concat());
+            files = &files[count..];
+        }
+        hasher.finalize()
+    }
+    of(&source.iter().map(|(path, entry)| (&path[..], entry)).collect::<Vec<_>>()).to_string()
+}
+
+/// The exact path of a JSON record.
+pub fn path_of(record: &Value) -> Vec<u8> {
+    let Some(hex) = record["path_hex"].as_str() else { return record["path"].as_str().expect("a path").into() };
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).expect("hex")).collect()
+}
+
+fn entry_of(record: &Value) -> Option<Entry> {
+    Some((record["mode"].as_str()?.into(), record["size"].as_u64()?, record["hash"].as_str()?.into()))
+}
+
+/// The source in a JSON manifest, whose order and digest are checked.
+pub fn source_of(manifest: &Value) -> Source {
+    let files = manifest["files"].as_array().expect("files");
+    assert!(files.is_sorted_by(|a, b| path_of(a) < path_of(b)));
+    let source = files.iter().map(|file| (path_of(file), entry_of(file).expect("an entry"))).collect();
+    assert_eq!(manifest["digest"], digest(&source));
+    source
+}
+
+/// Applies a JSON answer's changes, checking each against what was there, and then the digest.
+pub fn apply(source: &mut Source, answer: &Value) {
+    if answer["reset"] == true {
+        source.clear();
+    }
+    let changes = answer["changes"].as_array().expect("changes");
+    assert!(changes.is_sorted_by(|a, b| path_of(a) < path_of(b)));
+    for change in changes {
+        let (old, new) = (source.remove(&path_of(change)), entry_of(change));
+        let op = if old.is_none() { "added" } else { new.as_ref().map_or("removed", |_| "modified") };
+        assert!(old == entry_of(&change["old"]) && old != new && change["op"] == op, "{change} after {old:?}");
+        source.extend(new.map(|new| (path_of(change), new)));
+    }
+    assert_eq!(answer["digest"], digest(source));
+}
