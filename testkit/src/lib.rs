@@ -11,7 +11,7 @@ pub use oracle::{Entry, Source, apply, digest, entries, path_of, source_of};
 pub use sandbox::{forbid_system_calls, limited, unprivileged};
 
 /// How long a test waits for something that should come at once.
-pub const DEADLINE: Duration = Duration::from_secs(60);
+pub const DEADLINE: Duration = Duration::from_secs(30);
 
 /// Says why a test cannot run here. With `CI=true` that is a failure.
 pub fn skip(why: &str) {

@@ -22,7 +22,7 @@ struct Slow {
     wanted: bool,
     in_flight: bool,
     not_before: Duration,
-    /// Reads in a row that it did not hold still for.
+    /// Reads in a row that gave no answer.
     strikes: u8,
     /// How many more reads a barrier waits for.
     owed: u8,
@@ -184,20 +184,17 @@ impl<P: Platform> Engine<P> {
         if flight.serves_barrier {
             slow.owed = if is_final { 0 } else { slow.owed.saturating_sub(1) };
         }
-        if matches!(reading, Reading::Hashed(..) | Reading::Failed(_)) {
+        if is_final {
             slow.strikes = 0;
-            slow.wanted |= slow.owed > 0;
             slow.not_before = if slow.owed > 0 { Duration::ZERO } else { self.now.after(slow.rest()) };
+        } else {
+            slow.strike(self.now);
         }
         match reading {
             Reading::Hashed(stat, hash) => self.record_hash(file, &stat, hash, flight.began),
             Reading::Failed(fault) => self.record_failure(file, fault),
-            _ => {
-                slow.strike(self.now);
-                if slow.strikes >= UNSTABLE_AFTER {
-                    self.problems.set_unstable(Subject::File(file));
-                }
-            }
+            _ if slow.strikes >= UNSTABLE_AFTER => self.problems.set_unstable(Subject::File(file)),
+            _ => {}
         }
     }
 }

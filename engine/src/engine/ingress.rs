@@ -133,19 +133,20 @@ impl Classifier<'_> {
         }
     }
 
-    /// An event by path is about the first name on it that is not an open directory of the tree.
-    fn path(&mut self, path: &[u8], hint: Hint) {
+    /// An event by path is about the first name on it that is not an open directory of the tree, unless it is from
+    /// inside a repository's own files or another repository.
+    fn locate<'p>(&self, path: &'p [u8], hint: Hint) -> Result<(DirId, &'p [u8], Hint), Category> {
         let (mut dir, mut rest) = (DirId::ROOT, path);
         while let Some(slash) = memchr::memchr(b'/', rest) {
             let name = &rest[..slash];
             match self.tree.live_dir(dir, name) {
-                Some(child) if self.tree.state(child).closed => return self.counters.count(Category::Nested, hint),
+                Some(child) if self.tree.state(child).closed => return Err(Category::Nested),
                 Some(child) => (dir, rest) = (child, &rest[slash + 1..]),
-                None if name == b".git" => return self.counters.count(Category::Control, hint),
-                None => return self.name(dir, name, hint.difference(Hint::FILE) | Hint::DIRECTORY),
+                None if name == b".git" && self.tree.state(dir).has_git => return Err(Category::Control),
+                None => return Ok((dir, name, hint.difference(Hint::FILE) | Hint::DIRECTORY)),
             }
         }
-        self.name(dir, rest, hint);
+        Ok((dir, rest, hint))
     }
 
     fn doubt_rules(&mut self, dir: DirId) {
@@ -155,6 +156,16 @@ impl Classifier<'_> {
 }
 
 impl<P: Platform> Engine<P> {
+    /// The category that an event on a relative path would be counted in, unless it may be about source.
+    pub fn category_of(&mut self, path: &[u8], hint: Hint) -> Option<Category> {
+        let Self { tree, rules, cursor, counters, marks, .. } = self;
+        let mut classifier = Classifier { tree, rules, cursor, counters, marks, marked: false };
+        match classifier.locate(path, hint) {
+            Ok((dir, name, hint)) => classifier.exclusion(dir, name, hint),
+            Err(category) => Some(category),
+        }
+    }
+
     /// Drains one buffer of events. Returns whether more may be queued.
     pub(super) fn take_events(&mut self) -> Result<bool, Error> {
         if self.marks.is_half_full() {
@@ -173,7 +184,10 @@ impl<P: Platform> Engine<P> {
                     alias = classifier.tree.state(dir).next_alias;
                 }
             }
-            Event::Path(path, hint) => classifier.path(path, hint),
+            Event::Path(path, hint) => match classifier.locate(path, hint) {
+                Ok((dir, name, hint)) => classifier.name(dir, name, hint),
+                Err(category) => classifier.counters.count(category, hint),
+            },
             Event::Unplaced => {
                 classifier.marks.retry_problems |= !self.problems.is_empty();
                 classifier.marked |= classifier.marks.retry_problems;

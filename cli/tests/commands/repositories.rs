@@ -1,0 +1,141 @@
+//! The shapes that a repository can have, each changed while it is watched.
+
+use treewake_testkit::{Lab, entries};
+
+use crate::support::{Ran, Watch, backends, command, manifest, paths};
+
+fn on_each_backend(set_up: &str, root: &str, steps: &[&str]) {
+    for backend in backends(&Lab::empty()) {
+        let lab = Lab::repo();
+        lab.sh(set_up);
+        let root = lab.root.join(root).canonicalize().expect("the root");
+        let mut watch = Watch::start_at(&lab, &root, &[], &["--backend", backend], lab.git_source(&root));
+        watch.follow(steps);
+        watch.stop();
+        watch.converge();
+    }
+}
+
+#[test]
+fn a_linked_worktree_has_its_own_index_and_shared_excludes() {
+    let steps = [
+        "echo x >mine; echo x >a.o",
+        "echo mine >>../repo/.git/info/exclude",
+        "git add -f a.o",
+        "mv ../repo/.git/info ../info",
+        "mv ../info ../repo/.git",
+    ];
+    on_each_backend("git worktree add -q ../linked", "../linked", &steps);
+}
+
+#[test]
+fn submodules_have_their_own_rules_and_come_and_go() {
+    let set_up =
+        "git init -q ../sub; cd ../sub; echo '*.log' >.gitignore; echo x >f; git add -A; git commit -qm s; cd ../repo
+        git submodule -q add ../sub libs/one; git submodule -q add -f ../sub out/two; git commit -qm subs";
+    let steps = [
+        "for d in libs/one out/two; do echo x >$d/a.o; echo x >$d/a.log; done",
+        "git -C libs/one add -f a.log",
+        "echo a.o >>.git/modules/out/two/info/exclude",
+        "git submodule -q deinit -f libs/one; echo x >libs/one/stray",
+        "rm libs/one/stray; git submodule -q update --init",
+        "git rm -qf --cached libs/one",
+        "git -c advice.addEmbeddedRepo=false add libs/one",
+    ];
+    on_each_backend(set_up, ".", &steps);
+}
+
+#[test]
+fn nested_repositories_come_and_go() {
+    let steps = [
+        "mkdir -p n/d; echo x >n/d/f",
+        "git init -q n",
+        "echo y >n/d/g; rm n/.git/HEAD",
+        "echo 'ref: refs/heads/main' >n/.git/HEAD",
+        "rm -rf n/.git",
+        "git init -q src; echo x >src/new",
+        "git rm -rq --cached src",
+        "git worktree add -q trees/one; echo k >k",
+        "rm -r .git/worktrees/one",
+    ];
+    on_each_backend(":", ".", &steps);
+}
+
+#[test]
+fn a_sparse_checkout_obeys_ignore_files_that_are_not_there() {
+    for flag in ["--sparse-index", "--no-sparse-index"] {
+        let set_up = format!(
+            "echo '*.tmp' >docs/.gitignore; echo x >docs/kept.o; git add -f docs; git commit -qm more
+            git sparse-checkout set --cone {flag} src"
+        );
+        let steps = [
+            "mkdir docs; for f in a.tmp new kept.o other.o; do echo y >docs/$f; done",
+            "git sparse-checkout disable 2>&1",
+        ];
+        on_each_backend(&set_up, ".", &steps);
+    }
+}
+
+#[test]
+fn a_root_below_the_top_follows_the_rules_above_it() {
+    let steps = [
+        "echo x >a.tmp; echo x >b.o",
+        "echo 'src/*.tmp' >>../.gitignore",
+        "git add -f b.o",
+        "echo src >../.gitignore; echo y >lib.rs",
+    ];
+    on_each_backend(":", "src", &steps);
+}
+
+#[test]
+fn configuration_is_followed_through_includes_and_links() {
+    let steps = [
+        "echo x >one; echo x >two; echo one >~/first; echo two >~/second",
+        "git config --global include.path more; git config -f ~/more core.excludesFile '~/first'",
+        "git config -f ~/more core.excludesFile '~/link'; ln -s second ~/link",
+        "echo one >>~/second",
+        "ln -sfn first ~/link",
+        "git config extensions.worktreeConfig true; git config --worktree core.excludesFile /dev/null",
+    ];
+    on_each_backend(":", ".", &steps);
+}
+
+#[test]
+fn a_symlinked_ignore_file_is_not_read() {
+    on_each_backend(
+        "echo '*.md' >list; echo x >docs/b.md",
+        ".",
+        &["ln -s ../list docs/.gitignore", "cp --remove-destination list docs/.gitignore"],
+    );
+}
+
+#[test]
+fn a_directory_can_become_a_repository_and_cease_to_be_one() {
+    let lab = Lab::empty();
+    lab.sh("echo '*.o' >.gitignore; echo x >a.o; mkdir .git; git init -q n; echo x >n/f");
+    let outside = entries(&lab.root, [&b".gitignore"[..], b"n/f"].into_iter());
+    let mut watch = Watch::start_at(&lab, &lab.root, &[], &[], outside.clone());
+    watch.follow(&["git init -q; git add -f a.o"]);
+    lab.sh("rm -rf .git");
+    watch.reach(&outside);
+}
+
+#[test]
+fn an_ignored_root_with_nothing_tracked_is_outside_git() {
+    let lab = Lab::repo();
+    lab.sh("mkdir out; echo x >out/a.o; echo x >out/b; echo c >out/.gitignore; echo x >out/c");
+    assert_eq!(paths(&manifest(&lab, &["out"])), [".gitignore", "a.o", "b"]);
+    lab.sh("git add -f out/b");
+    assert_eq!(paths(&manifest(&lab, &["out"])), ["b"]);
+}
+
+#[test]
+fn a_hooks_environment_does_not_mislead() {
+    let (lab, other) = (Lab::repo(), Lab::repo());
+    lab.sh(
+        "echo x >a.o; git add -f a.o; git update-index --split-index; git config core.fsmonitor 'touch ../ran; false'",
+    );
+    let mut listing = command(&lab, &[], &["manifest"]);
+    listing.env("GIT_DIR", other.root.join(".git")).env("GIT_INDEX_FILE", other.root.join(".git/index"));
+    assert!(Ran::of(&mut listing).out.contains("  a.o\n") && !lab.root.join("../ran").exists());
+}
