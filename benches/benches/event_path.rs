@@ -53,7 +53,7 @@ fn classify(criterion: &mut Criterion) {
     for (name, path, is_excluded) in cases {
         assert_eq!(engine.category_of(path.as_bytes(), Hint::FILE).is_some(), is_excluded);
         group.bench_function(name, |bencher| {
-            bencher.iter(|| engine.category_of(black_box(path.as_bytes()), Hint::FILE))
+            bencher.iter(|| engine.category_of(black_box(path.as_bytes()), Hint::FILE));
         });
     }
 }

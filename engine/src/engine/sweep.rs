@@ -135,6 +135,8 @@ impl<P: Platform> Engine<P> {
         if let Some(fault) = listing.fault {
             return self.dir_failed(dir, fault);
         }
+        // The visit that failed may have been a deep one.
+        let was_failing = self.problems.has(Subject::Dir(dir));
         self.problems.clear(Subject::Dir(dir));
         let changed = self.enter(dir, Markers::among(|name| listing.has_file(name), |name| listing.has_dir(name)))?;
         let state = self.tree.state(dir);
@@ -146,7 +148,7 @@ impl<P: Platform> Engine<P> {
         }
         self.merge_files(listing)?;
         self.remove_dirs_unless(dir, |name| listing.has_dir(name));
-        let deep = listing.deep || changed == Some(Reach::Deep);
+        let deep = listing.deep || was_failing || changed == Some(Reach::Deep);
         listing.dirs().filter(|name| name.len() <= MAX_NAME).try_for_each(|name| self.found_dir(dir, name, deep))
     }
 
