@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use treewake::{Backend, Options, Policy, Result, Root};
+use treewake::{Backend, Identity, Options, Policy, Result, Root, Worktree};
+
+use crate::console::Console;
 
 #[derive(Args)]
 pub(crate) struct RootArgument {
@@ -15,6 +17,46 @@ pub(crate) struct RootArgument {
 impl RootArgument {
     pub(crate) fn resolve(&self) -> Result<Root> {
         resolve_root(self.root.as_ref())
+    }
+
+    pub(crate) fn open(&self, console: &Console) -> Result<Worktree> {
+        let bar = console.bar.clone();
+        Ok(Worktree::new(self.resolve()?).on_progress(move |progress| bar.show(progress)))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct IdentityArguments {
+    /// A part of the identity that the state is pinned to
+    #[arg(long, value_name = "KEY=VALUE", value_parser = id, allow_hyphen_values = true)]
+    id: Vec<(String, String)>,
+    /// The identity's epoch; a higher one takes over [default: 0]
+    #[arg(long, value_name = "N")]
+    epoch: Option<u64>,
+}
+
+fn id(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+impl IdentityArguments {
+    pub(crate) fn identity(&self) -> Result<Identity> {
+        let identity = self.epoch.into_iter().fold(Identity::new(), Identity::epoch);
+        self.id.iter().try_fold(identity, |identity, (key, value)| identity.id(key, value))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct WorktreeArguments {
+    #[command(flatten)]
+    root: RootArgument,
+    #[command(flatten)]
+    pub(crate) identity: IdentityArguments,
+}
+
+impl WorktreeArguments {
+    pub(crate) fn open(&self, console: &Console) -> Result<Worktree> {
+        Ok(self.root.open(console)?.identity(self.identity.identity()?))
     }
 }
 

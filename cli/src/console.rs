@@ -9,17 +9,19 @@ use treewake::{Error, ErrorKind, Problem};
 use treewake_platform::Stop;
 use treewake_platform::output::Output;
 
+use crate::render::progress::ScanBar;
 use crate::render::style::{BAD, Palette, WARNING};
 use crate::render::units::{counted, path};
 
 const OUTPUT_BUFFER: usize = 32 << 10;
 const MOST_PROBLEMS_SHOWN: usize = 20;
 
-/// What a command found, if it did not fail.
+/// What a command found, if it did not fail. This is its exit code.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Answer {
-    Yes,
-    No,
+    Yes = 0,
+    No = 1,
+    Blocked = 2,
 }
 
 impl From<bool> for Answer {
@@ -53,6 +55,7 @@ pub(crate) struct Console {
     pub(crate) is_terminal: bool,
     /// For standard output.
     pub(crate) palette: Palette,
+    pub(crate) bar: ScanBar,
     err: Output,
 }
 
@@ -60,7 +63,14 @@ impl Console {
     pub(crate) fn new(json: bool) -> Self {
         let is_terminal = io::stdout().is_terminal();
         let out = BufWriter::with_capacity(OUTPUT_BUFFER, Output::stdout(None));
-        Self { json, out, is_terminal, palette: Palette::for_stream(is_terminal), err: Output::stderr(None) }
+        Self {
+            json,
+            out,
+            is_terminal,
+            palette: Palette::for_stream(is_terminal),
+            bar: ScanBar::default(),
+            err: Output::stderr(None),
+        }
     }
 
     /// From now on a stalled reader cannot keep the command from stopping.
@@ -75,7 +85,23 @@ impl Console {
         self.out.flush()
     }
 
+    /// Prints a result as JSON, or else for people.
+    pub(crate) fn answer(
+        &mut self,
+        value: &impl Serialize,
+        print: impl FnOnce(&mut Self) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.bar.clear();
+        if self.json { self.print_json(value) } else { print(self).and_then(|()| self.out.flush()) }
+    }
+
+    pub(crate) fn block(&mut self, message: impl Display) {
+        self.tell(BAD, "blocked:", message);
+    }
+
     pub(crate) fn warn(&mut self, message: impl Display) {
+        // So that a terminal shows the two streams in order. A failure comes up again at the last flush.
+        let _ = self.out.flush();
         self.tell(WARNING, "warning:", message);
     }
 
@@ -95,8 +121,9 @@ impl Console {
     }
 
     pub(crate) fn finish(mut self, outcome: Outcome) -> ExitCode {
+        self.bar.clear();
         let code = match outcome.and_then(|answer| Ok(self.out.flush().map(|()| answer)?)) {
-            Ok(answer) => u8::from(answer == Answer::No),
+            Ok(answer) => answer as u8,
             Err(Failure::Command(error)) => {
                 if self.json && error.kind() != ErrorKind::Usage {
                     let _ = self.print_json(&std::collections::BTreeMap::from([("error", &error)]));
@@ -118,7 +145,11 @@ impl Console {
             // A terminal that has hung up.
             _ if self.is_terminal && !io::stdout().is_terminal() => 0,
             io::ErrorKind::TimedOut => {
-                self.warn("the reader of standard output has stalled, so the last changes were not delivered");
+                self.tell(
+                    WARNING,
+                    "warning:",
+                    "the reader of standard output has stalled, so the last changes were not delivered",
+                );
                 0
             }
             _ => {

@@ -14,6 +14,7 @@ mod git;
 pub mod hasher;
 mod inputs;
 pub mod job;
+pub mod ledger;
 pub mod limits;
 mod path;
 pub mod platform;

@@ -29,6 +29,9 @@ pub(crate) const FILES_PER_JOB: usize = 128;
 /// Dirty names that one step looks at.
 pub(crate) const NAMES_PER_STEP: usize = 128;
 
+/// The least size of a closed segment of the journal, which is about 17,000 changes. One closed segment is retained.
+pub const JOURNAL_SEGMENT: u64 = 2 << 20;
+
 /// Steady writing delays a batch by at most this many settle times.
 pub(crate) const SETTLE_CEILING: u32 = 10;
 /// A file that changes under this many reads in a row is `unstable`.

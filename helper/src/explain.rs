@@ -6,15 +6,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use treewake_engine::{Category, Explainer, Printable, RuleSource};
+use treewake_engine::{Category, Explainer, Printable, RuleSource, Settings};
 use treewake_platform::SystemOptions;
 
 use crate::error::{Error, ErrorKind, Result, shown};
 use crate::json::{bytes_field, path_field};
-use crate::policy::Policy;
 use crate::records::path_of;
 use crate::root::{Root, physical};
-use crate::session;
 
 /// What decided about a path. It prints as one line, an ignore file's in `git check-ignore -v`'s form.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,14 +143,11 @@ impl Serialize for Explanation {
     }
 }
 
-/// Says why each path is source or not. A relative path starts at the root. One that does not exist is taken for a file,
-/// or for a directory if it ends in a slash.
-pub fn explain(
+pub(crate) fn explain(
     root: &Root,
-    policy: Option<Policy>,
+    settings: Settings,
     paths: impl IntoIterator<Item: AsRef<Path>>,
 ) -> Result<Vec<Explanation>> {
-    let settings = session::settings(policy.unwrap_or_default());
     let system = root.open(&SystemOptions::default())?;
     let mut explainer = Explainer::new(system, root.bytes(), settings.policy, settings.state_dir);
     let or_dot = |path: &Path| if path.as_os_str().is_empty() { PathBuf::from(".") } else { path.to_owned() };

@@ -4,20 +4,23 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use treewake_engine::{Category, Counts, Engine};
-use treewake_platform::System;
+use treewake_engine::{Category, Counts, Engine, Statistics};
 use treewake_platform::watch::Facility;
+use treewake_platform::{System, clock, process};
 
 use crate::options::Backend;
 
 /// How far a scan has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Progress {
     /// Files checked or read.
     pub files: u64,
     /// How many git tracks, which is about how many there will be. Zero outside git.
     pub expected_files: u64,
+    /// Directories listed.
+    pub dirs: u64,
     /// Bytes hashed.
     pub bytes: u64,
     /// Since the scan began.
@@ -26,8 +29,25 @@ pub struct Progress {
 
 impl Progress {
     pub(crate) fn of(engine: &Engine<System>, elapsed: Duration) -> Self {
-        let treewake_platform::Progress { files, bytes } = engine.platform().progress();
-        Self { files, expected_files: engine.statistics().tracked_files as u64, bytes, elapsed }
+        let treewake_platform::Progress { files, dirs, bytes } = engine.platform().progress();
+        Self { files, expected_files: engine.statistics().tracked_files as u64, dirs, bytes, elapsed }
+    }
+
+    /// What was done after `start`.
+    pub(crate) fn since(self, start: Self) -> Self {
+        let Self { files, dirs, bytes, elapsed, .. } = start;
+        Self {
+            files: self.files - files,
+            dirs: self.dirs - dirs,
+            bytes: self.bytes - bytes,
+            elapsed: self.elapsed - elapsed,
+            ..self
+        }
+    }
+
+    /// It grows with any work, and not with time.
+    pub(crate) fn work(self) -> u64 {
+        self.files.wrapping_add(self.dirs).wrapping_add(self.bytes)
     }
 }
 
@@ -81,5 +101,50 @@ impl Churn {
     pub(crate) fn of(engine: &Engine<System>) -> Self {
         let categories = Category::ALL.iter().map(|&category| (category, engine.counters().get(category))).collect();
         Self { mode: ChurnMode::Prune, complete: false, categories }
+    }
+}
+
+/// The ring of dirty names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Queue {
+    /// The bytes that it holds.
+    pub capacity: usize,
+    /// The most bytes that it has held.
+    pub high_water: usize,
+}
+
+/// What a live helper holds and has cost.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Figures {
+    /// How the source is covered.
+    pub coverage: Coverage,
+    /// The excluded activity that it has seen.
+    pub churn: Churn,
+    /// How often events were lost, and made good by a rescan.
+    pub overflows: u64,
+    /// Sweeps of the whole tree, the first scan and audits aside.
+    pub rescans: u64,
+    /// The ring of dirty names.
+    pub queue: Queue,
+    /// Its resident memory.
+    pub rss_bytes: Option<u64>,
+    /// The CPU time that it has used.
+    pub cpu_ms: u64,
+}
+
+impl Figures {
+    pub(crate) fn of(engine: &Engine<System>) -> Self {
+        let Statistics { overflows, rescans, queue_capacity, queue_high_water, .. } = engine.statistics();
+        Self {
+            coverage: Coverage::of(engine),
+            churn: Churn::of(engine),
+            overflows,
+            rescans,
+            queue: Queue { capacity: queue_capacity, high_water: queue_high_water },
+            rss_bytes: process::resident_bytes(),
+            cpu_ms: clock::cpu_time().as_millis() as u64,
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! Pieces that several JSON forms share.
 
+use std::ffi::OsStr;
 use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::Entry;
@@ -32,7 +34,7 @@ pub(crate) fn bytes_field<M: SerializeMap>(
         })
     });
     map.serialize_entry(key, &Text(lossy))?;
-    map.serialize_entry(hex_key, &Text(fmt::from_fn(|f| bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}")))))
+    map.serialize_entry(hex_key, &hex(bytes))
 }
 
 pub(crate) fn path_field<M: SerializeMap>(map: &mut M, path: &Path) -> Result<(), M::Error> {
@@ -52,4 +54,38 @@ impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Sequence<F> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0())
     }
+}
+
+/// Bytes that are stored or sent: as text where they are that, and otherwise as numbers.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Bytes {
+    Text(String),
+    Raw(Vec<u8>),
+}
+
+impl Bytes {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(|_| Self::Raw(bytes.into()), |text| Self::Text(text.into()))
+    }
+
+    pub(crate) fn as_os_str(&self) -> &OsStr {
+        match self {
+            Self::Text(text) => text.as_ref(),
+            Self::Raw(bytes) => OsStr::from_bytes(bytes),
+        }
+    }
+}
+
+/// Nanoseconds since the Unix epoch, as a time.
+pub(crate) fn time_of(nanoseconds: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_nanos(nanoseconds.max(0) as u64)
+}
+
+pub(crate) fn rfc3339(time: SystemTime) -> impl Serialize {
+    Text(humantime::format_rfc3339_millis(time))
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> impl Serialize {
+    Text(fmt::from_fn(move |f| bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))))
 }

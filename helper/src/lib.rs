@@ -1,8 +1,8 @@
 //! Says exactly what changed in a worktree's source, and costs nothing while builds churn.
 //!
 //! - [`Watcher`] streams changes, by content and mode.
-//! - [`manifest`](manifest()) lists the source once, with one digest for all of it.
-//! - [`explain`](explain()) says why a path is source or not.
+//! - [`Worktree`] lists and explains the source, and runs the helper that answers "what changed since I last looked?"
+//!   across any crash. `examples/orchestrate.rs` has its whole cycle.
 //!
 //! ```
 //! # let dir = tempfile::tempdir()?;
@@ -26,25 +26,41 @@
 //! Results implement `Serialize`, as the JSON that the `treewake` command prints.
 #![forbid(unsafe_code)]
 
+mod contact;
 mod error;
 mod explain;
 mod figures;
+mod identity;
 mod json;
 mod manifest;
 mod options;
 mod policy;
 mod records;
 mod root;
+mod server;
 mod session;
+mod shell;
+mod state;
 mod watch;
+mod wire;
+mod worktree;
 
-pub use error::{Error, ErrorKind, Result};
-pub use explain::{Explanation, Rule, explain};
-pub use figures::{Churn, ChurnMode, Coverage, Progress};
-pub use manifest::{File, Manifest, ManifestOptions, manifest};
+pub use error::{Error, ErrorKind, Phase, Result};
+pub use explain::{Explanation, Rule};
+pub use figures::{Churn, ChurnMode, Coverage, Figures, Progress, Queue};
+pub use identity::Identity;
+pub use manifest::{File, Manifest};
 pub use options::{Backend, Options};
 pub use policy::Policy;
-pub use records::{Change, Op, Problem};
+pub use records::{Change, Op, Problem, Token};
 pub use root::Root;
+#[doc(hidden)]
+pub use server::serve_detached;
+pub use shell::CommandLine;
+pub use state::{Opening, StateHome};
 pub use treewake_engine::{Category, Counts, Digest, Entry, Mode, ParseDigestError, ProblemKind};
 pub use watch::{Event, StopHandle, Summary, View, Watcher};
+pub use worktree::{
+    Changes, Finding, FindingKind, Forgetting, Health, LogEvent, LogRecord, ManifestOptions, Prepared, Query, Sealing,
+    StartOptions, Started, Status, Unsealed, Verification, Worktree,
+};

@@ -1,60 +1,14 @@
-//! Listing the source once.
+//! The list of all source.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::path::Path;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::{Digest, Entry};
-use treewake_platform::SystemOptions;
 
-use crate::error::Result;
-use crate::figures::Progress;
 use crate::json::{Sequence, entry_fields, path_field};
-use crate::policy::Policy;
 use crate::records::{Problem, path_of};
-use crate::root::Root;
-use crate::session::{self, Session};
-
-/// How a manifest is taken.
-#[derive(Default)]
-pub struct ManifestOptions<'a> {
-    policy: Option<Policy>,
-    on_progress: Option<Box<dyn FnMut(Progress) + 'a>>,
-}
-
-impl<'a> ManifestOptions<'a> {
-    /// All defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// What is source.
-    #[must_use]
-    pub fn policy(self, policy: Policy) -> Self {
-        Self { policy: Some(policy), ..self }
-    }
-
-    /// Is called ten times a second while files are read.
-    #[must_use]
-    pub fn on_progress(self, callback: impl FnMut(Progress) + 'a) -> Self {
-        Self { on_progress: Some(Box::new(callback)), ..self }
-    }
-}
-
-impl fmt::Debug for ManifestOptions<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ManifestOptions").field("policy", &self.policy).finish_non_exhaustive()
-    }
-}
-
-/// Lists and hashes the source under `root`, on every core. It places no watch and writes nothing.
-pub fn manifest(root: &Root, options: ManifestOptions<'_>) -> Result<Manifest> {
-    let settings = session::settings(options.policy.unwrap_or_default());
-    let mut session = Session::open(root, &SystemOptions::default(), settings)?;
-    session.scan(options.on_progress.unwrap_or_else(|| Box::new(|_| {})))?;
-    Ok(Manifest::of(&session))
-}
+use crate::session::Session;
 
 /// Every source file, and one digest for them all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,15 +32,24 @@ pub struct File<'a> {
 }
 
 impl Manifest {
+    pub(crate) fn new(digest: Digest, problems: Vec<Problem>) -> Self {
+        Self { digest, paths: Vec::new(), entries: Vec::new(), problems }
+    }
+
+    /// Paths must come in order.
+    pub(crate) fn add(&mut self, path: &[u8], entry: Entry) {
+        self.paths.extend_from_slice(path);
+        self.entries.push((self.paths.len(), entry));
+    }
+
     pub(crate) fn of(session: &Session) -> Self {
         let tree = session.engine.tree();
-        let (mut paths, mut entries) = (Vec::new(), Vec::with_capacity(tree.entries()));
+        let mut manifest = Self::new(tree.digest(), session.problems());
         let Ok(()) = tree.walk(|path, entry, _| {
-            paths.extend_from_slice(path);
-            entries.push((paths.len(), entry));
+            manifest.add(path, entry);
             Ok::<_, Infallible>(())
         });
-        Self { digest: tree.digest(), paths, entries, problems: session.problems() }
+        manifest
     }
 
     /// The root's digest. Two trees have the same one exactly when they have the same source.

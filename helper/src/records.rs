@@ -1,11 +1,12 @@
-//! Changes and problems.
+//! Changes, problems and tokens.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use treewake_engine::{Entry, ProblemKind};
+use treewake_engine::{Entry, ProblemKind, ledger};
 
 use crate::json::{entry_fields, path_field};
 
@@ -48,6 +49,10 @@ pub struct Change {
 }
 
 impl Change {
+    pub(crate) fn of(ledger::PathChange { path, old, new }: ledger::PathChange) -> Self {
+        Self { path: OsString::from_vec(path).into(), old, new }
+    }
+
     /// What kind of change it is.
     pub fn op(&self) -> Op {
         Op::between(self.old, self.new)
@@ -98,5 +103,38 @@ impl Serialize for Problem {
         path_field(&mut map, &self.path)?;
         map.serialize_entry("kind", &self.kind)?;
         map.end()
+    }
+}
+
+/// Names a moment in one root's history. It stays valid across restarts and crashes, and reading never uses it up.
+/// Its text is opaque, and has no spaces.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Token(String);
+
+impl Token {
+    /// The text to keep.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn of(token: ledger::Token) -> Self {
+        Self(token.to_string())
+    }
+
+    /// `None` if no ledger gave it out. A line's end that came with it from a file is no part of it.
+    pub(crate) fn parsed(&self) -> Option<ledger::Token> {
+        ledger::Token::parse(self.0.trim_start_matches('\u{feff}').trim())
+    }
+}
+
+impl<T: Into<String>> From<T> for Token {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }

@@ -5,7 +5,7 @@ use std::io::ErrorKind as IoKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use treewake_platform::{System, SystemOptions};
+use treewake_platform::{DirectoryId, System, SystemOptions};
 
 use crate::error::{Error, ErrorKind, Result, shown};
 
@@ -39,14 +39,27 @@ impl Root {
         &self.0
     }
 
+    /// For a path that was a root's when it was stored, whatever is there now.
+    pub(crate) fn stored(path: &[u8]) -> Self {
+        Self(OsString::from_vec(path.to_vec()).into())
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         self.0.as_os_str().as_bytes()
     }
 
     pub(crate) fn open(&self, options: &SystemOptions) -> Result<System> {
+        System::open(self.bytes(), options).map_err(|error| self.failed(&error))
+    }
+
+    pub(crate) fn directory(&self) -> Result<DirectoryId> {
+        DirectoryId::of(&self.0).map_err(|error| self.failed(&error))
+    }
+
+    fn failed(&self, error: &std::io::Error) -> Error {
         let root = shown(&self.0);
         let bad = |why| Error::new(ErrorKind::BadRoot, format!("{root} {why}; name an existing directory as the root"));
-        System::open(self.bytes(), options).map_err(|error| match error.kind() {
+        match error.kind() {
             IoKind::NotFound => bad("does not exist"),
             IoKind::NotADirectory => bad("is not a directory"),
             IoKind::InvalidFilename => bad("is too long a path"),
@@ -54,8 +67,8 @@ impl Root {
                 ErrorKind::Unreadable,
                 format!("cannot read {root}: permission denied; give this user read access"),
             ),
-            _ => Error::io(format_args!("open {root}"), &error),
-        })
+            _ => Error::io(format_args!("open {root}"), error),
+        }
     }
 }
 
@@ -88,14 +101,6 @@ pub(crate) fn physical(path: &Path, follows: impl Fn(&Path) -> bool) -> Result<P
             rest = target.join(rest);
         }
     }
-}
-
-/// The folder that holds every root's state, by this process's environment.
-pub(crate) fn state_home() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let xdg = || Some(variable("XDG_STATE_HOME").filter(|path| path.is_absolute())?.join("treewake"));
-    let home = || Some(std::env::home_dir()?.join(".local/state/treewake"));
-    physical(&variable("TREEWAKE_STATE_DIR").or_else(xdg).or_else(home)?, |_| true).ok()
 }
 
 #[cfg(test)]

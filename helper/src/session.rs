@@ -1,6 +1,6 @@
 //! An engine on the real system, with the real clock.
 
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use treewake_engine::{Engine, Settings, Step};
@@ -10,21 +10,23 @@ use crate::error::{Error, Result};
 use crate::figures::Progress;
 use crate::policy::Policy;
 use crate::records::Problem;
-use crate::root::{Root, state_home};
+use crate::root::Root;
+use crate::state::StateHome;
 
-/// How often a first scan tells how far it has come.
-const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+/// How often a scan tells how far it has come.
+pub(crate) const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 /// The default settings, under a policy.
-pub(crate) fn settings(policy: Policy) -> Settings {
-    let state_dir = state_home().map(|path| path.into_os_string().into_vec());
+pub(crate) fn settings(policy: Policy, home: Option<&StateHome>) -> Settings {
+    let state_dir = home.map(|home| home.path().as_os_str().as_bytes().to_vec());
     Settings { policy: policy.0, state_dir, ..Settings::default() }
 }
 
 pub(crate) struct Session {
     pub(crate) engine: Engine<System>,
     began: Duration,
-    progress_at: Duration,
+    /// When progress is next to be told.
+    pub(crate) progress_at: Duration,
 }
 
 impl Session {
@@ -53,15 +55,27 @@ impl Session {
 
     /// Takes the first scan further, for a bounded time. Returns how far it has come, unless it has ended.
     pub(crate) fn scan_some(&mut self) -> Result<Option<Progress>> {
-        while clock::elapsed() < self.progress_at {
+        loop {
             match self.step()? {
                 Step::Busy => {}
                 Step::Settled => return Ok(None),
                 Step::Idle(deadline) => _ = self.wait(&[deadline, Some(self.progress_at)], [])?,
             }
+            if let Some(progress) = self.progress_if_due() {
+                return Ok(Some(progress));
+            }
         }
-        self.progress_at = clock::elapsed() + PROGRESS_EVERY;
-        Ok(Some(Progress::of(&self.engine, clock::elapsed() - self.began)))
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        Progress::of(&self.engine, clock::elapsed() - self.began)
+    }
+
+    pub(crate) fn progress_if_due(&mut self) -> Option<Progress> {
+        (clock::elapsed() >= self.progress_at).then(|| {
+            self.progress_at = clock::elapsed() + PROGRESS_EVERY;
+            self.progress()
+        })
     }
 
     /// Takes the first scan to its end.

@@ -4,11 +4,11 @@ use std::fs::File;
 
 use rustix::fs::{Advice, fadvise};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
-use treewake::{Backend, Event, Manifest, ManifestOptions, Options, Root, Watcher};
+use treewake::{Backend, Event, Manifest, ManifestOptions, Options, Root, Watcher, Worktree};
 use treewake_testkit::{Lab, forbid_system_calls, skip};
 
 fn manifest(lab: &Lab) -> Manifest {
-    treewake::manifest(&Root::new(&lab.root).expect("a root"), ManifestOptions::new()).expect("a manifest")
+    Worktree::new(Root::new(&lab.root).expect("a root")).manifest(&ManifestOptions::new()).expect("a manifest")
 }
 
 /// A tree that is not in the page cache, and its manifest.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use treewake::{Category, ErrorKind, Event, ManifestOptions, Op, Options, Policy, Root, Rule, Watcher};
+use treewake::{Category, ErrorKind, Event, ManifestOptions, Op, Options, Policy, Root, Rule, Watcher, Worktree};
 use treewake_testkit::{DEADLINE, Lab};
 
 fn ready(lab: &Lab, options: &Options) -> Watcher {
@@ -31,7 +31,7 @@ fn a_sync_reports_finished_writes_without_waiting_to_settle() {
     let expected =
         [("b.md", Op::Added), ("docs/a.md", Op::Removed), ("large", Op::Added), ("src/lib.rs", Op::Modified)];
     assert_eq!(changes, expected.map(|(path, op)| (path.into(), op)));
-    assert_eq!(manifest, treewake::manifest(&Root::new(&lab.root).unwrap(), ManifestOptions::new()).unwrap());
+    assert_eq!(manifest, Worktree::new(Root::new(&lab.root).unwrap()).manifest(&ManifestOptions::new()).unwrap());
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn an_error_stays() {
 fn explanations_are_typed() {
     let lab = Lab::repo();
     let policy = Policy::new().exclude("docs/").unwrap();
-    let found = treewake::explain(&Root::new(&lab.root).unwrap(), Some(policy), ["docs/a.md", "src/a.o"]).unwrap();
+    let found = Worktree::new(Root::new(&lab.root).unwrap()).explain(Some(&policy), ["docs/a.md", "src/a.o"]).unwrap();
     assert_eq!((found[0].category, &*found[0].matched), (Some(Category::Generated), Path::new("docs")));
     assert!(matches!(&found[1].rule, Rule::IgnoreLine { file, line: 2, .. } if file == Path::new(".gitignore")));
     assert_eq!(Policy::new().force_include("**/x").unwrap_err().kind(), ErrorKind::Usage);

@@ -45,7 +45,7 @@ impl Drop for Buffer {
 }
 
 /// Returns the allocator's free pages, which glibc would otherwise keep after a scan.
-pub(crate) fn trim() {
+pub fn trim() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointer, and may be called from any thread at any time.
     unsafe {

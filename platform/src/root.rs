@@ -20,6 +20,8 @@ pub(crate) const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(
 pub struct Progress {
     /// Files that sweeps have checked or read.
     pub files: u64,
+    /// Directories listed.
+    pub dirs: u64,
     /// Bytes hashed.
     pub bytes: u64,
 }
@@ -34,6 +36,7 @@ pub(crate) struct Root {
     /// The device and inode of each file that this process writes its output to.
     own_outputs: Vec<(u64, u64)>,
     files: AtomicU64,
+    dirs: AtomicU64,
     bytes: AtomicU64,
 }
 
@@ -50,6 +53,7 @@ impl Root {
             spares_atime: AtomicBool::new(true),
             own_outputs,
             files: AtomicU64::new(0),
+            dirs: AtomicU64::new(0),
             bytes: AtomicU64::new(0),
         })
     }
@@ -64,6 +68,10 @@ impl Root {
             Ok(stat) => (stat.device, stat.inode) == self.identity,
             Err(errno) => fault(errno) != Fault::Absent,
         }
+    }
+
+    pub(crate) fn was_removed(&self) -> bool {
+        rustix::fs::fstat(&self.fd).is_ok_and(|raw| raw.st_nlink == 0)
     }
 
     /// Opens a path inside the root. A link anywhere on it is an error.
@@ -120,11 +128,13 @@ impl Root {
 
     pub(crate) fn advance(&self, by: Progress) {
         self.files.fetch_add(by.files, Ordering::Relaxed);
+        self.dirs.fetch_add(by.dirs, Ordering::Relaxed);
         self.bytes.fetch_add(by.bytes, Ordering::Relaxed);
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        Progress { files: self.files.load(Ordering::Relaxed), bytes: self.bytes.load(Ordering::Relaxed) }
+        let [files, dirs, bytes] = [&self.files, &self.dirs, &self.bytes].map(|count| count.load(Ordering::Relaxed));
+        Progress { files, dirs, bytes }
     }
 }
 

@@ -115,6 +115,11 @@ impl System {
         Ok(others.map(|other| other.is_some() && ready.next() == Some(true)))
     }
 
+    /// Whether the directory that was opened is deleted, so that it can never be back.
+    pub fn root_was_removed(&self) -> bool {
+        self.root.was_removed()
+    }
+
     /// How much has been looked at.
     pub fn progress(&self) -> Progress {
         self.root.progress()

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use treewake::Explanation;
+use treewake::{Explanation, Worktree};
 
 use crate::arguments::{PolicyArguments, resolve_root};
 use crate::console::{Answer, Console, Outcome};
@@ -32,8 +32,10 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         let joined = here.join(given);
         if here.starts_with(root.path()) || joined.starts_with(root.path()) { joined } else { given.clone() }
     };
-    for explanation in treewake::explain(&root, arguments.policy.policy()?, arguments.paths.iter().map(from_here))? {
-        if console.json { console.print_json(&explanation) } else { print(console, &explanation) }?;
+    for explanation in Worktree::new(root.clone())
+        .explain(arguments.policy.policy()?.as_ref(), arguments.paths.iter().map(from_here))?
+    {
+        console.answer(&explanation, |console| print(console, &explanation))?;
     }
     Ok(Answer::Yes)
 }

@@ -7,7 +7,6 @@ use treewake::{File, ManifestOptions, Mode};
 
 use crate::arguments::{PolicyArguments, RootArgument};
 use crate::console::{Answer, Console, Outcome};
-use crate::render::progress::ScanBar;
 use crate::render::style::DIM;
 use crate::render::units::path;
 
@@ -27,9 +26,9 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
-    let (root, mut bar) = (arguments.root.resolve()?, ScanBar::default());
     let options = arguments.policy.policy()?.into_iter().fold(ManifestOptions::new(), ManifestOptions::policy);
-    let manifest = treewake::manifest(&root, options.on_progress(move |progress| bar.show(progress)))?;
+    let manifest = arguments.root.open(console)?.manifest(&options.cold(arguments.cold))?;
+    console.bar.clear();
     match (console.json, arguments.digest) {
         (true, true) => {
             console.print_json(&serde_json::json!({"digest": manifest.digest(), "problems": manifest.problems()}))?;

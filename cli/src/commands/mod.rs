@@ -1,12 +1,26 @@
 //! One file a command.
 
+mod ack;
+mod changes;
 mod explain;
+mod forget;
+mod guard;
+mod log;
+mod ls;
 mod manifest;
+mod prepare;
+mod seal;
+mod start;
+mod status;
+mod stop;
+mod verify;
 mod watch;
+
+use std::ffi::OsString;
 
 use clap::Subcommand;
 
-use crate::console::{Console, Outcome};
+use crate::console::{Answer, Console, Outcome};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -16,6 +30,33 @@ pub(crate) enum Command {
     Manifest(manifest::Arguments),
     /// Say why paths are source or not
     Explain(explain::Arguments),
+    /// Take a baseline, or reconcile the stored state, and start nothing
+    Prepare(prepare::Arguments),
+    /// Start the root's helper, or attach to the one that runs
+    Start(start::Arguments),
+    /// Say how the root's helper is
+    Status(status::Arguments),
+    /// End the root's helper, and keep its state
+    Stop(stop::Arguments),
+    /// Block an agent's stop hook unless the helper is serving
+    Guard(guard::Arguments),
+    /// Print the net change since the baseline, a token or a cursor
+    Changes(changes::Arguments),
+    /// Move a durable cursor forward
+    Ack(ack::Arguments),
+    /// Reread the source, and record its digest for good
+    Seal(seal::Arguments),
+    /// Check the stored state, and the source against it
+    Verify(verify::Arguments),
+    /// Print the retained journal
+    Log(log::Arguments),
+    /// List every root with state
+    Ls(ls::Arguments),
+    /// Delete a cursor, a root's state, or the state of roots that are gone
+    Forget(forget::Arguments),
+    /// What `start` spawns
+    #[command(hide = true)]
+    Serve { orders: OsString },
 }
 
 impl Command {
@@ -24,6 +65,19 @@ impl Command {
             Self::Watch(arguments) => watch::run(arguments, console),
             Self::Manifest(arguments) => manifest::run(arguments, console),
             Self::Explain(arguments) => explain::run(arguments, console),
+            Self::Prepare(arguments) => prepare::run(arguments, console),
+            Self::Start(arguments) => start::run(arguments, console),
+            Self::Status(arguments) => status::run(arguments, console),
+            Self::Stop(arguments) => stop::run(arguments, console),
+            Self::Guard(arguments) => guard::run(arguments, console),
+            Self::Changes(arguments) => changes::run(arguments, console),
+            Self::Ack(arguments) => ack::run(arguments, console),
+            Self::Seal(arguments) => seal::run(arguments, console),
+            Self::Verify(arguments) => verify::run(arguments, console),
+            Self::Log(arguments) => log::run(arguments, console),
+            Self::Ls(arguments) => ls::run(arguments, console),
+            Self::Forget(arguments) => forget::run(arguments, console),
+            Self::Serve { orders } => Ok(treewake::serve_detached(orders).map(|()| Answer::Yes)?),
         }
     }
 }

@@ -9,9 +9,8 @@ use treewake_platform::{clock, signals};
 use crate::arguments::{ObserveArguments, RootArgument};
 use crate::console::{Answer, Console, Outcome};
 use crate::render::changes::write_changes;
-use crate::render::progress::ScanBar;
 use crate::render::style::{DIM, GOOD, STRONG};
-use crate::render::units::{counted, grouped, path, short};
+use crate::render::units::{counted, excluded_events, path, short};
 
 /// A terminal is shown this many changes of one batch. A pipe gets them all.
 const MOST_ON_A_TERMINAL: usize = 40;
@@ -29,14 +28,14 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let (root, options) = (arguments.root.resolve()?, arguments.observe.options()?);
     let mut watcher = Watcher::foreground(&root, &options)?;
     console.give_up_after(signals::stop_on_termination()?);
-    let (mut bar, mut problems) = (ScanBar::default(), Vec::new());
+    let mut problems = Vec::new();
     loop {
         let event = watcher.next_event()?;
         if let Event::Scanning(progress) = event {
-            bar.show(progress);
+            console.bar.show(progress);
             continue;
         }
-        bar.clear();
+        console.bar.clear();
         match &event {
             _ if console.json => console.print_json(&event)?,
             Event::Ready(view) => print_ready(console, &root, view)?,
@@ -92,11 +91,6 @@ fn print_stopped(console: &mut Console, summary: &Summary) -> io::Result<()> {
     if summary.overflows > 0 {
         details += &format!(", {} made good by rescans", counted(summary.overflows, "overflow"));
     }
-    let seen = summary.churn.categories.iter().filter(|(_, counts)| counts.events > 0);
-    let seen: Vec<_> =
-        seen.map(|(category, counts)| format!("{} {}", grouped(counts.events), category.as_str())).collect();
-    if !seen.is_empty() {
-        details += &format!("; excluded events: {}", seen.join(", "));
-    }
+    details.extend(excluded_events(&summary.churn).map(|events| format!("; excluded: {events}")));
     writeln!(console.out, "{}  {}", console.palette.paint(STRONG, "stopped"), console.palette.paint(DIM, details))
 }

@@ -2,5 +2,6 @@
 
 pub(crate) mod changes;
 pub(crate) mod progress;
+pub(crate) mod prometheus;
 pub(crate) mod style;
 pub(crate) mod units;

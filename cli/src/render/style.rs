@@ -3,12 +3,22 @@
 use std::fmt::{self, Display};
 
 use anstyle::{AnsiColor, Style};
+use treewake::Health;
 
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
 pub(crate) const STRONG: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
+
+pub(crate) fn of_health(health: Health) -> Style {
+    match health {
+        Health::Healthy => GOOD,
+        Health::Degraded | Health::Starting => WARNING,
+        Health::Stopped | Health::Absent => STRONG,
+        _ => BAD,
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Palette {

@@ -3,9 +3,10 @@
 use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use indicatif::{HumanBytes, HumanCount};
-use treewake::Digest;
+use treewake::{Churn, Digest, Identity};
 use treewake_engine::Printable;
 
 pub(crate) fn path(path: &Path) -> Printable<'_> {
@@ -34,4 +35,42 @@ pub(crate) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
         None => (noun, if noun.ends_with("ch") { "es" } else { "s" }),
     };
     format!("{} {stem}{ending}", grouped(count))
+}
+
+/// A path as git prints it: as it is, or else in double quotes with C's escapes.
+pub(crate) fn git_quoted(name: &Path) -> String {
+    let shown = path(name).to_string();
+    if !shown.contains(['\\', '"']) {
+        return shown;
+    }
+    let escaped = name.as_os_str().as_bytes().iter().map(|&byte| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => byte.escape_ascii().to_string(),
+        b' '..=b'~' => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+/// In its largest unit alone.
+pub(crate) fn ago(time: SystemTime) -> String {
+    let seconds = time.elapsed().unwrap_or_default().as_secs();
+    let (size, unit) =
+        [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, 's'));
+    format!("{}{unit} ago", seconds / size)
+}
+
+pub(crate) fn identity(identity: &Identity) -> String {
+    let ids = identity
+        .ids()
+        .iter()
+        .map(|(key, value)| format!("{}={} ", Printable(key.as_bytes()), Printable(value.as_bytes())));
+    format!("{}epoch {}", ids.collect::<String>(), identity.current_epoch())
+}
+
+/// `None` if there was none.
+pub(crate) fn excluded_events(churn: &Churn) -> Option<String> {
+    let seen = churn.categories.iter().filter(|(_, counts)| counts.events > 0);
+    let seen: Vec<_> =
+        seen.map(|(category, counts)| format!("{} ({})", counted(counts.events, "event"), category.as_str())).collect();
+    (!seen.is_empty()).then(|| seen.join(", "))
 }

@@ -95,7 +95,7 @@ fn people_get_one_safe_line_a_change() {
     ];
     assert_eq!(lines[..4].iter().map(|line| &line[10..]).collect::<Vec<_>>(), changes);
     assert!(
-        lines[4].starts_with("stopped  1 batch") && lines[4].ends_with("ignored") && end_of(child).0 == Some(0),
+        lines[4].starts_with("stopped  1 batch") && lines[4].ends_with("(ignored)") && end_of(child).0 == Some(0),
         "{}",
         lines[4]
     );

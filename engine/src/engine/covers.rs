@@ -85,7 +85,8 @@ impl<P: Platform> Engine<P> {
         }
     }
 
-    pub(super) fn check_root(&mut self) -> Result<(), Error> {
+    /// Fails if the root has been removed, moved or replaced.
+    pub fn check_root(&mut self) -> Result<(), Error> {
         if self.platform.root_is_intact() { Ok(()) } else { Err(self.root_lost()) }
     }
 

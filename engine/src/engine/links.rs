@@ -45,9 +45,13 @@ impl Links {
     }
 
     pub(super) fn remember(&mut self, file: &mut File, stat: &Stat) {
+        self.restore(file, stat.inode as u32, stat.linked);
+    }
+
+    pub(super) fn restore(&mut self, file: &mut File, inode: u32, linked: bool) {
         self.forget(file);
-        (file.inode, file.marks.linked) = (stat.inode as u32, stat.linked);
-        self.linked_files += usize::from(stat.linked);
+        (file.inode, file.marks.linked) = (inode, linked);
+        self.linked_files += usize::from(linked);
     }
 
     pub(super) fn forget(&mut self, file: &mut File) {

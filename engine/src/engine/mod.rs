@@ -12,6 +12,7 @@ mod links;
 mod names;
 mod problems;
 mod rescope;
+mod restore;
 mod round;
 mod schedule;
 mod sweep;
@@ -206,6 +207,12 @@ impl<P: Platform> Engine<P> {
     pub fn rescan(&mut self) -> Ticket {
         self.schedule.want_rescan(self.now);
         self.barrier()
+    }
+
+    /// Like [`Self::rescan`], but every file is read, whatever its stat says.
+    pub fn reread(&mut self) -> Ticket {
+        self.tree.forget_fingerprints();
+        self.rescan()
     }
 
     /// Whether a barrier is behind us.

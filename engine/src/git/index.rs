@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::inputs::{Care, Tracer};
 use crate::limits::READ_BUFFER;
 use crate::path::{Printable, file_name, join};
-use crate::platform::{Fault, Fingerprint, Place, Platform};
+use crate::platform::{Fault, Fingerprint, Kind, Place, Platform};
 
 const TYPE_MASK: u32 = 0o170_000;
 const SUBMODULE: u32 = 0o160_000;
@@ -43,7 +43,14 @@ impl Index {
         }
         let unreadable = |fault| Error::unreadable(&path, fault);
         let corrupt = |why| Error::CorruptIndex { path: Printable(&path).to_string(), why };
-        let (stat, reader) = tracer.platform.open(Place::Outside(&path)).map_err(unreadable)?;
+        let (stat, reader) = match tracer.platform.open(Place::Outside(&path)) {
+            Err(Fault::Absent) if !matches!(seen.kind, Kind::File(_)) => {
+                return Err(corrupt("it is not a regular file"));
+            }
+            // It went just now, which its watch will tell.
+            Err(Fault::Absent) => return Ok(Arc::default()),
+            opened => opened.map_err(unreadable)?,
+        };
         let mut builder = Builder::new(prefix);
         let parsed = parse(BufReader::with_capacity(READ_BUFFER, reader), stat.size, id_len, |entry| {
             builder.add(entry.path, entry.mode, entry.skip_worktree, || {

@@ -57,6 +57,14 @@ pub(crate) struct FileMarks {
     pub(crate) linked: bool,
 }
 
+/// What lets a stat stand in for reading a file, and finds its other names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Witness {
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) inode: u32,
+    pub(crate) linked: bool,
+}
+
 pub(crate) struct File {
     hash: Digest,
     size: u64,
@@ -77,6 +85,10 @@ const _: () = assert!(size_of::<File>() == 64);
 impl File {
     pub(crate) fn entry(&self) -> Option<Entry> {
         self.mode.map(|mode| Entry::new(mode, self.size, self.hash))
+    }
+
+    fn witness(&self) -> Option<Witness> {
+        self.fingerprint.map(|fingerprint| Witness { fingerprint, inode: self.inode, linked: self.marks.linked })
     }
 
     pub(crate) fn parent(&self) -> DirId {
@@ -234,6 +246,11 @@ impl<S> Tree<S> {
     /// In no particular order.
     pub(crate) fn live_files(&self) -> impl Iterator<Item = (FileId, &File)> {
         self.files.iter().filter(|(_, file)| !file.is_gone()).map(|(key, file)| (FileId(key as u32), file))
+    }
+
+    /// Makes the next sweep read every file.
+    pub(crate) fn forget_fingerprints(&mut self) {
+        self.files.iter_mut().for_each(|(_, file)| file.fingerprint = None);
     }
 
     /// In no particular order.

@@ -2,10 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::{DirId, FileId, Tree};
+use super::{DirId, FileId, Tree, Witness};
 use crate::entry::Entry;
 use crate::path::Cursor;
-use crate::platform::Fingerprint;
 
 /// Compares two siblings, each a name and whether it is a directory.
 pub(super) fn compare((a, a_is_dir): (&[u8], bool), (b, b_is_dir): (&[u8], bool)) -> Ordering {
@@ -104,8 +103,8 @@ impl<S> Tree<S> {
         Some(child)
     }
 
-    /// Visits every entry in path order, with the fingerprint that vouches for it, until `visit` fails.
-    pub fn walk<E>(&self, mut visit: impl FnMut(&[u8], Entry, Option<Fingerprint>) -> Result<(), E>) -> Result<(), E> {
+    /// Visits every entry in path order, with the stat that vouches for it, until `visit` fails.
+    pub fn walk<E>(&self, mut visit: impl FnMut(&[u8], Entry, Option<Witness>) -> Result<(), E>) -> Result<(), E> {
         let mut cursor = Cursor::new(b"");
         let mut stack = vec![(DirId::ROOT, Position::default())];
         while let Some((dir, position)) = stack.last_mut() {
@@ -119,7 +118,7 @@ impl<S> Tree<S> {
                     cursor.push(self.file_name(id));
                     let file = self.file(id);
                     if let Some(entry) = file.entry() {
-                        visit(cursor.relative(), entry, file.fingerprint)?;
+                        visit(cursor.relative(), entry, file.witness())?;
                     }
                 }
                 None => drop(stack.pop()),

@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 use crate::figures::{Churn, Progress};
 use crate::options::Options;
 use crate::root::Root;
-use crate::session::Session;
+use crate::session::{self, Session};
+use crate::state::StateHome;
 
 /// Stops a [`Watcher`] from another thread.
 #[derive(Clone, Debug)]
@@ -63,19 +64,30 @@ pub struct Watcher {
 impl Watcher {
     /// Opens a root. The first scan begins with the first call for an event.
     pub fn new(root: &Root, options: &Options) -> Result<Self> {
-        Self::open(root, options, Stop::new(), false)
+        Self::with_home(root, options, StateHome::from_env().ok().as_ref())
+    }
+
+    pub(crate) fn with_home(root: &Root, options: &Options, home: Option<&StateHome>) -> Result<Self> {
+        Self::open(root, options, home, Stop::new(), false)
     }
 
     /// A watcher for a program whose job is to print its events. SIGINT, SIGTERM and SIGHUP stop it, and so does the
     /// closing of standard output. A file that standard output or error goes to is not source.
     pub fn foreground(root: &Root, options: &Options) -> Result<Self> {
-        Self::open(root, options, signals::stop_on_termination(), true)
+        Self::open(root, options, StateHome::from_env().ok().as_ref(), signals::stop_on_termination(), true)
     }
 
-    fn open(root: &Root, options: &Options, stop: std::io::Result<Stop>, is_foreground: bool) -> Result<Self> {
+    fn open(
+        root: &Root,
+        options: &Options,
+        home: Option<&StateHome>,
+        stop: std::io::Result<Stop>,
+        is_foreground: bool,
+    ) -> Result<Self> {
         let stop = stop.map_err(|error| Error::io("prepare to be stopped", &error))?;
-        let system = SystemOptions { hide_own_output: is_foreground, ..options.system() };
-        let session = Session::open(root, &system, options.settings())?;
+        let system = SystemOptions { hide_own_output: is_foreground, ..options.tuning.system() };
+        let settings = options.tuning.settings(session::settings(options.policy.clone().unwrap_or_default(), home));
+        let session = Session::open(root, &system, settings)?;
         Ok(Self { session, phase: Phase::Scanning, stop, is_foreground, sync: None, seq: 0 })
     }
 

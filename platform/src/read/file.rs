@@ -124,6 +124,6 @@ pub(crate) fn hash_any(root: &Root, path: &[u8], buffer: &mut [u8], limit: u64, 
 }
 
 fn count(root: &Root, bytes: u64) -> bool {
-    root.advance(Progress { files: 0, bytes });
+    root.advance(Progress { bytes, ..Progress::default() });
     true
 }

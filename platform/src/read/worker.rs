@@ -40,6 +40,7 @@ impl Worker {
             Job::List(listing) => {
                 let result = self.list(listing);
                 listing.finish(result);
+                self.root.advance(Progress { dirs: 1, ..Progress::default() });
             }
             Job::Read(reads) => match self.buffer.take().map_or_else(|| Buffer::new(READ_BUFFER), Ok) {
                 Ok(mut buffer) => {
@@ -75,7 +76,7 @@ impl Worker {
 
     fn read(&mut self, reads: &mut Reads, buffer: &mut [u8]) {
         let root = Arc::clone(&self.root);
-        let mut progress = Progress { files: reads.indexes().len() as u64, bytes: 0 };
+        let mut progress = Progress { files: reads.indexes().len() as u64, ..Progress::default() };
         let mut dir: Option<Result<OwnedFd, Errno>> = None;
         for index in reads.indexes() {
             let request = reads.request(index);

@@ -1,0 +1,82 @@
+//! `treewake changes`.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use clap::Args;
+use treewake::{Changes, Query};
+
+use crate::arguments::{WorktreeArguments, duration};
+use crate::console::{Console, Outcome};
+use crate::render::changes::write_changes;
+use crate::render::style::{BAD, DIM};
+use crate::render::units::{counted, git_quoted, short};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  treewake changes --cursor tests --wait=5m --json")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    worktree: WorktreeArguments,
+    /// Start from the token of an earlier answer, and not from the baseline
+    #[arg(long, value_name = "TOKEN", conflicts_with = "cursor", allow_hyphen_values = true)]
+    since: Option<String>,
+    /// Start from where this cursor was last acknowledged
+    #[arg(long, value_name = "NAME")]
+    cursor: Option<String>,
+    /// Block until there is a change, or exit 1 after this long; with no start given, wait from now
+    #[arg(long, value_name = "DURATION", value_parser = duration, require_equals = true)]
+    wait: Option<Option<Duration>>,
+    /// Sweep the tree first, for writes that kernels do not report
+    #[arg(long)]
+    rescan: bool,
+    /// Print only the paths; exit 1 after a reset or with problems
+    #[arg(long)]
+    name_only: bool,
+    /// The same, each exact and ended by a NUL
+    #[arg(short = 'z')]
+    nul: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    let query = match (&arguments.since, &arguments.cursor, arguments.wait) {
+        (Some(token), ..) => Query::since(token),
+        (_, Some(cursor), _) => Query::cursor(cursor),
+        (.., Some(_)) => Query::now(),
+        _ => Query::baseline(),
+    };
+    let query = arguments.wait.map(|timeout| timeout.unwrap_or(Duration::MAX)).into_iter().fold(query, Query::wait);
+    let answer = arguments.worktree.open(console)?.changes(&query.rescan(arguments.rescan))?;
+    let only_names = (arguments.name_only || arguments.nul) && !console.json;
+    console.answer(&answer, |console| {
+        if only_names { print_names(console, &answer, arguments.nul) } else { print(console, &answer) }?;
+        if answer.reset {
+            console.warn("the starting point is unknown, foreign or too old, so every file is listed as added");
+        }
+        console.warn_of(&answer.problems);
+        Ok(())
+    })?;
+    let timed_out = arguments.wait.is_some() && answer.is_quiet();
+    let is_misleading = only_names && (answer.reset || !answer.problems.is_empty());
+    Ok((!timed_out && !is_misleading).into())
+}
+
+fn print_names(console: &mut Console, answer: &Changes, nul: bool) -> io::Result<()> {
+    answer.changes.iter().try_for_each(|change| match nul {
+        true => console.out.write_all(&[change.path.as_os_str().as_bytes(), b"\0"].concat()),
+        false => writeln!(console.out, "{}", git_quoted(&change.path)),
+    })
+}
+
+fn print(console: &mut Console, answer: &Changes) -> io::Result<()> {
+    let palette = console.palette;
+    write_changes(&mut console.out, palette, "", answer.changes.iter().cloned(), usize::MAX)?;
+    let late = if answer.late { palette.paint(BAD, "late, after the seal: ").to_string() } else { String::new() };
+    let summary = format_args!(
+        "{}, digest {}, token {}",
+        counted(answer.changes.len(), "change"),
+        short(answer.digest),
+        answer.token
+    );
+    writeln!(console.out, "{late}{}", palette.paint(DIM, summary))
+}

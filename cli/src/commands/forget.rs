@@ -1,0 +1,52 @@
+//! `treewake forget`.
+
+use std::io::Write;
+
+use clap::Args;
+use serde_json::json;
+use treewake::StateHome;
+
+use crate::arguments::WorktreeArguments;
+use crate::console::{Answer, Console, Outcome};
+use crate::render::units::path;
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  treewake forget --gone")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    worktree: WorktreeArguments,
+    /// Delete only this cursor
+    #[arg(long, value_name = "NAME")]
+    cursor: Option<String>,
+    /// Delete the state of every root that no longer exists, but for what is owned or quarantined
+    #[arg(long, conflicts_with_all = ["root", "cursor"])]
+    gone: bool,
+    /// Do without the identity of owned state; with --gone, skip nothing
+    #[arg(long)]
+    force: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    if arguments.gone {
+        for forgetting in
+            StateHome::from_env()?.forget_gone(&arguments.worktree.identity.identity()?, arguments.force)?
+        {
+            let root = path(forgetting.root.path());
+            console.answer(&forgetting, |console| match &forgetting.kept {
+                None => writeln!(console.out, "forgot {root}"),
+                Some(why) => writeln!(console.out, "kept {root}: {why}"),
+            })?;
+        }
+        return Ok(Answer::Yes);
+    }
+    let worktree = arguments.worktree.open(console)?.force(arguments.force);
+    if let Some(cursor) = &arguments.cursor {
+        worktree.forget_cursor(cursor)?;
+        console.answer(&json!({"cursor": cursor, "forgotten": true}), |_| Ok(()))?;
+    } else {
+        let (forgotten, root) = (worktree.forget()?, path(worktree.root().path()));
+        let verb = if forgotten { "forgot" } else { "there was no state for" };
+        console.answer(&json!({"forgotten": forgotten}), |console| writeln!(console.out, "{verb} {root}"))?;
+    }
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,82 @@
+//! `treewake ls`.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use treewake::{StateHome, Status};
+
+use crate::arguments::IdentityArguments;
+use crate::console::{Answer, Console, Outcome};
+use crate::render::prometheus::write_metrics;
+use crate::render::style::{BAD, DIM, of_health};
+use crate::render::units::{ago, bytes, grouped, identity, path};
+
+#[derive(Args)]
+#[command(
+    after_help = "With --id or --epoch, only the roots that have those are listed.\n\nExample:\n  treewake ls --prometheus > treewake.prom"
+)]
+pub(crate) struct Arguments {
+    /// Print metrics in Prometheus's text format
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
+    #[command(flatten)]
+    identity: IdentityArguments,
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    treewake_platform::process::raise_descriptor_limit();
+    let listed = StateHome::from_env()?.list(&arguments.identity.identity()?)?;
+    let total = listed.len();
+    let statuses: Vec<_> =
+        listed.into_iter().filter_map(|status| status.map_err(|error| console.warn(error)).ok()).collect();
+    if arguments.prometheus {
+        write_metrics(&mut console.out, &statuses, total - statuses.len())?;
+    } else if console.json {
+        statuses.iter().try_for_each(|status| console.print_json(status))?;
+    } else {
+        print(console, &statuses)?;
+    }
+    Ok(Answer::Yes)
+}
+
+fn print(console: &mut Console, statuses: &[Status]) -> io::Result<()> {
+    let (out, palette) = (&mut console.out, console.palette);
+    let cells = |cells: [&str; 5]| {
+        format!("{:>7}  {:>10}  {:>7}  {:>9}  {:>11}", cells[0], cells[1], cells[2], cells[3], cells[4])
+    };
+    writeln!(
+        out,
+        "{}",
+        palette.paint(
+            DIM,
+            format_args!("HEALTH    {}  ROOT", cells(["PID", "MEMORY", "WATCHES", "FILES", "LAST CHANGE"]))
+        )
+    )?;
+    for status in statuses {
+        let figures = status.figures.as_ref();
+        let row = [
+            status.pid.map(|pid| pid.to_string()),
+            figures.and_then(|figures| figures.rss_bytes).map(|size| bytes(size).to_string()),
+            figures.map(|figures| grouped(figures.coverage.watches as u64).to_string()),
+            status.files.map(|files| grouped(files).to_string()),
+            status.last_change.map(ago),
+        ];
+        let health = palette.paint(of_health(status.health), status.health.as_str());
+        write!(
+            out,
+            "{health:8}  {}  {}",
+            cells(row.each_ref().map(|cell| cell.as_deref().unwrap_or("-"))),
+            path(status.root.path())
+        )?;
+        let owner =
+            status.identity.as_ref().filter(|owner| owner.is_owned()).map(|owner| palette.paint(DIM, identity(owner)));
+        let seal = if status.quarantined {
+            palette.paint(BAD, "quarantined".into())
+        } else {
+            palette.paint(DIM, "sealed".into())
+        };
+        owner.into_iter().chain(status.sealed.then_some(seal)).try_for_each(|note| write!(out, "  {note}"))?;
+        writeln!(out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! `treewake prepare`.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use treewake::{Opening, Prepared, Root};
+
+use crate::arguments::{ObserveArguments, WorktreeArguments};
+use crate::console::{Answer, Console, Outcome};
+use crate::render::style::{DIM, GOOD, STRONG};
+use crate::render::units::{path, short};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  treewake prepare --id task=t1 --epoch 1")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    worktree: WorktreeArguments,
+    #[command(flatten)]
+    observe: ObserveArguments,
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    let worktree = arguments.worktree.open(console)?;
+    let prepared = worktree.prepare(&arguments.observe.options()?)?;
+    console.answer(&prepared, |console| print(console, "prepared", worktree.root(), "", &prepared))?;
+    warn(console, &prepared);
+    Ok(Answer::Yes)
+}
+
+pub(super) fn print(console: &mut Console, verb: &str, root: &Root, lead: &str, prepared: &Prepared) -> io::Result<()> {
+    let state = if prepared.opening == Opening::Reopened { "state reopened" } else { "baseline taken" };
+    let details = format_args!("{lead}{state}, digest {}, token {}", short(prepared.digest), prepared.token);
+    let palette = console.palette;
+    writeln!(
+        console.out,
+        "{} {}  {}",
+        palette.paint(GOOD, verb),
+        palette.paint(STRONG, path(root.path())),
+        palette.paint(DIM, details)
+    )
+}
+
+pub(super) fn warn(console: &mut Console, prepared: &Prepared) {
+    if prepared.opening == Opening::Replaced {
+        console.warn("the stored state had another identity, and was archived; its tokens now give a reset, and its cursors are gone");
+    }
+    if !console.json {
+        console.warn_of(&prepared.problems);
+    }
+}

@@ -1,0 +1,38 @@
+//! `treewake seal`.
+
+use std::io::Write;
+
+use clap::Args;
+use treewake::Digest;
+
+use crate::arguments::WorktreeArguments;
+use crate::console::{Console, Outcome};
+use crate::render::style::{BAD, DIM, GOOD};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  treewake seal --expect \"$(treewake manifest --digest)\"")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    worktree: WorktreeArguments,
+    /// Seal only if the source has this digest
+    #[arg(long, value_name = "DIGEST", value_parser = |text: &str| text.trim().parse::<Digest>())]
+    expect: Option<Digest>,
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    let sealing = arguments.worktree.open(console)?.seal(arguments.expect)?;
+    let (palette, digest) = (console.palette, sealing.digest);
+    console.answer(&sealing, |console| {
+        console.warn_of(&sealing.problems);
+        match sealing.unsealed {
+            None => writeln!(
+                console.out,
+                "{} {digest}  {}",
+                palette.paint(GOOD, "sealed"),
+                palette.paint(DIM, format_args!("token {}", sealing.token))
+            ),
+            Some(why) => writeln!(console.out, "{} {digest}  {why}", palette.paint(BAD, "not sealed")),
+        }
+    })?;
+    Ok(sealing.unsealed.is_none().into())
+}

@@ -1,0 +1,67 @@
+//! `treewake start`.
+
+use std::io;
+use std::time::Duration;
+
+use clap::Args;
+use treewake::{Root, StartOptions, Started, StateHome};
+
+use super::prepare;
+use crate::arguments::{ObserveArguments, WorktreeArguments, duration};
+use crate::console::{Answer, Console, Outcome};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  treewake start --id task=t1 --epoch 1 --owner-pid $$")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    worktree: WorktreeArguments,
+    /// Be the helper, for systemd or launchd, and do not detach
+    #[arg(long)]
+    foreground: bool,
+    /// Pin the helper to this CPU
+    #[arg(long, value_name = "N")]
+    cpu: Option<usize>,
+    /// Make the helper exit when this process does
+    #[arg(long, value_name = "PID")]
+    owner_pid: Option<u32>,
+    /// End a helper that shows no progress for this long [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = patience, allow_hyphen_values = true)]
+    phase_timeout: Option<Duration>,
+    /// Stop waiting after this long, and exit 1; a helper that is progressing lives on
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    observe: ObserveArguments,
+}
+
+fn patience(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| "no helper could start in no time; give more".into())
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    let worktree = arguments.worktree.open(console)?.state_home(StateHome::from_env()?);
+    let options = StartOptions::new().options(arguments.observe.options()?);
+    let options = std::env::current_exe().into_iter().fold(options, StartOptions::program);
+    let options = arguments.cpu.into_iter().fold(options, StartOptions::cpu);
+    let options = arguments.owner_pid.into_iter().fold(options, StartOptions::owner_pid);
+    let options = arguments.phase_timeout.into_iter().fold(options, StartOptions::phase_timeout);
+    let options = arguments.timeout.into_iter().fold(options, StartOptions::timeout);
+    if arguments.foreground {
+        // A helper keeps no directory busy, and serves whether or not anyone reads what it prints.
+        let _ = std::env::set_current_dir("/");
+        worktree.start_in_foreground(&options, |started| drop(print(console, worktree.root(), started)))?;
+    } else {
+        print(console, worktree.root(), &worktree.start(&options)?)?;
+    }
+    Ok(Answer::Yes)
+}
+
+fn print(console: &mut Console, root: &Root, started: &Started) -> io::Result<()> {
+    let verb = if started.attached { "attached to" } else { "started" };
+    let pid = started.pid.map(|pid| format!("pid {pid}, ")).unwrap_or_default();
+    console.answer(started, |console| prepare::print(console, verb, root, &pid, &started.state))?;
+    prepare::warn(console, &started.state);
+    Ok(())
+}

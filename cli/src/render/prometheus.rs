@@ -1,0 +1,91 @@
+//! Statuses in Prometheus's text format.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::time::UNIX_EPOCH;
+
+use treewake::{Counts, Health, Status};
+
+use super::units::path;
+
+/// A name, its help, and its value for one root. A name that ends in `_total` is a counter's.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+
+const METRICS: [Metric<Status>; 14] = [
+    ("up", "Whether the helper answered and is serving.", |status| Some(status.health.is_serving().into())),
+    ("files", "Source files.", |status| Some(status.files? as f64)),
+    ("batches_total", "Recorded batches of changes.", |status| Some(status.seq? as f64)),
+    ("starts_total", "Helpers started.", |status| Some(status.incarnation? as f64)),
+    ("last_change_timestamp_seconds", "When the last batch was recorded.", |status| {
+        Some(status.last_change?.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
+    }),
+    ("sealed", "Whether the source is sealed.", |status| Some(status.sealed.into())),
+    ("quarantined", "Whether the source changed after its seal.", |status| Some(status.quarantined.into())),
+    ("problems", "Paths that cannot be vouched for.", |status| Some(status.problems.as_ref()?.len() as f64)),
+    ("watches", "Kernel watches and marks held.", |status| Some(status.figures.as_ref()?.coverage.watches as f64)),
+    ("polled_directories", "Directories that only polling covers.", |status| {
+        Some(status.figures.as_ref()?.coverage.polled_dirs as f64)
+    }),
+    ("overflows_total", "Times that events were lost.", |status| Some(status.figures.as_ref()?.overflows as f64)),
+    ("rescans_total", "Sweeps of the whole tree.", |status| Some(status.figures.as_ref()?.rescans as f64)),
+    ("resident_memory_bytes", "The helper's resident memory.", |status| {
+        Some(status.figures.as_ref()?.rss_bytes? as f64)
+    }),
+    ("cpu_seconds_total", "The helper's CPU time.", |status| Some(status.figures.as_ref()?.cpu_ms as f64 / 1000.0)),
+];
+
+const CHURN: [Metric<Counts>; 3] = [
+    ("excluded_events_total", "Kernel events about excluded names.", |counts| Some(counts.events as f64)),
+    ("excluded_created_total", "Excluded names that appeared.", |counts| Some(counts.created as f64)),
+    ("excluded_removed_total", "Excluded names that went away.", |counts| Some(counts.removed as f64)),
+];
+
+const HEALTHS: [Health; 7] =
+    [Health::Healthy, Health::Degraded, Health::Starting, Health::Stalled, Health::Dead, Health::Stopped, Health::Held];
+
+pub(crate) fn write_metrics(out: &mut impl Write, statuses: &[Status], unreadable: usize) -> io::Result<()> {
+    write_header(out, "unreadable_roots", "Roots whose state or helper could not be read.")?;
+    writeln!(out, "treewake_unreadable_roots {unreadable}")?;
+    write_header(out, "health", "One for the health that the root has, and zero for the others.")?;
+    for (status, health) in statuses.iter().flat_map(|status| HEALTHS.map(|health| (status, health))) {
+        writeln!(
+            out,
+            "treewake_health{{{},health=\"{}\"}} {}",
+            root_label(status),
+            health.as_str(),
+            u8::from(status.health == health)
+        )?;
+    }
+    for (name, help, value) in METRICS {
+        write_header(out, name, help)?;
+        for (status, value) in statuses.iter().filter_map(|status| Some((status, value(status)?))) {
+            writeln!(out, "treewake_{name}{{{}}} {value}", root_label(status))?;
+        }
+    }
+    for (name, help, value) in CHURN {
+        write_header(out, name, help)?;
+        for status in statuses {
+            for (category, counts) in status.figures.iter().flat_map(|figures| &figures.churn.categories) {
+                let (category, value) = (category.as_str(), value(counts).unwrap_or_default());
+                writeln!(out, "treewake_{name}{{{},category=\"{category}\"}} {value}", root_label(status))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn write_header(out: &mut impl Write, name: &str, help: &str) -> io::Result<()> {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    writeln!(out, "# HELP treewake_{name} {help}\n# TYPE treewake_{name} {kind}")
+}
+
+/// The format can carry only UTF-8 and, of the control characters, only a newline. Any other root is given as a terminal
+/// shows it, which keeps two such roots apart.
+fn root_label(status: &Status) -> String {
+    let root = status.root.path();
+    let exact = str::from_utf8(root.as_os_str().as_bytes())
+        .ok()
+        .filter(|text| text.chars().all(|c| c == '\n' || !c.is_control()));
+    let text = exact.map_or_else(|| path(root).to_string(), String::from);
+    format!("root=\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}

@@ -1,0 +1,49 @@
+//! Starting from a stored manifest, so that the first scan reads only what a stat cannot vouch for.
+
+use super::Engine;
+use crate::entry::Entry;
+use crate::error::Error;
+use crate::ledger::Restore;
+use crate::path::{file_name, parent};
+use crate::platform::Platform;
+use crate::tree::{DirId, Witness};
+
+impl<P: Platform> Engine<P> {
+    /// Takes the manifest that `read` hands over, before the first step. The first scan then has the changes since.
+    pub fn restore<T>(&mut self, read: impl FnOnce(Restore<'_>) -> T) -> Result<T, Error> {
+        let (mut last_dir, mut outcome) = ((Vec::new(), DirId::ROOT), Ok(()));
+        let result = read(&mut |path, entry, witness| {
+            if outcome.is_ok() {
+                outcome = self.restore_one(&mut last_dir, path, entry, witness);
+            }
+        });
+        self.tree.settle();
+        self.tree.commit();
+        outcome.map(|()| result)
+    }
+
+    fn restore_one(
+        &mut self,
+        (dir_path, dir): &mut (Vec<u8>, DirId),
+        path: &[u8],
+        entry: Option<Entry>,
+        witness: Option<Witness>,
+    ) -> Result<(), Error> {
+        let holder = parent(path).unwrap_or_default();
+        if holder != dir_path {
+            let mut names = holder.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+            *dir = names.try_fold(DirId::ROOT, |dir, name| self.tree.add_dir(dir, name))?;
+            holder.clone_into(dir_path);
+        }
+        let id = self.tree.add_file(*dir, file_name(path))?;
+        self.tree.set_entry(id, entry);
+        let file = self.tree.file_mut(id);
+        file.fingerprint = witness.map(|witness| witness.fingerprint);
+        match (entry, witness) {
+            (None, _) => self.remove_file(id),
+            (_, Some(witness)) => self.links.restore(file, witness.inode, witness.linked),
+            (_, None) => {}
+        }
+        Ok(())
+    }
+}

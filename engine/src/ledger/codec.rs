@@ -1,0 +1,91 @@
+//! The fields of the stored formats. Numbers are little-endian.
+
+use std::io::{self, Read, Write};
+
+use crate::entry::{Digest, Entry, Mode};
+use crate::limits::{MAX_NAME, MAX_PATH};
+
+const MODES: [Mode; 3] = [Mode::File, Mode::Executable, Mode::Symlink];
+
+pub(super) fn invalid() -> io::Error {
+    io::ErrorKind::InvalidData.into()
+}
+
+pub(super) trait Put: Write {
+    fn put_u64(&mut self, number: u64) -> io::Result<()> {
+        self.write_all(&number.to_le_bytes())
+    }
+
+    /// Two bytes of length, and then at most that many.
+    fn put_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let len = u16::try_from(bytes.len()).unwrap_or(u16::MAX);
+        self.write_all(&len.to_le_bytes())?;
+        self.write_all(&bytes[..len.into()])
+    }
+
+    fn put_entry(&mut self, entry: Option<Entry>) -> io::Result<()> {
+        let Some(entry) = entry else { return self.write_all(&[0]) };
+        self.write_all(&[1 + MODES.iter().take_while(|&&mode| mode != entry.mode).count() as u8])?;
+        self.put_u64(entry.size)?;
+        self.write_all(entry.hash.as_bytes())
+    }
+}
+
+impl<W: Write + ?Sized> Put for W {}
+
+pub(super) trait Get: Read {
+    fn get_array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    fn get_u64(&mut self) -> io::Result<u64> {
+        self.get_array().map(u64::from_le_bytes)
+    }
+
+    fn get_flag(&mut self) -> io::Result<bool> {
+        self.get_array().map(|[byte]| byte != 0)
+    }
+
+    fn get_digest(&mut self) -> io::Result<Digest> {
+        self.get_array().map(Digest::from_bytes)
+    }
+
+    /// Appends to `bytes`.
+    fn get_bytes(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let start = bytes.len();
+        bytes.resize(start + usize::from(u16::from_le_bytes(self.get_array()?)), 0);
+        self.read_exact(&mut bytes[start..])
+    }
+
+    fn get_entry(&mut self) -> io::Result<Option<Entry>> {
+        let Some(index) = usize::from(self.get_array::<1>()?[0]).checked_sub(1) else { return Ok(None) };
+        Ok(Some(Entry::new(*MODES.get(index).ok_or_else(invalid)?, self.get_u64()?, self.get_digest()?)))
+    }
+}
+
+impl<R: Read + ?Sized> Get for R {}
+
+/// A checksum shows that bytes are as written, not that we wrote them.
+pub(super) fn check_path(path: &[u8]) -> io::Result<()> {
+    let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && name.len() <= MAX_NAME;
+    (path.len() <= MAX_PATH && path.split(|&byte| byte == b'/').all(is_name)).then_some(()).ok_or_else(invalid)
+}
+
+/// Hashes what passes through.
+pub(super) struct Hashing<W> {
+    pub(super) inner: W,
+    pub(super) hasher: blake3::Hasher,
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}

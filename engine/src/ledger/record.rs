@@ -1,0 +1,135 @@
+//! What the journal holds.
+
+use std::io::{self, Write};
+
+use super::codec::{Get, Put, check_path, invalid};
+use super::head::{Head, Token};
+use crate::entry::{Digest, Entry};
+
+/// One path's net change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathChange {
+    /// Relative to the root.
+    pub path: Vec<u8>,
+    /// The entry before.
+    pub old: Option<Entry>,
+    /// The entry after.
+    pub new: Option<Entry>,
+}
+
+/// What a record says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Happening {
+    /// A batch of changes.
+    Changes {
+        /// It came after the seal.
+        late: bool,
+        /// The manifest's digest after it.
+        digest: Digest,
+        /// How many files the manifest has after it.
+        files: u64,
+    },
+    /// The manifest was sealed.
+    Sealed,
+    /// A helper with this pid started.
+    Started(u32),
+    /// A helper ended, for this reason.
+    Ended(String),
+}
+
+/// One record of the journal.
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// When it was written, in nanoseconds since the Unix epoch.
+    pub time: i64,
+    /// What it says.
+    pub happening: Happening,
+    /// A batch's changes, in path order.
+    pub changes: Vec<PathChange>,
+    /// The sum of the journal, this record included.
+    pub head: Head,
+}
+
+impl Happening {
+    /// Writes a record's start. A batch's changes follow it, to the record's end.
+    pub(super) fn write(&self, out: &mut dyn Write, time: i64) -> io::Result<()> {
+        out.put_u64(time as u64)?;
+        match self {
+            Self::Changes { late, digest, files } => {
+                out.write_all(&[1, u8::from(*late)])?;
+                out.write_all(digest.as_bytes()).and_then(|()| out.put_u64(*files))
+            }
+            Self::Sealed => out.write_all(&[2]),
+            Self::Started(pid) => out.write_all(&[3]).and_then(|()| out.write_all(&pid.to_le_bytes())),
+            Self::Ended(reason) => out.write_all(&[4]).and_then(|()| out.put_bytes(reason.as_bytes())),
+        }
+    }
+
+    /// The head after this happened, in a record that ends at `end` with the hash `chain`.
+    pub(super) fn after(&self, before: &Head, time: i64, end: u64, chain: Digest) -> Head {
+        let mut head = Head { end, chain, ..*before };
+        match *self {
+            Self::Changes { late, digest, files } => {
+                (head.token, head.digest, head.files) = (Token::at(end, &chain), digest, files);
+                if !late {
+                    (head.seq, head.last_change) = (head.seq.saturating_add(1), Some(time));
+                }
+            }
+            Self::Sealed => {}
+            Self::Started(_) => (head.incarnation, head.running) = (head.incarnation.saturating_add(1), true),
+            Self::Ended(_) => head.running = false,
+        }
+        head
+    }
+}
+
+pub(super) fn write_change(out: &mut dyn Write, path: &[u8], old: Option<Entry>, new: Option<Entry>) -> io::Result<()> {
+    out.put_bytes(path)?;
+    out.put_entry(old)?;
+    out.put_entry(new)
+}
+
+/// Splits a record into its time, what it says, and the bytes of its changes.
+pub(super) fn parse(mut payload: &[u8]) -> io::Result<(i64, Happening, &[u8])> {
+    let time = payload.get_u64()? as i64;
+    let happening = match payload.get_array()? {
+        [1] => {
+            Happening::Changes { late: payload.get_flag()?, digest: payload.get_digest()?, files: payload.get_u64()? }
+        }
+        [2] => Happening::Sealed,
+        [3] => Happening::Started(u32::from_le_bytes(payload.get_array()?)),
+        [4] => {
+            let mut reason = Vec::new();
+            payload.get_bytes(&mut reason)?;
+            Happening::Ended(String::from_utf8_lossy(&reason).into_owned())
+        }
+        _ => return Err(invalid()),
+    };
+    Ok((time, happening, payload))
+}
+
+pub(super) fn parse_changes(mut bytes: &[u8]) -> io::Result<Vec<PathChange>> {
+    let mut changes = Vec::new();
+    while !bytes.is_empty() {
+        let mut path = Vec::new();
+        bytes.get_bytes(&mut path).and_then(|()| check_path(&path))?;
+        changes.push(PathChange { path, old: bytes.get_entry()?, new: bytes.get_entry()? });
+    }
+    Ok(changes)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_bytes_are_a_record_or_an_error(bytes in vec(prop_oneof![3 => 0..5u8, 1 => any::<u8>()], 0..200)) {
+            let changes = parse(&bytes).and_then(|(_, _, rest)| parse_changes(rest)).unwrap_or_default();
+            prop_assert!(changes.iter().all(|change| !change.path.is_empty()));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Opening a store after anything: a crash at any point, a power cut, or damage. What is damaged is kept aside.
+
+use std::io;
+
+use super::envelope::UNFINISHED;
+use super::head::{Head, Token};
+use super::journal::{Ending, SegmentReader, SegmentWriter, segment_name, segments};
+use super::snapshot::{self, Snapshot};
+use super::{
+    BASELINE, CHECKPOINT, Restore, Result, SEAL, Store, StoreError, if_sound, keep_aside, keep_copy_aside, names,
+};
+use crate::entry::Digest;
+
+/// Hands over the newest manifest that can be proved, and opens the journal right after it.
+pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> Result<SegmentWriter<S::Writer>> {
+    // Everything is read before anything is written, so that a later format is refused with nothing changed.
+    let sound = [CHECKPOINT, SEAL, BASELINE]
+        .into_iter()
+        .find_map(|name| if_sound(Snapshot::open(store, name)).map(|base| base.map(|base| (name, base))).transpose());
+    let (base_name, mut base) = sound.ok_or_else(|| StoreError::Damaged(CHECKPOINT.into()))??;
+    let starts = segments(store)?;
+    let opened = starts.iter().map(|&start| if_sound(SegmentReader::open(store, start)));
+    let mut journal = opened.collect::<Result<Vec<_>>>()?;
+    while let Some((path, entry, witness)) = base.row() {
+        restore(path, Some(entry), witness);
+        base.advance()?;
+    }
+    let first = starts.iter().rposition(|&start| start <= base.head.end).unwrap_or(0);
+    let last = replay(&mut journal[first..], base.head.place(), restore)?.map(|count| first + count - 1);
+    let mut oldest = first;
+    while let Some([Some(before), Some(after)]) =
+        oldest.checked_sub(1).and_then(|before| journal.get_mut(before..=oldest))
+    {
+        if before.finish()? != Ending::Clean || before.head.place() != after.anchor.place() {
+            break;
+        }
+        oldest -= 1;
+    }
+
+    for name in names(store)? {
+        if name.ends_with(UNFINISHED) {
+            store.remove(&name).map_err(StoreError::on(&name))?;
+        } else if name == CHECKPOINT && base_name != CHECKPOINT {
+            keep_aside(store, CHECKPOINT)?;
+        }
+    }
+    let Some((last, Some(segment))) = last.map(|last| (last, &journal[last])) else {
+        let head = fresh_anchor(&base.head, &starts, &mut journal, time)?;
+        copy_snapshot(store, base_name, &head)?;
+        starts.iter().try_for_each(|&start| keep_aside(store, &segment_name(start)))?;
+        return SegmentWriter::create(store, head);
+    };
+    if base_name != CHECKPOINT {
+        copy_snapshot(store, base_name, &base.head)?;
+    }
+    starts[..oldest]
+        .iter()
+        .chain(&starts[last + 1..])
+        .try_for_each(|&start| keep_aside(store, &segment_name(start)))?;
+    if segment.ending == Some(Ending::Damaged) {
+        keep_copy_aside(store, &segment.name)?;
+    }
+    SegmentWriter::resume(store, starts[last], segment.head)
+}
+
+/// Hands over the changes after `from`, which should be in the first segment. Returns how many segments follow on from
+/// each other, or `None` if `from` was not reached.
+fn replay<R: io::Read + io::Seek>(
+    journal: &mut [Option<SegmentReader<R>>],
+    from: Token,
+    restore: Restore<'_>,
+) -> Result<Option<usize>> {
+    let (mut place, mut count) = (from, 0);
+    for segment in journal.iter_mut().map_while(Option::as_mut) {
+        while count == 0 && segment.head.end < from.offset && segment.next(false)?.is_some() {}
+        if segment.head.place() != place {
+            break;
+        }
+        while let Some(record) = segment.next(true)? {
+            record.changes.iter().for_each(|change| restore(&change.path, change.new, None));
+        }
+        (place, count) = (segment.head.place(), count + 1);
+        if segment.ending != Some(Ending::Clean) {
+            break;
+        }
+    }
+    Ok((count > 0).then_some(count))
+}
+
+/// A head for the manifest of `base`, past all that the lost journal gave out, so that cursors can still move forward.
+fn fresh_anchor<R: io::Read + io::Seek>(
+    base: &Head,
+    starts: &[u64],
+    journal: &mut [Option<SegmentReader<R>>],
+    time: i64,
+) -> Result<Head> {
+    let (mut newest, mut end) = (*base, base.end.max(starts.last().copied().unwrap_or_default()));
+    for segment in journal.iter_mut().flatten() {
+        segment.finish()?;
+        end = end.max(segment.limit);
+        newest = if segment.head.end > newest.end { segment.head } else { newest };
+    }
+    let (end, chain) = (end.saturating_add(1), Digest::of(&[&base.chain.as_bytes()[..], &time.to_le_bytes()].concat()));
+    Ok(Head { end, chain, token: Token::at(end, &chain), digest: base.digest, files: base.files, ..newest })
+}
+
+fn copy_snapshot<S: Store>(store: &S, from: &str, head: &Head) -> Result<()> {
+    let mut source = Snapshot::open(store, from)?;
+    snapshot::write(store, CHECKPOINT, head, |rows| {
+        while let Some((path, entry, witness)) = source.row() {
+            rows.add(path, entry, witness)?;
+            source.advance().map_err(|_| io::ErrorKind::InvalidData)?;
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,219 @@
+//! The helper's loop: a bounded step of the engine, and then whatever its clients have asked.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use treewake_engine::ledger::Happening;
+use treewake_engine::{Step, Ticket};
+use treewake_platform::channel::Socket;
+use treewake_platform::process::Process;
+use treewake_platform::{Lock, Readiness, Stop, clock};
+
+use super::Reporter;
+use super::clients::{ClientId, Clients, Task};
+use crate::error::{Error, ErrorKind, Result};
+use crate::figures::{Figures, Progress};
+use crate::state::{Ending, Keeper};
+use crate::wire::{self, Ask, Badge, Launch, Live, Reply, Report, Request, StopRequest, Thoroughness};
+
+/// While the engine is busy, clients are attended to this often.
+const ATTEND_EVERY: Duration = Duration::from_millis(2);
+/// How long a helper that is stopping waits to record what is pending. The next one finds the rest.
+const LAST_BARRIER: Duration = Duration::from_secs(1);
+
+pub(super) struct Service<'a> {
+    pub(super) keeper: Keeper,
+    badge: Badge,
+    launch: Launch,
+    clients: Clients<'a>,
+    life: &'a Lock,
+    signalled: Stop,
+    owner: Option<Process>,
+    /// Why it is to end.
+    leaving: Option<String>,
+    attend_at: Duration,
+    work_told: u64,
+}
+
+impl<'a> Service<'a> {
+    pub(super) fn new(
+        keeper: Keeper,
+        badge: Badge,
+        launch: Launch,
+        listener: &'a Socket,
+        life: &'a Lock,
+        signalled: Stop,
+        owner: Option<Process>,
+    ) -> Result<Self> {
+        let clients = Clients::new(listener).map_err(|error| Error::io("wait for clients", &error))?;
+        Ok(Self {
+            keeper,
+            badge,
+            launch,
+            clients,
+            life,
+            signalled,
+            owner,
+            leaving: None,
+            attend_at: Duration::ZERO,
+            work_told: 0,
+        })
+    }
+
+    /// Takes the first scan to its end.
+    pub(super) fn start(&mut self, report: Reporter<'_>) -> Result<()> {
+        while !self.keeper.is_ready() {
+            if let Some(reason) = &self.leaving {
+                return Err(Error::new(
+                    ErrorKind::StartFailed,
+                    format!("the helper ended during its start-up: {reason}; start it again"),
+                ));
+            }
+            self.turn(None, &mut |progress| report(Report::Scanning(progress), None))?;
+        }
+        self.keeper.note(&Happening::Started(std::process::id()))
+    }
+
+    pub(super) fn run(&mut self) -> Result<()> {
+        while self.leaving.is_none() {
+            self.turn(None, &mut |_| {})?;
+        }
+        let (last, deadline) = (self.keeper.begin(Thoroughness::Events), clock::elapsed() + LAST_BARRIER);
+        while clock::elapsed() < deadline && self.life.is_in_place() {
+            self.turn(Some(deadline), &mut |_| {})?;
+            if self.has_passed(last) {
+                return self.keeper.checkpoint();
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn say_goodbye(&mut self, outcome: &Result<()>) -> Ending {
+        let ending = match (outcome, self.leaving.take()) {
+            (Err(error), _) if error.kind() == ErrorKind::RootLost => {
+                match self.keeper.session.engine.platform().root_was_removed() {
+                    true => Ending::RootRemoved,
+                    false => Ending::RootMoved,
+                }
+            }
+            (Err(error), _) if error.kind() != ErrorKind::StartFailed => Ending::Failed(error.to_string()),
+            (_, reason) => Ending::Stopped(reason.unwrap_or_default()),
+        };
+        if self.keeper.is_ready() {
+            // If this cannot be written, the next to open the journal notes that no goodbye was said.
+            let _ = self.keeper.note(&Happening::Ended(ending.reason().into()));
+        }
+        ending
+    }
+
+    fn has_passed(&self, ticket: Ticket) -> bool {
+        self.keeper.session.engine.has_passed(ticket)
+    }
+
+    /// One step. After a settled one, the tree is still settled when this returns.
+    fn turn(&mut self, deadline: Option<Duration>, on_progress: &mut dyn FnMut(Progress)) -> Result<()> {
+        let is_watched = !self.keeper.is_ready() || self.clients.any_behind_barrier();
+        let idle_until = match self.keeper.step()? {
+            Step::Settled => return self.answer_settled(),
+            Step::Busy if clock::elapsed() < self.attend_at => return Ok(()),
+            Step::Busy => Some(Duration::ZERO),
+            Step::Idle(until) => until,
+        };
+        if is_watched
+            && let Some(progress) =
+                self.keeper.session.progress_if_due().filter(|progress| progress.work() != self.work_told)
+        {
+            self.work_told = progress.work();
+            self.clients.tell_progress(progress);
+            on_progress(progress);
+        }
+        let deadlines =
+            [idle_until, deadline, self.clients.deadline(), is_watched.then_some(self.keeper.session.progress_at)];
+        let [signalled, owner] = [Some(self.signalled.as_fd()), self.owner.as_ref().map(Process::as_fd)]
+            .map(|fd| fd.filter(|_| self.leaving.is_none()).map(Readiness::Readable));
+        let [has_callers, is_signalled, owner_ended] = self
+            .keeper
+            .session
+            .wait(&deadlines, [Some(Readiness::Readable(self.clients.as_fd())), signalled, owner])?;
+        if is_signalled || owner_ended {
+            self.leaving = Some(if owner_ended { "its owner ended" } else { "it was stopped by a signal" }.into());
+        }
+        self.clients.expire();
+        if has_callers {
+            self.clients.take_requests().into_iter().try_for_each(|(client, line)| self.take_request(client, &line))?;
+        }
+        self.attend_at = clock::elapsed() + ATTEND_EVERY;
+        Ok(())
+    }
+
+    fn take_request(&mut self, client: ClientId, line: &[u8]) -> Result<()> {
+        let reply = match wire::decode(line) {
+            Ok(Request { badge, ask }) if badge == self.badge => self.take_ask(client, ask)?,
+            Ok(Request { badge, .. }) => {
+                // Whoever recorded the new epoch did not get as far as stopping us.
+                if badge.nonce == self.badge.nonce && badge.epoch > self.badge.epoch {
+                    self.leaving.get_or_insert(format!("epoch {} took over", badge.epoch));
+                }
+                Some(Reply::Outdated)
+            }
+            Err(_) => Some(match serde_json::from_slice(line) {
+                Ok(StopRequest { stop }) => {
+                    self.leaving.get_or_insert(treewake_engine::Printable(stop.as_bytes()).to_string());
+                    Reply::Done
+                }
+                // A client of another protocol reads ours off this line, and words the remedy itself.
+                Err(_) => Reply::Failed(Error::new(ErrorKind::ProtocolMismatch, "the request was not understood")),
+            }),
+        };
+        reply.iter().for_each(|reply| self.clients.answer(client, reply));
+        Ok(())
+    }
+
+    /// The reply, unless it has to wait.
+    fn take_ask(&mut self, client: ClientId, ask: Ask) -> Result<Option<Reply>> {
+        let (thoroughness, seal) = match ask {
+            Ask::Status => {
+                // The watches around the root are best effort, and a false "healthy" is the worst answer there is.
+                self.keeper.session.engine.check_root().map_err(Error::engine)?;
+                let (session, standing) = (&self.keeper.session, self.keeper.standing().ok());
+                let live = Live {
+                    standing,
+                    progress: session.progress(),
+                    figures: Figures::of(&session.engine),
+                    launch: self.launch,
+                };
+                return Ok(Some(Reply::Live(live.into())));
+            }
+            Ask::Amend(amendment) => {
+                return Ok(Some(self.keeper.amend(&amendment).map_or_else(Reply::Failed, |()| Reply::Done)));
+            }
+            Ask::Wait(token) if self.keeper.token() != Some(token) => return Ok(Some(Reply::Done)),
+            Ask::Wait(token) => {
+                self.clients.defer(client, Task::Wait(token));
+                return Ok(None);
+            }
+            Ask::Sync(thoroughness) => (thoroughness, None),
+            Ask::Seal(digest) => (Thoroughness::Events, Some(digest)),
+        };
+        let start = if self.keeper.is_ready() { self.keeper.session.progress() } else { Progress::default() };
+        self.clients.defer(client, Task::Barrier { ticket: self.keeper.begin(thoroughness), seal, start });
+        Ok(None)
+    }
+
+    fn answer_settled(&mut self) -> Result<()> {
+        if !self.life.is_in_place() {
+            self.leaving.get_or_insert("its state was deleted".into());
+        }
+        for (client, task) in self.clients.tasks() {
+            match task {
+                Task::Wait(token) if self.keeper.token() != Some(token) => self.clients.answer(client, &Reply::Done),
+                Task::Barrier { ticket, seal, .. } if self.has_passed(ticket) => {
+                    seal.into_iter().try_for_each(|digest| self.keeper.seal_if(digest))?;
+                    self.clients.answer(client, &Reply::Standing(self.keeper.standing()?.into()));
+                }
+                Task::Wait(_) | Task::Barrier { .. } => {}
+            }
+        }
+        Ok(())
+    }
+}

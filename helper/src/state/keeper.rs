@@ -1,0 +1,172 @@
+//! An engine whose every batch goes into the ledger. The helper runs one for its life, and a command without a helper
+//! for a moment, which is why both give the same answers.
+
+use std::time::Duration;
+
+use treewake_engine::ledger::{self, Happening, History, Ledger, StoreError};
+use treewake_engine::{Digest, Step, Ticket};
+use treewake_platform::{Folder, SystemOptions, clock};
+
+use super::folder::StateFolder;
+use super::pin::Pin;
+use crate::error::{Error, Result};
+use crate::figures::Progress;
+use crate::session::{self, Session};
+use crate::wire::{Amendment, Standing, Thoroughness};
+
+/// Records are synced together, this long after the first of them.
+const SYNC_DELAY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Keeper {
+    pub(crate) session: Session,
+    folder: StateFolder,
+    store: Folder,
+    nonce: String,
+    /// `None` until there is a baseline, and again after a write has failed.
+    ledger: Option<Ledger<Folder>>,
+    is_ready: bool,
+    pub(crate) took_baseline: bool,
+    sync_at: Option<Duration>,
+}
+
+impl Keeper {
+    /// The caller must be the store's one writer.
+    pub(crate) fn open(folder: &StateFolder, pin: &Pin, system: &SystemOptions) -> Result<Self> {
+        let settings = pin.tuning.settings(session::settings(pin.policy.policy()?, Some(&folder.home)));
+        // Checked once it is open: from then on the engine notices if another directory takes its place.
+        let opened = Session::open(&folder.root, system, settings);
+        let mut session = folder.check_root(pin).and(opened)?;
+        let store = folder.store(pin);
+        let explain = |error| folder.explain(&store, error);
+        let mut ledger = None;
+        if History(&store).exists().map_err(explain)? {
+            let opened = session.engine.restore(|restore| Ledger::open(store.clone(), clock::now().wall, restore));
+            let opened = ledger.insert(opened.map_err(Error::engine)?.map_err(explain)?);
+            if opened.head().digest != session.engine.tree().digest() {
+                return Err(explain(StoreError::Damaged(String::new())));
+            }
+        }
+        let (folder, nonce) = (folder.clone(), pin.nonce.clone());
+        Ok(Self { session, folder, store, nonce, ledger, is_ready: false, took_baseline: false, sync_at: None })
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    /// A batch is in the journal before anyone can be told of it.
+    pub(crate) fn step(&mut self) -> Result<Step> {
+        match self.session.step()? {
+            Step::Settled => self.record().map(|()| Step::Settled),
+            Step::Busy => Ok(Step::Busy),
+            Step::Idle(deadline) => {
+                if let (Some(ledger), Some(_)) = (&mut self.ledger, self.sync_at.take_if(|at| *at <= clock::elapsed()))
+                {
+                    ledger.sync_later();
+                }
+                Ok(Step::Idle(deadline.into_iter().chain(self.sync_at).min()))
+            }
+        }
+    }
+
+    fn record(&mut self) -> Result<()> {
+        let is_first = !std::mem::replace(&mut self.is_ready, true);
+        let engine = &self.session.engine;
+        if is_first && self.ledger.is_none() {
+            let created = self.store.create().map_err(|error| StoreError::Io(String::new(), error));
+            let created =
+                created.and_then(|()| Ledger::create(self.store.clone(), engine.tree(), self.nonce.as_bytes()));
+            (self.ledger, self.took_baseline) =
+                (Some(created.map_err(|error| self.folder.explain(&self.store, error))?), true);
+            return Ok(());
+        }
+        if engine.tree().changes().len() > 0 {
+            self.sync_at.get_or_insert(clock::elapsed() + SYNC_DELAY);
+        }
+        // What the first scan had to read, the next one need not.
+        let has_read = is_first && engine.platform().progress().bytes > 0;
+        self.write(|ledger, session| match ledger.record(session.engine.tree(), clock::now().wall)? {
+            true => {
+                treewake_platform::trim_memory();
+                Ok(())
+            }
+            false if has_read => ledger.checkpoint(session.engine.tree()),
+            false => Ok(()),
+        })
+    }
+
+    fn write(&mut self, write: impl FnOnce(&mut Ledger<Folder>, &Session) -> ledger::Result<()>) -> Result<()> {
+        let mut ledger = self.ledger.take().ok_or_else(|| self.folder.no_state())?;
+        write(&mut ledger, &self.session).map_err(|error| self.folder.explain(&self.store, error))?;
+        self.ledger = Some(ledger);
+        Ok(())
+    }
+
+    pub(crate) fn begin(&mut self, thoroughness: Thoroughness) -> Ticket {
+        match thoroughness {
+            Thoroughness::Events => self.session.engine.barrier(),
+            Thoroughness::Stats => self.session.engine.rescan(),
+            Thoroughness::Bytes => self.session.engine.reread(),
+        }
+    }
+
+    /// Steps until a barrier has passed, for a caller with nothing else to attend to.
+    pub(crate) fn sync(&mut self, thoroughness: Thoroughness, mut on_progress: impl FnMut(Progress)) -> Result<()> {
+        let (ticket, start) = (self.begin(thoroughness), self.session.progress());
+        while !self.session.engine.has_passed(ticket) {
+            if let Step::Idle(deadline) = self.step()? {
+                self.session.wait(&[deadline, Some(self.session.progress_at)], [])?;
+            }
+            self.session.progress_if_due().into_iter().for_each(|progress| on_progress(progress.since(start)));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn standing(&self) -> Result<Standing> {
+        let ledger = self.ledger.as_ref().filter(|_| self.is_ready).ok_or_else(|| self.folder.no_state())?;
+        Ok(Standing::new(ledger.head(), ledger.is_sealed(), ledger.is_quarantined(), self.session.problems()))
+    }
+
+    pub(crate) fn token(&self) -> Option<ledger::Token> {
+        self.ledger.as_ref().map(|ledger| ledger.head().token)
+    }
+
+    /// Only right after a settled step.
+    pub(crate) fn seal_if(&mut self, digest: Digest) -> Result<()> {
+        self.write(|ledger, Session { engine, .. }| {
+            match engine.tree().digest() == digest && engine.problems().is_empty() {
+                true => ledger.seal(engine.tree(), clock::now().wall),
+                false => Ok(()),
+            }
+        })
+    }
+
+    /// Only right after a settled step.
+    pub(crate) fn checkpoint(&mut self) -> Result<()> {
+        self.write(|ledger, session| ledger.checkpoint(session.engine.tree()))
+    }
+
+    pub(crate) fn note(&mut self, happening: &Happening) -> Result<()> {
+        self.write(|ledger, _| ledger.note(happening, clock::now().wall))
+    }
+
+    /// A failure leaves the journal as it was, so the ledger goes on.
+    pub(crate) fn amend(&mut self, amendment: &Amendment) -> Result<()> {
+        let ledger = self.ledger.as_mut().ok_or_else(|| self.folder.no_state())?;
+        apply(ledger, amendment).map_err(|error| self.folder.explain(&self.store, error))
+    }
+
+    /// Changes a cursor without looking at the tree. The caller must be the store's one writer.
+    pub(crate) fn amend_stored(folder: &StateFolder, pin: &Pin, amendment: &Amendment) -> Result<()> {
+        let store = folder.store(pin);
+        let opened = Ledger::open(store.clone(), clock::now().wall, &mut |_, _, _| {});
+        opened.and_then(|mut ledger| apply(&mut ledger, amendment)).map_err(|error| folder.explain(&store, error))
+    }
+}
+
+fn apply(ledger: &mut Ledger<Folder>, amendment: &Amendment) -> ledger::Result<()> {
+    match amendment {
+        Amendment::Acknowledge(cursor, token) => ledger.acknowledge(cursor, *token),
+        Amendment::Forget(cursor) => ledger.forget_cursor(cursor),
+    }
+}

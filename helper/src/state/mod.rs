@@ -1,0 +1,19 @@
+//! A root's state on disk, and who may write it.
+//!
+//! The *gate* lock is held to check or replace the identity, and to work without a helper. The *life* lock is held by the
+//! helper for as long as it lives, is taken only under the gate, and is only probed by others. So the store has one
+//! writer: the holder of the life lock or, when there is none, of the gate.
+
+mod admission;
+mod folder;
+mod keeper;
+mod pin;
+mod run;
+
+pub use self::admission::Opening;
+pub(crate) use self::admission::{Admission, Meeting, meet};
+pub(crate) use self::folder::StateFolder;
+pub use self::folder::StateHome;
+pub(crate) use self::keeper::Keeper;
+pub(crate) use self::pin::Pin;
+pub(crate) use self::run::{Ending, Run};

@@ -1,0 +1,111 @@
+//! Listing and explaining the source, under the stored policy unless one is given. Neither makes any state.
+
+use std::path::Path;
+
+use treewake_engine::ledger::History;
+use treewake_platform::SystemOptions;
+
+use super::Worktree;
+use crate::error::{Error, ErrorKind, Result};
+use crate::explain::{Explanation, explain};
+use crate::manifest::Manifest;
+use crate::policy::{Policy, StoredPolicy};
+use crate::session::{self, Session};
+use crate::state::{Pin, StateFolder};
+use crate::wire::Thoroughness;
+
+/// How a manifest is taken.
+#[derive(Clone, Debug, Default)]
+pub struct ManifestOptions {
+    policy: Option<Policy>,
+    cold: bool,
+}
+
+impl ManifestOptions {
+    /// With nothing set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What is source.
+    #[must_use]
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy: Some(policy), ..self }
+    }
+
+    /// Reads every file, whatever the helper or the stored state knows of it.
+    #[must_use]
+    pub fn cold(self, cold: bool) -> Self {
+        Self { cold, ..self }
+    }
+}
+
+impl Worktree {
+    /// Lists the source with its hashes, from the helper or the stored state where there is any.
+    pub fn manifest(&self, options: &ManifestOptions) -> Result<Manifest> {
+        let stored = if options.cold && options.policy.is_some() { None } else { self.stored()? };
+        let policy = policy_of(options.policy.as_ref(), stored.as_ref())?;
+        let open = || {
+            Session::open(
+                &self.root,
+                &SystemOptions::default(),
+                session::settings(policy.clone(), self.home().ok().as_ref()),
+            )
+        };
+        let mut session = None;
+        if let Some((folder, pin)) = stored.filter(|(_, pin)| !options.cold && pin.policy == StoredPolicy::of(&policy))
+        {
+            // Whatever is wrong with the helper or the state, the tree itself still has the answer.
+            if folder.has_helper()?
+                && let Ok(manifest) = self.manifest_from_helper(&folder, &pin)
+            {
+                return Ok(manifest);
+            }
+            if folder.root_loss(&pin)?.is_none() {
+                let mut restored = open()?;
+                let read = restored.engine.restore(|restore| History(&folder.store(&pin)).restore(restore));
+                session = read.map_err(Error::engine)?.is_ok().then_some(restored);
+            }
+        }
+        let mut session = session.map_or_else(open, Ok)?;
+        session.scan(&*self.on_progress)?;
+        Ok(Manifest::of(&session))
+    }
+
+    fn manifest_from_helper(&self, folder: &StateFolder, pin: &Pin) -> Result<Manifest> {
+        let mut link = self.link_to_helper(folder, pin.clone());
+        let standing = link.sync(Thoroughness::Events)?;
+        let mut manifest = Manifest::new(standing.head.digest, standing.problems());
+        link.history(|history| {
+            history.manifest(&standing.head, |path, entry, _| {
+                manifest.add(path, entry);
+                Ok(())
+            })
+        })?;
+        Ok(manifest)
+    }
+
+    /// Says why each path is source or not. A relative path starts at the root. One that does not exist is taken for a
+    /// file, or for a directory if it ends in a slash.
+    pub fn explain(
+        &self,
+        policy: Option<&Policy>,
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+    ) -> Result<Vec<Explanation>> {
+        let stored = if policy.is_some() { None } else { self.stored()? };
+        explain(&self.root, session::settings(policy_of(policy, stored.as_ref())?, self.home().ok().as_ref()), paths)
+    }
+
+    /// A user with no home, or with one that may not be read, has no state.
+    fn stored(&self) -> Result<Option<(StateFolder, Pin)>> {
+        match self.folder() {
+            Ok(folder) => Ok(folder.pin()?.map(|pin| (folder, pin))),
+            Err(error) if error.kind() == ErrorKind::UnsafeState => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+fn policy_of(given: Option<&Policy>, stored: Option<&(StateFolder, Pin)>) -> Result<Policy> {
+    given.cloned().map(Ok).or_else(|| stored.map(|(_, pin)| pin.policy.policy())).unwrap_or_else(|| Ok(Policy::new()))
+}

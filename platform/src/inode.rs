@@ -1,0 +1,34 @@
+//! Telling a directory from a later one at the same path, across reboots.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use serde::{Deserialize, Serialize};
+
+/// Which directory is at a path. The device is left out, because its number can change at boot.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct DirectoryId {
+    inode: u64,
+    /// In nanoseconds since the Unix epoch, where the filesystem keeps that stable. Inode numbers are reused at once.
+    birth: Option<u64>,
+}
+
+impl DirectoryId {
+    /// The directory at a path now.
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let metadata =
+            Some(path.symlink_metadata()?).filter(|found| found.is_dir()).ok_or(io::ErrorKind::NotADirectory)?;
+        // On overlayfs a directory is born again at the first write in it.
+        let is_stable = rustix::fs::statfs(path)?.f_type != libc::OVERLAYFS_SUPER_MAGIC as rustix::fs::FsWord;
+        let birth =
+            metadata.created().ok().filter(|_| is_stable).and_then(|birth| birth.duration_since(UNIX_EPOCH).ok());
+        Ok(Self { inode: metadata.ino(), birth: birth.map(|birth| birth.as_nanos() as u64) })
+    }
+
+    /// Whether nothing tells the two apart.
+    pub fn matches(self, other: Self) -> bool {
+        self.inode == other.inode && self.birth.zip(other.birth).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
