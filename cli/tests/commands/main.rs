@@ -3,8 +3,14 @@
 mod bad_input;
 mod differential;
 mod explain;
+mod fixture;
+mod helpers;
+mod hostile;
+mod lifecycle;
 mod manifest;
 mod output;
+mod queries;
 mod repositories;
+mod startup;
 mod support;
 mod watch;

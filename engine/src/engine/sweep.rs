@@ -31,13 +31,17 @@ pub(super) struct Sweep {
     dirs: Vec<DirId>,
     pub(super) files: VecDeque<FileId>,
     outstanding: usize,
+    /// A directory was polled while some job of this round was under way.
+    has_polled: bool,
+    /// Directories to look at again once those jobs are back.
+    again: Vec<DirId>,
     /// Jobs have run, or watches were given back, since the platform last rested.
     pub(super) needs_rest: bool,
 }
 
 impl Sweep {
     pub(super) fn is_busy(&self) -> bool {
-        self.outstanding > 0 || !self.dirs.is_empty() || !self.files.is_empty()
+        self.outstanding > 0 || !self.dirs.is_empty() || !self.files.is_empty() || !self.again.is_empty()
     }
 }
 
@@ -58,6 +62,9 @@ impl<P: Platform> Engine<P> {
 
     /// Tops up the jobs, and applies at most one result. Every read begins after `began`.
     pub(super) fn advance_sweep(&mut self, began: Now) -> Result<(), Error> {
+        if self.sweep.outstanding == 0 {
+            std::mem::take(&mut self.sweep.again).into_iter().for_each(|dir| self.visit(dir, Reach::Shallow));
+        }
         while self.sweep.outstanding < JOBS_PER_WORKER * self.platform.workers() {
             // Small jobs are made only when no listing is to come, or a worker would otherwise idle.
             let waiting = self.sweep.files.len();
@@ -92,6 +99,9 @@ impl<P: Platform> Engine<P> {
 
     fn start_visit(&mut self, dir: DirId) -> Result<Option<Job>, Error> {
         let Some(reach) = self.tree.state_mut(dir).visit.take() else { return Ok(None) };
+        if !self.tree.is_live(dir) {
+            return Ok(None);
+        }
         if self.tree.state(dir).closed {
             return self.rescope(dir).map(|()| None);
         }
@@ -107,6 +117,12 @@ impl<P: Platform> Engine<P> {
         };
         // Under another cover it may be another directory, or have been out of sight.
         let deep = reach == Reach::Deep || self.tree.state(dir).cover != Some(cover) || cover == Cover::Poll;
+        // Jobs come back in any order. One from before this watch may undo what follows it, and no event would tell.
+        self.sweep.has_polled |= cover == Cover::Poll || self.covers.polled() > 0;
+        let is_new_watch = matches!(cover, Cover::Watch(_)) && self.tree.state(dir).cover != Some(cover);
+        if is_new_watch && self.sweep.has_polled && self.sweep.outstanding > 0 {
+            self.sweep.again.push(dir);
+        }
         self.set_cover(dir, Some(cover));
         let state = self.tree.state_mut(dir);
         state.listings = state.listings.saturating_add(1);

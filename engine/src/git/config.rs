@@ -11,7 +11,7 @@ use crate::entry::Digest;
 use crate::error::Error;
 use crate::inputs::{Care, Tracer, unless_denied};
 use crate::path::{join, parent};
-use crate::platform::{GitEnvironment, Platform};
+use crate::platform::{GitEnvironment, Place, Platform};
 
 /// Each question to git can name more files, which then have to be watched before it is asked again.
 const MOST_QUESTIONS: usize = 4;
@@ -73,7 +73,13 @@ impl Config {
                 Err(error) => return Err(error),
             };
             let mut config = Self::interpret(&sources, layout, &environment, essence);
-            config.further_files.retain(|path| usual.iter().all(|source| source.path != *path));
+            // Git spells the file that linked worktrees share without the `..` that leads us there.
+            let mut inode_of =
+                |path: &[u8]| tracer.platform.stat(Place::Outside(path)).ok().map(|stat| (stat.device, stat.inode));
+            let own_inode = inode_of(&own_file);
+            config.further_files.retain(|path| {
+                usual.iter().all(|source| source.path != *path) && (own_inode.is_none() || inode_of(path) != own_inode)
+            });
             questions += 1;
             if config.further_files == further_files || questions == MOST_QUESTIONS {
                 config.expand_excludes_file(tracer.platform, layout, &own_file)?;

@@ -15,7 +15,8 @@ fn relative_path(random: &mut Rng, depths: std::ops::Range<usize>) -> String {
 
 /// Mostly one that exists.
 fn some_path(disk: &Disk, random: &mut Rng) -> String {
-    let existing = disk.paths_below(ROOT).into_iter().filter(|path| !path.contains("/.git/"));
+    let existing =
+        disk.paths_below(ROOT).into_iter().filter(|path| !path.contains("/.git/") && !path.ends_with("/.git"));
     let existing: Vec<_> = existing.collect();
     random
         .choice(existing)
@@ -63,7 +64,7 @@ pub(crate) fn edit(disk: &mut Disk, random: &mut Rng) {
     // Equal sizes, so that only a timestamp or an event can tell. An `L` makes a file count as large.
     let content = [*random.choice(b"xyzL").unwrap_or(&0), random.u8(..3)];
     let mode = [Mode::File, Mode::File, Mode::Executable, Mode::Symlink][random.usize(..4)];
-    let is_rule = |path: &str| path.ends_with("/.git") || path.ends_with("/.gitignore");
+    let is_rule = |path: &str| path.ends_with("/.gitignore");
     match random.u8(..40) {
         0..8 if !is_rule(&path) => disk.write(&path, mode, &content),
         0..16 => {

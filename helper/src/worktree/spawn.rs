@@ -95,10 +95,12 @@ pub(super) fn spawn(
         match report {
             Ok(Report::Phase(next)) => phase = next,
             Ok(Report::Scanning(progress)) => on_progress(progress),
-            Ok(Report::Ready(opening)) => match first_answer(folder, pid, opening, limits)? {
-                Some(started) => return Ok(Some(started)),
-                None => break,
-            },
+            Ok(Report::Ready(opening)) => {
+                // Without an answer, the pipe shows whether the child has ended or stalled.
+                if let Some(started) = first_answer(folder, pid, opening, limits)? {
+                    return Ok(Some(started));
+                }
+            }
             Ok(Report::Occupied) => {
                 child.end(false);
                 return Ok(None);
@@ -134,13 +136,12 @@ pub(super) fn spawn(
 /// Only an answer from the child itself counts, whatever an earlier helper left behind. `None` if it gave none in time.
 fn first_answer(folder: &StateFolder, pid: u32, opening: Opening, limits: Limits) -> Result<Option<Started>> {
     let pin = folder.required_pin()?;
-    let helper = reach_helper(folder, limits.deadline)?.filter(|helper| helper.pid() == Some(pid));
-    let gone = || {
-        Error::new(ErrorKind::StartFailed, "the helper ended as soon as it had started; see `treewake log`")
-            .during(Phase::Beacon)
-            .passing(3)
+    let Some(helper) =
+        reach_helper(folder, limits.deadline)?.filter(|helper| helper.pid().is_none_or(|found| found == pid))
+    else {
+        return Ok(None);
     };
-    match helper.ok_or_else(gone)?.ask(folder, &pin, Ask::Status, limits, &|_| {})? {
+    match helper.ask(folder, &pin, Ask::Status, limits, &|_| {})? {
         Some(Reply::Live(live)) => Ok(live.standing.map(|standing| Started::new(pid, opening, &standing))),
         Some(_) => Err(protocol_mismatch(folder, &pin.identity, None)),
         None => Ok(None),

@@ -1,0 +1,249 @@
+//! Changes, cursors and seals, with a helper and without, across crashes and damage.
+
+use std::fs::File;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use fastrand::Rng;
+use treewake_testkit::{DEADLINE, apply, for_seeds, limited, source_of, unprivileged};
+
+use crate::helpers::{Site, kill, ops, text};
+use crate::support::{BINARY, Ran, command, run};
+
+fn both_ways(test: impl Fn(&Site)) {
+    for begin in ["start", "prepare"] {
+        let site = Site::new();
+        site.ask(begin, &[]);
+        test(&site);
+    }
+}
+
+#[test]
+fn every_start_gives_the_net_change() {
+    both_ways(|site| {
+        let mut moments = vec![(site.ask("changes", &[]), site.git_source(&site.root))];
+        for script in [
+            "echo 1 >f; mv src lib",
+            "echo 2 >f; head -c 3M /dev/zero >big",
+            "rm big; mv lib src; echo '*.md' >>.gitignore; git rm -qr --cached docs",
+        ] {
+            site.sh(script);
+            let now = site.git_source(&site.root);
+            for (answer, then) in &moments {
+                let mut source = then.clone();
+                apply(&mut source, &site.ask("changes", &["--since", text(answer, "token")]));
+                assert_eq!(source, now);
+            }
+            assert_eq!(source_of(&site.ask("manifest", &[])), now);
+            moments.push((site.ask("changes", &[]), now));
+        }
+        assert_eq!(ops(&moments[3].0), ["modified .gitignore", "removed docs/a.md", "added f"]);
+        let reset = run(site, &["changes", "--since", "t1-0-0", "--name-only"]);
+        assert_eq!((reset.code, reset.out.lines().count()), (Some(1), moments[3].1.len()));
+    });
+}
+
+#[test]
+fn names_are_printed_as_git_prints_them() {
+    let site = Site::new();
+    site.ask("prepare", &[]);
+    site.sh("touch 'a b' 'q\"' $'n\\nl' $'x\\xff' é");
+    assert_eq!(run(&site, &["changes", "--name-only"]).out, "a b\n\"n\\nl\"\n\"q\\\"\"\n\"x\\377\"\né\n");
+    assert_eq!(site.sh(&format!("'{BINARY}' changes -z")), site.sh("git ls-files -zo"));
+}
+
+#[test]
+fn cursors_move_only_forward_and_wake_their_waiters() {
+    both_ways(|site| {
+        let first = site.ask("changes", &[]);
+        let waiter = command(site, &[], &["changes", "--json", "--cursor", "c", "--wait"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        // Nothing announces that a waiter is in place, so this asks until one is.
+        let began = Instant::now();
+        while !site.worktree().is_awaited("c").unwrap() {
+            assert!(began.elapsed() < DEADLINE && run(site, &["guard", "--cursor", "other"]).code == Some(2));
+        }
+        site.sh("echo x >../new; mv ../new .");
+        let woken = serde_json::from_slice(&waiter.wait_with_output().unwrap().stdout).unwrap();
+        assert_eq!((ops(&woken), site.worktree().is_awaited("c").unwrap()), (vec!["added new".into()], false));
+        for token in [text(&woken, "token"), text(&first, "token")] {
+            site.ask("ack", &["--cursor", "c", "--through", token]);
+            assert_eq!(site.run("changes", &["--cursor", "c", "--wait=50ms"]).code, Some(1));
+        }
+        site.run("ack", &["--cursor", "c", "--through", "nonsense"]).assert_error(3, "token_expired", &[]);
+        (1..64).for_each(|index| site.worktree().ack(&format!("../{index}"), &text(&first, "token").into()).unwrap());
+        site.run("ack", &["--cursor", "65", "--through", text(&first, "token")]).assert_error(
+            3,
+            "too_many_cursors",
+            &["forget"],
+        );
+        site.ask("forget", &["--cursor", "c"]);
+        assert_eq!(ops(&site.ask("changes", &["--cursor", "c"])), ["added new"]);
+    });
+}
+
+#[test]
+fn a_seal_is_for_good_and_late_writes_quarantine() {
+    both_ways(|site| {
+        let sealed = site.ask("seal", &[]);
+        assert_eq!(
+            (site.ask("seal", &["--expect", text(&sealed, "digest")]), &site.ask("verify", &[])["ok"]),
+            (sealed.clone(), &true.into())
+        );
+        // No event tells of this write.
+        site.sh("ln src/lib.rs ../outside; echo late >>../outside; rm ../outside");
+        let kinds = |ran: Ran| {
+            ran.json()["findings"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|finding| text(finding, "kind"))
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        assert!(kinds(site.run("verify", &[])).ends_with("seal quarantined"));
+        site.run("seal", &[]).assert_error(3, "already_sealed", &[text(&sealed, "token")]);
+        site.sh("git checkout -q .");
+        let answer = site.ask("changes", &["--since", text(&sealed, "token")]);
+        assert!(answer["late"] == true && ops(&answer).is_empty() && site.status()["seq"] == 0);
+        assert_eq!(kinds(site.run("verify", &[])), "quarantined");
+    });
+}
+
+#[test]
+fn kills_during_random_writes_lose_nothing() {
+    for_seeds(1, |seed| {
+        let (site, mut random) = (Site::new(), Rng::with_seed(seed));
+        let mut helper = site.ask("start", &["--settle", "0"]);
+        let mut source = site.git_source(&site.root);
+        let mut moments = vec![(helper.clone(), source.clone())];
+        let (is_done, mut writes) = (AtomicBool::new(false), random.fork());
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let began = Instant::now();
+                while !is_done.load(Ordering::Relaxed) && began.elapsed() < 4 * DEADLINE {
+                    let path = site.root.join(format!("docs/{}", writes.u8(..50)));
+                    std::fs::write(&path, writes.u8(..3).to_string()).expect("a write that no kill disturbs");
+                    writes.bool().then(|| std::fs::remove_file(path).expect("a removal that no kill disturbs"));
+                }
+            });
+            for _ in 0..20 {
+                let answer = site.ask("changes", &["--cursor", "c"]);
+                apply(&mut source, &answer);
+                site.ask("ack", &["--cursor", "c", "--through", text(&answer, "token")]);
+                moments.push((answer, source.clone()));
+                (0..random.u8(..3)).for_each(|_| drop(site.status()));
+                kill(&helper);
+                helper = site.ask("start", &[]);
+            }
+            is_done.store(true, Ordering::Relaxed);
+        });
+        let now = site.git_source(&site.root);
+        for (answer, mut then) in moments {
+            apply(&mut then, &site.ask("changes", &["--since", text(&answer, "token")]));
+            assert_eq!(then, now);
+        }
+        assert_eq!((&site.ask("verify", &[])["ok"], &site.status()["incarnation"]), (&true.into(), &21.into()));
+    });
+}
+
+#[test]
+fn a_restart_rereads_only_what_changed() {
+    let site = Site::new();
+    // A file is suspect for two seconds after it changes. Only time ends that.
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    kill(&site.ask("start", &[]));
+    site.sh("echo x >>src/lib.rs");
+    let opens = rustix::fs::inotify::init(rustix::fs::inotify::CreateFlags::NONBLOCK).unwrap();
+    rustix::fs::inotify::add_watch(&opens, site.root.join("src"), rustix::fs::inotify::WatchFlags::OPEN).unwrap();
+    site.ask("start", &[]);
+    let mut events = Vec::new();
+    let _ = std::io::Read::read_to_end(&mut File::from(opens), &mut events);
+    let events = String::from_utf8_lossy(&events);
+    assert!(events.contains("lib.rs") && !events.contains("main.rs"));
+}
+
+#[test]
+fn work_in_one_worktree_costs_its_siblings_nothing() {
+    let site = Site::new();
+    site.sh("git worktree add -q ../one; git worktree add -q ../two; mkdir ../bin
+        printf '#!/bin/sh\\necho >>\"$0.calls\"; exec %s \"$@\"' $(command -v git) >../bin/git; chmod +x ../bin/git");
+    let path = format!("{}:{}", site.top.join("work/bin").display(), std::env::var("PATH").unwrap());
+    for root in [".", "../two"] {
+        assert_eq!(Ran::of(command(&site, &[], &["start", root]).env("PATH", &path)).code, Some(0));
+    }
+    site.sh("cd ../one; for i in 1 2 3; do git checkout -qb b$i --track main; echo $i >f; git add f; git commit -qm $i; done; git gc -q");
+    site.sh("echo x >src/lib.rs; git commit -qam edit");
+    for root in [".", "../two"] {
+        site.ask("changes", &[root]);
+        assert_eq!(site.ask("status", &[root])["rescans"], 0);
+    }
+    assert_eq!(site.sh("wc -l <../bin/git.calls"), b"2\n", "one call at each start");
+}
+
+#[test]
+fn damaged_state_is_named_or_kept_aside() {
+    let site = Site::new();
+    let first = site.ask("start", &[]);
+    site.sh("echo 1 >f");
+    let second = site.ask("changes", &[]);
+    let (state, flip) = (
+        site.state_dir(),
+        "flip() { printf '\\252\\125' | dd of=$1 bs=1 seek=$(($(stat -c %s $1) - 40)) conv=notrunc status=none; }",
+    );
+    site.sh_in(&state, &format!("{flip}; flip store-1/journal-*"));
+    site.run("changes", &[]).assert_error(4, "state_damaged", &["journal-", "treewake stop"]);
+    site.ask("stop", &[]);
+    for answer in [&first, &second] {
+        assert!(ops(&site.ask("changes", &["--since", text(answer, "token")])).contains(&"added f".into()));
+    }
+    assert!(site.run("verify", &[]).out.contains("damaged-1-journal-"));
+
+    site.sh_in(&state, "sed -i '1s/1$/2/' store-1/checkpoint");
+    site.run("start", &[]).assert_error(3, "state_too_new", &["format 2", "upgrade"]);
+    site.sh_in(&state, &format!("{flip}; flip identity"));
+    site.run("prepare", &[]).assert_error(4, "state_damaged", &["identity", "forget"]);
+    site.ask("forget", &["--force"]);
+    assert_eq!(site.ask("prepare", &[])["result"], "created");
+}
+
+#[test]
+fn a_folder_that_is_unsafe_or_read_only_is_named() {
+    let site = Site::new();
+    site.ask("prepare", &[]);
+    let state = site.state_dir();
+    site.sh_in(&state, "chmod -R a-w .");
+    for name in ["start", "changes"] {
+        Ran::of(&mut command(&site, &unprivileged(), &[name, "--json"])).assert_error(
+            4,
+            "io",
+            &["Permission denied", "TREEWAKE_STATE_DIR"],
+        );
+    }
+    site.sh_in(&state, "chmod -R u+w .; mv $PWD ../../moved; ln -s ../moved $PWD");
+    for name in ["start", "status", "manifest", "forget"] {
+        site.run(name, &[]).assert_error(3, "unsafe_state", &["symbolic link"]);
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error_and_loses_nothing() {
+    let Some(prefix) = limited(&[]) else { return };
+    let site = Site::new();
+    let script = format!(
+        "t='{BINARY}'; mkdir ../../state; mount -t tmpfs -o size=200k none ../../state; $t start --owner-pid $$ >/dev/null
+        cat /dev/zero >../../state/filler 2>/dev/null || :; touch docs/new{{1..300}}
+        $t changes 2>&1 || echo $?; $t status --json | grep -o '\"health\":\"[a-z]*\"'
+        rm ../../state/filler; $t changes --name-only | wc -l; $t verify >/dev/null"
+    );
+    let ran = Ran::of(site.command(&prefix[0]).args(&prefix[1..]).args(["bash", "-ec", &script]));
+    assert!(
+        ran.code == Some(0) && ran.out.ends_with("make room on that disk\n4\n\"health\":\"dead\"\n300\n"),
+        "{}{}",
+        ran.out,
+        ran.err
+    );
+}
