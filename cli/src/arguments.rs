@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use treewake::{Backend, Identity, Options, Policy, Result, Root, Worktree};
+use treewake::{Backend, ChurnMode, Identity, Options, Policy, Result, Root, Worktree};
 
 use crate::console::Console;
 
@@ -94,18 +94,51 @@ impl PolicyArguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum BackendName {
+pub(crate) enum BackendName {
     Auto,
     Fanotify,
     Inotify,
+    Poll,
+}
+
+impl From<BackendName> for Backend {
+    fn from(name: BackendName) -> Self {
+        match name {
+            BackendName::Auto => Self::Auto,
+            BackendName::Fanotify => Self::Fanotify,
+            BackendName::Inotify => Self::Inotify,
+            BackendName::Poll => Self::Poll,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ChurnName {
+    Prune,
+    Count,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Observing")]
 pub(crate) struct ObserveArguments {
-    /// How changes are learned of; auto takes fanotify where it works, else inotify [default: auto]
+    /// How changes are learned of; auto takes fanotify where it works, else inotify, else polls [default: auto]
     #[arg(long)]
     backend: Option<BackendName>,
+    /// Hold at most this many kernel watches, and poll the other directories
+    #[arg(long, value_name = "N")]
+    max_watches: Option<usize>,
+    /// Fail rather than poll a directory
+    #[arg(long)]
+    no_poll: bool,
+    /// Take back a stored --no-poll
+    #[arg(long, conflicts_with = "no_poll")]
+    poll: bool,
+    /// Time between sweeps of what is polled; stretched where they would take over 5% of a core [default: 2s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    poll_interval: Option<Duration>,
+    /// With count, excluded trees are watched too, only to count what happens in them [default: prune]
+    #[arg(long)]
+    churn: Option<ChurnName>,
     /// Quiet time before a batch; steady writing delays one by at most 10 times this [default: 20ms]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     settle: Option<Duration>,
@@ -118,13 +151,16 @@ pub(crate) struct ObserveArguments {
 
 impl ObserveArguments {
     pub(crate) fn options(&self) -> Result<Options> {
-        let backend = self.backend.map(|name| match name {
-            BackendName::Auto => Backend::Auto,
-            BackendName::Fanotify => Backend::Fanotify,
-            BackendName::Inotify => Backend::Inotify,
+        let churn = self.churn.map(|name| match name {
+            ChurnName::Prune => ChurnMode::Prune,
+            ChurnName::Count => ChurnMode::Count,
         });
         let options = self.policy.policy()?.into_iter().fold(Options::new(), Options::policy);
-        let options = backend.into_iter().fold(options, Options::backend);
+        let options = self.backend.map(Backend::from).into_iter().fold(options, Options::backend);
+        let options = self.max_watches.into_iter().fold(options, Options::max_watches);
+        let options = (self.poll || self.no_poll).then_some(self.poll).into_iter().fold(options, Options::polling);
+        let options = self.poll_interval.into_iter().fold(options, Options::poll_interval);
+        let options = churn.into_iter().fold(options, Options::churn);
         let options = self.settle.into_iter().fold(options, Options::settle);
         Ok(self.audit.into_iter().fold(options, Options::audit))
     }

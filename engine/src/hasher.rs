@@ -29,6 +29,13 @@ pub fn hash(
     try_hash(file, before, buffer, prefetched, proceed).unwrap_or_else(Reading::Failed)
 }
 
+/// The size and hash of all that a stream gives.
+pub fn hash_stream(stream: impl std::io::Read) -> std::io::Result<(u64, Digest)> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(stream)?;
+    Ok((hasher.count(), Digest::from_bytes(hasher.finalize().into())))
+}
+
 fn try_hash(
     file: &mut impl Content,
     before: Stat,

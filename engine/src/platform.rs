@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`Files`] | stat, read and hash, without following a link inside the root |
 //! | [`Events`] | watches, and a queue of hints to drain |
+//! | [`Tallies`] | counting what happens in excluded trees, where that is wanted |
 //! | [`Jobs`] | listing and hashing on every core, and lanes for files that take long |
 //! | [`Git`] | the `git` program and its environment |
 //!
@@ -17,11 +18,12 @@ use std::{fmt, io};
 use crate::entry::{Digest, Mode};
 use crate::error::Error;
 use crate::job::Job;
+use crate::rules::Exclusion;
 
 /// Everything that the engine needs from the world.
-pub trait Platform: Files + Events + Jobs + Git {}
+pub trait Platform: Files + Events + Tallies + Jobs + Git {}
 
-impl<P: Files + Events + Jobs + Git> Platform for P {}
+impl<P: Files + Events + Tallies + Jobs + Git> Platform for P {}
 
 /// Why an operation on a path failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -212,6 +214,12 @@ bitflags::bitflags! {
         const CREATED = 4;
         /// The name went away.
         const REMOVED = 8;
+        /// It appeared by a rename.
+        const RENAMED = 16;
+        /// The file was written to.
+        const WRITTEN = 32;
+        /// The file was closed after writing.
+        const CLOSED = 64;
     }
 }
 
@@ -232,8 +240,8 @@ pub enum Event<'a> {
 
 /// Learning that something may have changed. Watches are counted: each one given out is given back by `unwatch`.
 pub trait Events {
-    /// Covers a directory inside the root.
-    fn watch(&mut self, path: &[u8]) -> Result<Cover, WatchFault>;
+    /// Covers a directory inside the root. Unless it `was_watched`, a platform that is out of watches need not look at it.
+    fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<Cover, WatchFault>;
 
     /// Watches a path that the rules or the root's identity depend on. `None` means that it must be polled.
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault>;
@@ -250,6 +258,30 @@ pub trait Events {
 
     /// Whether all that was queued at the last fence has been drained.
     fn fence_passed(&self) -> bool;
+}
+
+/// What is left for [`Tallies::tally`] to do.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TallyWork {
+    /// Some directories are not yet watched.
+    pub is_arming: bool,
+    /// When to call again, unless an event comes first.
+    pub deadline: Option<Duration>,
+}
+
+/// Counting what happens in excluded trees, on a queue of its own and never at source's expense. The engine only names the
+/// trees, and only if its settings say so. A platform that cannot count leaves all this as it is.
+pub trait Tallies {
+    /// Counts below an excluded directory from now on, or makes sure that it is still the same one.
+    fn start_tally(&mut self, _path: &[u8], _exclusion: Exclusion, _is_new: bool) {}
+
+    /// Counts there no more.
+    fn end_tally(&mut self, _path: &[u8]) {}
+
+    /// Does a bounded piece of the work. It places watches only if it `may_arm`.
+    fn tally(&mut self, _now: Duration, _may_arm: bool) -> TallyWork {
+        TallyWork::default()
+    }
 }
 
 /// Work off the engine's thread.

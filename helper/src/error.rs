@@ -72,6 +72,12 @@ pub enum ErrorKind {
     TooManyCursors,
     /// The source was sealed with another digest.
     AlreadySealed,
+    /// The kernel lost events that nothing can make good.
+    Overflow,
+    /// A log of receipts has a writer already.
+    ReceiptsBusy,
+    /// A log of receipts has a broken chain.
+    ReceiptsDamaged,
 }
 
 impl ErrorKind {
@@ -90,6 +96,8 @@ impl ErrorKind {
             | Self::OwnerGone
             | Self::TokenExpired
             | Self::TooManyCursors
+            | Self::ReceiptsBusy
+            | Self::ReceiptsDamaged
             | Self::AlreadySealed => 3,
             _ => 4,
         }

@@ -9,6 +9,7 @@ use treewake_platform::watch::Facility;
 use treewake_platform::{System, clock, process};
 
 use crate::options::Backend;
+use crate::session::Session;
 
 /// How far a scan has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +56,7 @@ impl Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Coverage {
-    /// The backend in use. Where fanotify and inotify share the tree, it is inotify.
+    /// The backend in use. Where fanotify and inotify share the tree, it is inotify. It is poll only if no source has a watch.
     pub backend: Backend,
     /// Every kernel watch and mark held.
     pub watches: usize,
@@ -68,7 +69,11 @@ pub struct Coverage {
 impl Coverage {
     pub(crate) fn of(engine: &Engine<System>) -> Self {
         let (system, statistics) = (engine.platform(), engine.statistics());
-        let backend = if system.facility() == Some(Facility::Inotify) { Backend::Inotify } else { Backend::Fanotify };
+        let backend = match system.facility() {
+            Some(Facility::Fanotify) => Backend::Fanotify,
+            Some(Facility::Inotify) => Backend::Inotify,
+            None => Backend::Poll,
+        };
         let watches = system.watches();
         let aux_watches = watches.saturating_sub(statistics.source_watches);
         Self { backend, watches, aux_watches, polled_dirs: statistics.polled_dirs }
@@ -83,6 +88,8 @@ pub enum ChurnMode {
     /// They are not, so only excluded names in watched directories are counted.
     #[default]
     Prune,
+    /// They are, `control` aside, on a queue of their own and never at source's expense.
+    Count,
 }
 
 /// Excluded activity since observing began.
@@ -98,10 +105,32 @@ pub struct Churn {
 }
 
 impl Churn {
-    pub(crate) fn of(engine: &Engine<System>) -> Self {
-        let categories = Category::ALL.iter().map(|&category| (category, engine.counters().get(category))).collect();
-        Self { mode: ChurnMode::Prune, complete: false, categories }
+    pub(crate) fn of(Session { engine, counts_churn, .. }: &mut Session) -> Self {
+        let mut categories: BTreeMap<_, _> =
+            Category::ALL.iter().map(|&category| (category, engine.counters().get(category))).collect();
+        let mut complete = false;
+        if let Some((tallied, is_whole)) = counts_churn.then(|| engine.platform_mut().tallied()).flatten() {
+            for (&category, counts) in &mut categories {
+                let more = tallied.get(category);
+                (counts.events, counts.created, counts.removed) =
+                    (counts.events + more.events, counts.created + more.created, counts.removed + more.removed);
+            }
+            complete = is_whole && !engine.statistics().missed_churn;
+        }
+        Self { mode: if *counts_churn { ChurnMode::Count } else { ChurnMode::Prune }, complete, categories }
     }
+}
+
+/// Why directories are polled, with the numbers and the remedy, if any are.
+pub(crate) fn polling(engine: &Engine<System>) -> Option<String> {
+    let Statistics { polled_dirs, source_watches, .. } = engine.statistics();
+    (polled_dirs > 0).then(|| {
+        format!(
+            "{polled_dirs} of {} directories are polled: {}",
+            polled_dirs + source_watches,
+            engine.platform().polling_reason()
+        )
+    })
 }
 
 /// The ring of dirty names.
@@ -135,11 +164,12 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub(crate) fn of(engine: &Engine<System>) -> Self {
+    pub(crate) fn of(session: &mut Session) -> Self {
+        let (churn, engine) = (Churn::of(session), &session.engine);
         let Statistics { overflows, rescans, queue_capacity, queue_high_water, .. } = engine.statistics();
         Self {
             coverage: Coverage::of(engine),
-            churn: Churn::of(engine),
+            churn,
             overflows,
             rescans,
             queue: Queue { capacity: queue_capacity, high_water: queue_high_water },

@@ -3,6 +3,7 @@
 //! - [`Watcher`] streams changes, by content and mode.
 //! - [`Worktree`] lists and explains the source, and runs the helper that answers "what changed since I last looked?"
 //!   across any crash. `examples/orchestrate.rs` has its whole cycle.
+//! - [`CommitObserver`] waits for single files to be written, with one watch a directory.
 //!
 //! ```
 //! # let dir = tempfile::tempdir()?;
@@ -26,6 +27,7 @@
 //! Results implement `Serialize`, as the JSON that the `treewake` command prints.
 #![forbid(unsafe_code)]
 
+mod commits;
 mod contact;
 mod error;
 mod explain;
@@ -45,6 +47,7 @@ mod watch;
 mod wire;
 mod worktree;
 
+pub use commits::{CommitEvent, CommitObserver, ReceiptCheck, Receipts};
 pub use error::{Error, ErrorKind, Phase, Result};
 pub use explain::{Explanation, Rule};
 pub use figures::{Churn, ChurnMode, Coverage, Figures, Progress, Queue};

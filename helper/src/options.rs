@@ -5,8 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use treewake_engine::Settings;
 use treewake_platform::SystemOptions;
-use treewake_platform::watch::Facility;
+use treewake_platform::watch::{Facility, WatchOptions};
 
+use crate::error::{Error, ErrorKind, Result};
+use crate::figures::ChurnMode;
 use crate::policy::Policy;
 
 /// A way of learning about changes.
@@ -14,13 +16,15 @@ use crate::policy::Policy;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Backend {
-    /// fanotify where it works, and inotify for the rest. Coverage never reports this one.
+    /// fanotify where it works, else inotify, else polling. Coverage never reports this one.
     #[default]
     Auto,
     /// Unprivileged fanotify, whose budget editors do not use.
     Fanotify,
     /// inotify.
     Inotify,
+    /// Sweeps of the tree, with no watch at all.
+    Poll,
 }
 
 impl Backend {
@@ -30,6 +34,16 @@ impl Backend {
             Self::Auto => "auto",
             Self::Fanotify => "fanotify",
             Self::Inotify => "inotify",
+            Self::Poll => "poll",
+        }
+    }
+
+    /// The one facility that it names.
+    pub(crate) fn facility(self) -> Option<Facility> {
+        match self {
+            Self::Auto | Self::Poll => None,
+            Self::Fanotify => Some(Facility::Fanotify),
+            Self::Inotify => Some(Facility::Inotify),
         }
     }
 }
@@ -73,6 +87,34 @@ impl Options {
         self.tuning.audit = Some(audit);
         self
     }
+
+    /// Holds at most this many kernel watches. The other directories are polled.
+    #[must_use]
+    pub fn max_watches(mut self, most: usize) -> Self {
+        self.tuning.max_watches = Some(most);
+        self
+    }
+
+    /// Whether a directory that gets no watch is polled, as it is by default. If not, that is an error.
+    #[must_use]
+    pub fn polling(mut self, is_allowed: bool) -> Self {
+        self.tuning.polling = Some(is_allowed);
+        self
+    }
+
+    /// Time between sweeps of what is polled: two seconds by default. It is stretched where they would take over 5% of a core.
+    #[must_use]
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.tuning.poll_interval = Some(interval);
+        self
+    }
+
+    /// Whether excluded trees are watched too, to count what happens in them.
+    #[must_use]
+    pub fn churn(mut self, mode: ChurnMode) -> Self {
+        self.tuning.churn = Some(mode);
+        self
+    }
 }
 
 /// The options that have no say in what is source.
@@ -82,6 +124,10 @@ pub(crate) struct Tuning {
     backend: Option<Backend>,
     settle: Option<Duration>,
     audit: Option<Duration>,
+    max_watches: Option<usize>,
+    polling: Option<bool>,
+    poll_interval: Option<Duration>,
+    churn: Option<ChurnMode>,
 }
 
 impl Tuning {
@@ -91,6 +137,10 @@ impl Tuning {
             backend: self.backend.or(weaker.backend),
             settle: self.settle.or(weaker.settle),
             audit: self.audit.or(weaker.audit),
+            max_watches: self.max_watches.or(weaker.max_watches),
+            polling: self.polling.or(weaker.polling),
+            poll_interval: self.poll_interval.or(weaker.poll_interval),
+            churn: self.churn.or(weaker.churn),
         }
     }
 
@@ -102,20 +152,33 @@ impl Tuning {
             ("--backend", self.backend.unwrap_or_default().as_str().into()),
             ("--settle", shown(settings.settle)),
             ("--audit", shown(settings.audit.unwrap_or_default())),
+            ("--max-watches", self.max_watches.map_or("none".into(), |most| most.to_string())),
+            ("--no-poll", if self.polling == Some(false) { "on" } else { "off" }.into()),
+            ("--poll-interval", shown(settings.poll_interval)),
+            ("--churn", if settings.counts_churn { "count" } else { "prune" }.into()),
         ]
     }
 
     pub(crate) fn settings(self, defaults: Settings) -> Settings {
-        let audit = self.audit.or(defaults.audit).filter(|audit| !audit.is_zero());
-        Settings { settle: self.settle.unwrap_or(defaults.settle), audit, ..defaults }
+        Settings {
+            settle: self.settle.unwrap_or(defaults.settle),
+            audit: self.audit.or(defaults.audit).filter(|audit| !audit.is_zero()),
+            poll_interval: self.poll_interval.unwrap_or(defaults.poll_interval),
+            counts_churn: self.churn == Some(ChurnMode::Count),
+            ..defaults
+        }
     }
 
-    pub(crate) fn system(self) -> SystemOptions {
-        let facility = match self.backend.unwrap_or_default() {
-            Backend::Auto => None,
-            Backend::Fanotify => Some(Facility::Fanotify),
-            Backend::Inotify => Some(Facility::Inotify),
-        };
-        SystemOptions { watches: true, facility, ..SystemOptions::default() }
+    pub(crate) fn system(self) -> Result<SystemOptions> {
+        let (backend, may_poll) = (self.backend.unwrap_or_default(), self.polling.unwrap_or(true));
+        if backend == Backend::Poll && !may_poll {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                "--backend poll and --no-poll contradict each other; give --poll, or another backend",
+            ));
+        }
+        let watching =
+            WatchOptions { facility: backend.facility(), most: self.max_watches.unwrap_or(usize::MAX), may_poll };
+        Ok(SystemOptions { watching: (backend != Backend::Poll).then_some(watching), ..SystemOptions::default() })
     }
 }

@@ -24,6 +24,7 @@ pub(crate) fn settings(policy: Policy, home: Option<&StateHome>) -> Settings {
 
 pub(crate) struct Session {
     pub(crate) engine: Engine<System>,
+    pub(crate) counts_churn: bool,
     began: Duration,
     /// When progress is next to be told.
     pub(crate) progress_at: Duration,
@@ -33,6 +34,7 @@ impl Session {
     pub(crate) fn open(root: &Root, system: &SystemOptions, settings: Settings) -> Result<Self> {
         let began = clock::elapsed();
         Ok(Self {
+            counts_churn: settings.counts_churn,
             engine: Engine::new(root.open(system)?, root.bytes(), settings),
             began,
             progress_at: began + PROGRESS_EVERY,

@@ -144,6 +144,8 @@ pub(crate) struct Live {
     pub(crate) standing: Option<Standing>,
     pub(crate) progress: Progress,
     pub(crate) figures: Figures,
+    /// Why directories are polled, if any are.
+    pub(crate) polling: Option<String>,
     pub(crate) launch: Launch,
 }
 

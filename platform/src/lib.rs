@@ -5,6 +5,7 @@
 pub mod channel;
 pub mod clock;
 mod git;
+pub mod holders;
 mod inode;
 mod lanes;
 mod lock;
@@ -25,6 +26,7 @@ pub mod watch;
 pub use inode::DirectoryId;
 pub use lock::Lock;
 pub use memory::trim as trim_memory;
+pub use read::hash_regular_file;
 pub use root::Progress;
 pub use store::Folder;
 pub use system::{Readiness, System, SystemOptions};

@@ -4,11 +4,12 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use treewake_engine::platform::{Fault, Kind, Stat};
 
 use crate::stat::{convert, fault, transient, with_c_path};
+use crate::watch::remote_filesystem;
 
 /// A directory that is only passed through, which needs no permission to read it.
 pub(crate) const PASSAGE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
@@ -33,6 +34,8 @@ pub(crate) struct Root {
     has_openat2: bool,
     /// Only a file's owner may ask not to touch its access time. After one refusal we stop asking.
     spares_atime: AtomicBool,
+    /// Some of the tree is on a filesystem that caches what its server said, so each stat must ask anew.
+    is_remote: AtomicBool,
     /// The device and inode of each file that this process writes its output to.
     own_outputs: Vec<(u64, u64)>,
     files: AtomicU64,
@@ -46,6 +49,7 @@ impl Root {
         let stat = convert(&rustix::fs::fstat(&fd)?);
         let probe = rustix::fs::openat2(&fd, c".", PASSAGE | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
         Ok(Self {
+            is_remote: AtomicBool::new(remote_filesystem(fd.as_fd()).is_some()),
             fd,
             path: path.into(),
             identity: (stat.device, stat.inode),
@@ -68,6 +72,10 @@ impl Root {
             Ok(stat) => (stat.device, stat.inode) == self.identity,
             Err(errno) => fault(errno) != Fault::Absent,
         }
+    }
+
+    pub(crate) fn note_remote(&self) {
+        self.is_remote.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn was_removed(&self) -> bool {
@@ -114,6 +122,15 @@ impl Root {
     }
 
     pub(crate) fn stat_at(&self, dir: BorrowedFd<'_>, name: &CStr) -> Result<Stat, Errno> {
+        if self.is_remote.load(Ordering::Relaxed) {
+            // This renews the cache that the plain stat reads.
+            let _ = rustix::fs::statx(
+                dir,
+                name,
+                AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC,
+                StatxFlags::BASIC_STATS,
+            );
+        }
         rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map(|raw| self.interpret(&raw))
     }
 

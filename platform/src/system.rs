@@ -16,8 +16,9 @@ use treewake_engine::job::Job;
 use treewake_engine::limits::READ_BUFFER;
 use treewake_engine::platform::{
     Cover, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind, Place, Reading, Stat,
-    WatchFault, WatchId,
+    Tallies, TallyWork, WatchFault, WatchId,
 };
+use treewake_engine::{Counters, Exclusion};
 
 use crate::lanes::Lanes;
 use crate::memory::{self, Buffer};
@@ -25,7 +26,7 @@ use crate::pool::Pool;
 use crate::read::hash_small;
 use crate::root::{Progress, READING, Root};
 use crate::stat::{convert, fault, with_c_path};
-use crate::watch::{Facility, Watcher};
+use crate::watch::{Facility, Ladder, WatchOptions};
 use crate::{clock, git};
 
 /// Past this many, workers only contend for the directory cache and the descriptor table.
@@ -36,10 +37,8 @@ const RESERVED_DESCRIPTORS: u64 = 16;
 /// What a [`System`] is made with.
 #[derive(Clone, Debug, Default)]
 pub struct SystemOptions {
-    /// Whether to place watches. Without, every directory counts as polled, which suits one scan.
-    pub watches: bool,
-    /// The one facility to watch with. With none, each directory gets the best that takes it.
-    pub facility: Option<Facility>,
+    /// How to place watches. With none, every directory is polled, which also suits one scan.
+    pub watching: Option<WatchOptions>,
     /// Whether a file that standard output or error goes to is hidden from the engine.
     pub hide_own_output: bool,
 }
@@ -57,7 +56,9 @@ pub enum Readiness<'a> {
 pub struct System {
     root: Arc<Root>,
     buffer: Buffer,
-    watcher: Option<Watcher>,
+    ladder: Option<Ladder>,
+    /// How many watches outside source were asked for in vain.
+    wanted_outside: usize,
     workers: usize,
     descriptors_each: usize,
     pool: Option<Pool>,
@@ -79,7 +80,8 @@ impl System {
         let workers = cores.min(MOST_WORKERS).min(spare / 4).max(1);
         Ok(Self {
             buffer: Buffer::new(READ_BUFFER)?,
-            watcher: options.watches.then(|| Watcher::new(options.facility)),
+            ladder: options.watching.map(|watching| Ladder::new(&root, watching)),
+            wanted_outside: 0,
             workers,
             descriptors_each: spare / workers / 2,
             pool: None,
@@ -96,23 +98,26 @@ impl System {
         deadline: Option<Duration>,
         others: [Option<Readiness<'_>>; N],
     ) -> io::Result<[bool; N]> {
-        let mut fds = ArrayVec::<PollFd<'_>, 8>::new();
+        let mut fds = ArrayVec::<PollFd<'_>, 10>::new();
         fds.push(PollFd::new(self.lanes.bell(), PollFlags::IN));
         fds.extend(others.iter().flatten().map(|other| match *other {
             Readiness::Readable(fd) => PollFd::from_borrowed_fd(fd, PollFlags::IN),
             Readiness::StdoutClosed => PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty()),
         }));
-        let queues = self.watcher.iter().flat_map(Watcher::descriptors);
-        fds.extend(queues.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        fds.extend(self.ladder.iter().flat_map(Ladder::descriptors));
         match poll(&mut fds, clock::timeout(deadline).as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(errno.into()),
         }
-        let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
+        let mounts_changed = fds.iter().any(|fd| fd.revents().contains(PollFlags::PRI));
+        let mut ready = fds.into_iter().map(|fd| !fd.revents().is_empty());
         if ready.next() == Some(true) {
             self.lanes.bell().clear();
         }
-        Ok(others.map(|other| other.is_some() && ready.next() == Some(true)))
+        let others = others.map(|other| other.is_some() && ready.next() == Some(true));
+        drop(ready);
+        self.ladder.iter_mut().filter(|_| mounts_changed).for_each(Ladder::look_at_mounts);
+        Ok(others)
     }
 
     /// Whether the directory that was opened is deleted, so that it can never be back.
@@ -125,14 +130,29 @@ impl System {
         self.root.progress()
     }
 
-    /// The least preferred facility that covers any source, if this system watches.
+    /// The least preferred facility that covers any source.
     pub fn facility(&self) -> Option<Facility> {
-        self.watcher.as_ref().map(Watcher::facility)
+        self.ladder.as_ref()?.facility()
     }
 
     /// Every kernel watch and mark held.
     pub fn watches(&self) -> usize {
-        self.watcher.as_ref().map_or(0, Watcher::watches)
+        self.ladder.as_ref().map_or(0, Ladder::watches)
+    }
+
+    /// How many watches outside source a system that does not watch has been asked for.
+    pub fn wanted_outside(&self) -> usize {
+        self.wanted_outside
+    }
+
+    /// Why directories are polled, and the remedy.
+    pub fn polling_reason(&self) -> String {
+        self.ladder.as_ref().and_then(Ladder::polling_reason).unwrap_or_else(|| "--backend is poll; choose auto".into())
+    }
+
+    /// What has been counted in excluded trees, all that is queued included, and whether that is everything.
+    pub fn tallied(&mut self) -> Option<(&Counters, bool)> {
+        self.ladder.as_mut()?.tallied()
     }
 }
 
@@ -173,30 +193,43 @@ impl Files for System {
 }
 
 impl Events for System {
-    fn watch(&mut self, path: &[u8]) -> Result<Cover, WatchFault> {
-        self.watcher.as_mut().map_or(Ok(Cover::Poll), |watcher| watcher.watch(&self.root, path))
+    fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<Cover, WatchFault> {
+        self.ladder.as_mut().map_or(Ok(Cover::Poll), |ladder| ladder.watch(path, was_watched))
     }
 
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
-        self.watcher.as_mut().map_or(Ok(None), |watcher| watcher.watch_outside(path, interest))
+        self.wanted_outside = self.wanted_outside.saturating_add(1);
+        self.ladder.as_mut().map_or(Ok(None), |ladder| ladder.watch_outside(path, interest))
     }
 
     fn unwatch(&mut self, watch: WatchId, last_seen: Place<'_>) {
-        if let Some(watcher) = &mut self.watcher {
-            watcher.unwatch(&self.root, watch, last_seen);
-        }
+        self.ladder.iter_mut().for_each(|ladder| ladder.unwatch(watch, last_seen));
     }
 
     fn drain(&mut self, sink: impl FnMut(Event<'_>)) -> bool {
-        self.watcher.as_mut().is_some_and(|watcher| watcher.drain(sink))
+        self.ladder.as_mut().is_some_and(|ladder| ladder.drain(sink))
     }
 
     fn fence(&mut self) {
-        self.watcher.iter_mut().for_each(Watcher::fence);
+        self.ladder.iter_mut().for_each(Ladder::fence);
     }
 
     fn fence_passed(&self) -> bool {
-        self.watcher.as_ref().is_none_or(Watcher::fence_passed)
+        self.ladder.as_ref().is_none_or(Ladder::fence_passed)
+    }
+}
+
+impl Tallies for System {
+    fn start_tally(&mut self, path: &[u8], exclusion: Exclusion, is_new: bool) {
+        self.ladder.iter_mut().for_each(|ladder| ladder.tally().start(path, exclusion, is_new));
+    }
+
+    fn end_tally(&mut self, path: &[u8]) {
+        self.ladder.iter_mut().for_each(|ladder| ladder.tally().end(path));
+    }
+
+    fn tally(&mut self, now: Duration, may_arm: bool) -> TallyWork {
+        self.ladder.as_mut().map(|ladder| ladder.tend_tally(now, may_arm)).unwrap_or_default()
     }
 }
 
@@ -219,7 +252,7 @@ impl Jobs for System {
 
     fn rest(&mut self) {
         self.pool = None;
-        self.watcher.iter_mut().for_each(Watcher::shed_orphans);
+        self.ladder.iter_mut().for_each(Ladder::rest);
         memory::trim();
     }
 

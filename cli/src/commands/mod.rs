@@ -1,6 +1,8 @@
 //! One file a command.
 
 mod ack;
+mod await_commits;
+mod budget;
 mod changes;
 mod explain;
 mod forget;
@@ -54,6 +56,10 @@ pub(crate) enum Command {
     Ls(ls::Arguments),
     /// Delete a cursor, a root's state, or the state of roots that are gone
     Forget(forget::Arguments),
+    /// Wait for files to be written and closed, or put in place
+    Await(await_commits::Arguments),
+    /// Show the limits on kernel watches, who holds them, and what roots would need
+    Budget(budget::Arguments),
     /// What `start` spawns
     #[command(hide = true)]
     Serve { orders: OsString },
@@ -77,6 +83,8 @@ impl Command {
             Self::Log(arguments) => log::run(arguments, console),
             Self::Ls(arguments) => ls::run(arguments, console),
             Self::Forget(arguments) => forget::run(arguments, console),
+            Self::Await(arguments) => await_commits::run(arguments, console),
+            Self::Budget(arguments) => budget::run(arguments, console),
             Self::Serve { orders } => Ok(treewake::serve_detached(orders).map(|()| Answer::Yes)?),
         }
     }

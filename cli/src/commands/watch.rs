@@ -28,7 +28,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let (root, options) = (arguments.root.resolve()?, arguments.observe.options()?);
     let mut watcher = Watcher::foreground(&root, &options)?;
     console.give_up_after(signals::stop_on_termination()?);
-    let mut problems = Vec::new();
+    let (mut problems, mut was_polling) = (Vec::new(), false);
     loop {
         let event = watcher.next_event()?;
         if let Event::Scanning(progress) = event {
@@ -44,12 +44,17 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
             _ => {}
         }
         console.out.flush()?;
-        match event {
-            Event::Ready(view) | Event::Changes(view) if !console.json => {
-                problems = print_problems(console, &problems, view.problems())?;
-            }
+        let view = match event {
+            Event::Ready(view) | Event::Changes(view) => view,
             Event::Stopped(_) => return Ok(Answer::Yes),
-            _ => {}
+            _ => continue,
+        };
+        let polling = view.polling();
+        if !std::mem::replace(&mut was_polling, polling.is_some()) {
+            polling.into_iter().for_each(|reason| console.warn(reason));
+        }
+        if !console.json {
+            problems = print_problems(console, &problems, view.problems())?;
         }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let (stem, ending) = match noun.strip_suffix('y') {
         _ if count == 1 => (noun, ""),
         Some(stem) => (stem, "ies"),
-        None => (noun, if noun.ends_with("ch") { "es" } else { "s" }),
+        None => (noun, if noun.ends_with("ch") || noun.ends_with('s') { "es" } else { "s" }),
     };
     format!("{} {stem}{ending}", grouped(count))
 }

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
 use rustix::process::Signal;
-use treewake_testkit::{Lab, limited, unprivileged};
+use treewake_testkit::{Lab, unprivileged};
 
-use crate::support::{Ran, Watch, backends, command, signal};
+use crate::support::{Watch, backends, signal};
 
 fn on_each_backend(test: impl Fn(&Lab, &mut Watch<'_>)) {
     for backend in backends(&Lab::empty()) {
@@ -165,27 +165,4 @@ fn a_lost_root_ends_the_watch() {
             assert_eq!((watch.end(), &watch.last["error"]["code"]), (Some(4), &"root_lost".into()), "{harm}");
         });
     }
-}
-
-#[test]
-fn inotify_takes_what_fanotify_cannot() {
-    let lab = Lab::repo();
-    lab.sh("mkdir -p many/{1..40}");
-    for limits in [("fanotify_groups", 0), ("fanotify_marks", 20)] {
-        let Some(prefix) = limited(&[limits]) else { return };
-        let mut watch = Watch::start_at(&lab, &lab.root, &prefix, &[], lab.git_source(&lab.root));
-        assert_eq!(watch.ready["coverage"]["backend"], "inotify");
-        watch.follow(&["for d in many/*; do echo x >>$d/f; done"]);
-    }
-}
-
-#[test]
-fn running_out_of_watches_is_an_error_with_the_numbers() {
-    let lab = Lab::repo();
-    let Some(prefix) = limited(&[("fanotify_marks", 30), ("inotify_watches", 7)]) else { return };
-    let mut watch = Watch::start_at(&lab, &lab.root, &prefix, &[], lab.git_source(&lab.root));
-    lab.sh("mkdir -p many/{1..40}");
-    assert_eq!((watch.end(), &watch.last["error"]["code"]), (Some(4), &"watch_budget".into()));
-    let ran = Ran::of(&mut command(&lab, &prefix, &["watch", "--json"]));
-    ran.assert_error(4, "watch_budget", &["max_user_marks is 30", "max_user_watches is 7", "sysctl"]);
 }

@@ -14,6 +14,8 @@ pub(super) struct Covers {
     watches: usize,
     polled: usize,
     streamed: usize,
+    /// A file has changed since watches were last moved.
+    pub(super) has_activity: bool,
 }
 
 impl Covers {

@@ -36,7 +36,11 @@ impl<P: Platform> Engine<P> {
 
     pub(super) fn record_hash(&mut self, id: FileId, stat: &Stat, hash: Digest, began: Now) {
         let Kind::File(mode) = stat.kind else { return self.remove_file(id) };
-        self.tree.set_entry(id, Some(Entry::new(mode, stat.size, hash)));
+        let entry = Some(Entry::new(mode, stat.size, hash));
+        if self.tree.file(id).entry() != entry {
+            self.note_activity(id);
+        }
+        self.tree.set_entry(id, entry);
         let file = self.tree.file_mut(id);
         file.fingerprint = (!began.is_racy(stat.changed_at)).then_some(stat.fingerprint);
         self.links.remember(file, stat);
@@ -53,6 +57,7 @@ impl<P: Platform> Engine<P> {
         self.aside.forget(&mut self.platform, file);
         self.problems.clear(Subject::File(file));
         self.links.forget(self.tree.file_mut(file));
+        self.note_activity(file);
         self.tree.remove_file(file);
     }
 
@@ -64,6 +69,7 @@ impl<P: Platform> Engine<P> {
             pending.extend(self.tree.dir(dir).dirs().iter().filter(|&&child| self.tree.is_live(child)));
             self.inputs.replace(&mut self.platform, dir, Trace::default());
             self.rules.leave(dir);
+            self.set_tally(dir, None, false);
             self.problems.clear(Subject::Dir(dir));
             self.problems.clear(Subject::Rules(dir));
             // Listings under way still come back, even if the directory does first.
@@ -105,13 +111,13 @@ impl<P: Platform> Engine<P> {
         self.cursor.push(name);
         let scope = &self.tree.state(parent).scope;
         let standing = self.rules.dir_standing(scope, &self.cursor);
-        if self.rules.dir_exclusion(scope, &self.cursor, standing).is_some() {
-            if let Some(known) = self.tree.live_dir(parent, name) {
-                self.remove_dir(known);
-            }
-            return Ok(());
+        if let Some(category) = self.rules.dir_exclusion(scope, &self.cursor, standing) {
+            return self.found_excluded_dir(parent, name, category, doubted);
         }
         let dir = self.tree.add_dir(parent, name)?;
+        if self.is_only_tallied(dir) {
+            self.set_tally(dir, None, false);
+        }
         let state = self.tree.state(dir);
         if doubted || !state.entered || state.scope.inherited != standing {
             self.visit(dir, Reach::Deep);

@@ -90,6 +90,7 @@ struct Classifier<'a> {
     cursor: &'a mut Cursor,
     counters: &'a Counters,
     marks: &'a mut Marks,
+    counts_churn: bool,
     marked: bool,
 }
 
@@ -111,7 +112,8 @@ impl Classifier<'_> {
         }
         if let Some(category) = self.exclusion(dir, name, hint) {
             self.counters.count(category, hint);
-            if self.tree.state(dir).listings == 0 && self.tree.live_dir(dir, name).is_none() {
+            let is_to_tally = self.counts_churn && hint.contains(Hint::DIRECTORY) && category != Category::Control;
+            if !is_to_tally && self.tree.state(dir).listings == 0 && self.tree.live_dir(dir, name).is_none() {
                 return;
             }
         }
@@ -141,6 +143,7 @@ impl Classifier<'_> {
             let name = &rest[..slash];
             match self.tree.live_dir(dir, name) {
                 Some(child) if self.tree.state(child).closed => return Err(Category::Nested),
+                Some(child) if let Some(category) = self.tree.state(child).tally => return Err(category),
                 Some(child) => (dir, rest) = (child, &rest[slash + 1..]),
                 None if name == b".git" && self.tree.state(dir).has_git => return Err(Category::Control),
                 None => return Ok((dir, name, hint.difference(Hint::FILE) | Hint::DIRECTORY)),
@@ -159,7 +162,8 @@ impl<P: Platform> Engine<P> {
     /// The category that an event on a relative path would be counted in, unless it may be about source.
     pub fn category_of(&mut self, path: &[u8], hint: Hint) -> Option<Category> {
         let Self { tree, rules, cursor, counters, marks, .. } = self;
-        let mut classifier = Classifier { tree, rules, cursor, counters, marks, marked: false };
+        let mut classifier =
+            Classifier { tree, rules, cursor, counters, marks, counts_churn: self.counts_churn, marked: false };
         match classifier.locate(path, hint) {
             Ok((dir, name, hint)) => classifier.exclusion(dir, name, hint),
             Err(category) => Some(category),
@@ -172,7 +176,8 @@ impl<P: Platform> Engine<P> {
             return Ok(true);
         }
         let Self { tree, rules, cursor, counters, marks, .. } = self;
-        let mut classifier = Classifier { tree, rules, cursor, counters, marks, marked: false };
+        let mut classifier =
+            Classifier { tree, rules, cursor, counters, marks, counts_churn: self.counts_churn, marked: false };
         let (mut anchor_hit, mut rewatch) = (false, false);
         let more = self.platform.drain(|event| match event {
             Event::Watched(watch, name, hint) => {
@@ -208,6 +213,7 @@ impl<P: Platform> Engine<P> {
             self.doubt_all_rules();
         }
         if rewatch {
+            self.missed_churn = true;
             self.schedule.want_rescan(self.now);
         }
         Ok(more)

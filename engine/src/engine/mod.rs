@@ -14,8 +14,10 @@ mod problems;
 mod rescope;
 mod restore;
 mod round;
+mod scarcity;
 mod schedule;
 mod sweep;
+mod tallies;
 
 use std::time::Duration;
 
@@ -28,7 +30,7 @@ pub use self::problems::{Problem, ProblemKind};
 use self::round::{Barrier, Round};
 use self::schedule::Schedule;
 use self::sweep::{Reach, Sweep};
-use crate::churn::Counters;
+use crate::churn::{Category, Counters};
 use crate::error::Error;
 use crate::inputs::{Hook, Inputs};
 use crate::limits::DIRTY_RING;
@@ -53,6 +55,10 @@ pub struct Settings {
     pub poll_interval: Duration,
     /// The bytes in the ring of dirty names.
     pub ring_bytes: usize,
+    /// Whether the platform is told of excluded trees, to count what happens in them.
+    pub counts_churn: bool,
+    /// Whether files are read. Without, only the directories are found.
+    pub reads_files: bool,
 }
 
 impl Default for Settings {
@@ -64,6 +70,8 @@ impl Default for Settings {
             audit: Some(Duration::from_secs(600)),
             poll_interval: Duration::from_secs(2),
             ring_bytes: DIRTY_RING,
+            counts_churn: false,
+            reads_files: true,
         }
     }
 }
@@ -98,6 +106,8 @@ pub struct Statistics {
     pub queue_capacity: usize,
     /// The most bytes that it has held.
     pub queue_high_water: usize,
+    /// Excluded names in source directories may have come or gone uncounted.
+    pub missed_churn: bool,
     /// A guess at how many files the first scan will find: those that git tracks.
     pub tracked_files: usize,
 }
@@ -112,6 +122,10 @@ struct DirState {
     has_git: bool,
     /// It is a nested repository or an empty submodule, and is remembered only in case that changes.
     closed: bool,
+    /// The platform counts what happens in it. Unless it is closed, it is remembered only for that.
+    tally: Option<Category>,
+    /// When a file in it last changed, in seconds from one. Zero is never.
+    changed_at: u32,
     cover: Option<Cover>,
     /// Another directory with the same watch: a bind mount, or the other name in a rename.
     next_alias: Option<DirId>,
@@ -143,6 +157,10 @@ pub struct Engine<P> {
     aside: Aside,
     links: Links,
     problems: Problems,
+    counts_churn: bool,
+    missed_churn: bool,
+    is_arming: bool,
+    reads_files: bool,
     /// The first scan has ended.
     ready: bool,
     /// The caller has been given the tree's changes, so the next step commits them.
@@ -168,6 +186,10 @@ impl<P: Platform> Engine<P> {
             aside: Aside::new(platform.lanes()),
             links: Links::default(),
             problems: Problems::default(),
+            counts_churn: settings.counts_churn,
+            missed_churn: false,
+            is_arming: false,
+            reads_files: settings.reads_files,
             ready: false,
             published: false,
             rules: Rules::new(settings.policy, settings.state_dir),
@@ -191,11 +213,12 @@ impl<P: Platform> Engine<P> {
         self.raise_fence();
         let more_queued = self.take_events()?;
         self.tend_aside();
+        let tally_at = self.tend_tallies();
         if self.round.is_some() || self.start_round_if_due()? {
             return self.advance_round();
         }
-        let deadline = [self.schedule.deadline(), self.aside.deadline()].into_iter().flatten().min();
-        Ok(if more_queued { Step::Busy } else { Step::Idle(deadline) })
+        let deadline = [self.schedule.deadline(), self.aside.deadline(), tally_at].into_iter().flatten().min();
+        Ok(if more_queued || self.is_arming { Step::Busy } else { Step::Idle(deadline) })
     }
 
     /// Asks for a [`Step::Settled`] that has every write which finished before this call.
@@ -249,6 +272,7 @@ impl<P: Platform> Engine<P> {
             rescans: self.schedule.rescans(),
             queue_capacity: self.marks.capacity(),
             queue_high_water: self.marks.high_water,
+            missed_churn: self.missed_churn || self.marks.overflows > 0,
             tracked_files: self.rules.tracked_files(),
         }
     }

@@ -15,7 +15,7 @@ impl<P: Platform> Engine<P> {
         if let Some(file) = self.tree.find_file(dir, name) {
             self.tree.file_mut(file).marks.queued = false;
         }
-        if !self.tree.is_live(dir) || self.tree.state(dir).closed {
+        if !self.tree.is_live(dir) || self.tree.state(dir).closed || self.is_only_tallied(dir) {
             return Ok(());
         }
         if name.is_empty() || !self.tree.state(dir).entered {

@@ -3,6 +3,7 @@
 use super::Engine;
 use super::problems::Subject;
 use super::sweep::Reach;
+use crate::churn::Category;
 use crate::error::Error;
 use crate::git::Index;
 use crate::inputs::Tracer;
@@ -24,7 +25,7 @@ impl<P: Platform> Engine<P> {
         doubted.sort_unstable_by_key(|&dir| self.tree.dir(dir).depth());
         let any = !doubted.is_empty();
         for dir in doubted.drain(..) {
-            if self.tree.is_live(dir) {
+            if self.tree.is_live(dir) && !self.is_only_tallied(dir) {
                 self.rescope(dir)?;
             }
         }
@@ -61,9 +62,11 @@ impl<P: Platform> Engine<P> {
         self.problems.clear(Subject::Rules(dir));
         let state = self.tree.state_mut(dir);
         let is_same = state.entered && state.closed == entered.closed && state.scope.hands_down_same(&entered.scope);
+        let is_first = !state.entered;
         let builds_differ = state.scope.builds_here != entered.scope.builds_here;
         (state.entered, state.closed, state.has_git) = (true, entered.closed, markers.git);
         state.scope.update(entered.scope);
+        self.set_tally(dir, entered.closed.then_some(Category::Nested), is_first);
         if entered.closed {
             self.close_dir(dir);
             return Ok(None);

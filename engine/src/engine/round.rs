@@ -77,9 +77,14 @@ impl<P: Platform> Engine<P> {
         }
     }
 
+    /// Only the first barrier waits for excluded trees to be watched.
+    fn is_barrier_owed(&self) -> bool {
+        self.aside.owes_barrier() || (!self.ready && self.is_arming)
+    }
+
     pub(super) fn start_round_if_due(&mut self) -> Result<bool, Error> {
         let starts_barrier = self.barrier.phase == Phase::Fenced && self.platform.fence_passed();
-        let ends_barrier = self.barrier.phase == Phase::Awaiting && !self.aside.owes_barrier();
+        let ends_barrier = self.barrier.phase == Phase::Awaiting && !self.is_barrier_owed();
         if !(starts_barrier || ends_barrier || self.marks.is_half_full() || self.schedule.is_due(self.now)) {
             return Ok(false);
         }
@@ -92,7 +97,6 @@ impl<P: Platform> Engine<P> {
         let cpu_before = (agenda.sweep_all || agenda.poll).then(|| self.platform.cpu_time());
         let retry_all = std::mem::take(&mut self.marks.retry_problems) || starts_barrier;
         if agenda.sweep_all {
-            self.place_anchors();
             self.visit(DirId::ROOT, Reach::Deep);
         } else {
             if starts_barrier {
@@ -153,6 +157,13 @@ impl<P: Platform> Engine<P> {
                 }
                 Stage::Dirs => {
                     self.check_other_names();
+                    if round.agenda.sweep_all {
+                        // After source has taken its watches. The round's end checks the root.
+                        self.place_anchors();
+                    }
+                    if round.agenda.poll {
+                        self.move_watches();
+                    }
                     round.stage = Stage::Stragglers;
                 }
                 Stage::Stragglers if round.retries_left > 0 && self.problems.need_retry() => {
@@ -189,7 +200,7 @@ impl<P: Platform> Engine<P> {
             self.aside.owe_barrier();
             self.barrier.phase = Phase::Awaiting;
         }
-        let passes = self.barrier.phase == Phase::Awaiting && !self.aside.owes_barrier();
+        let passes = self.barrier.phase == Phase::Awaiting && !self.is_barrier_owed();
         if passes {
             (self.barrier.phase, self.barrier.passed, self.ready) = (Phase::Idle, self.barrier.serving, true);
         }

@@ -99,7 +99,7 @@ impl<P: Platform> Engine<P> {
 
     fn start_visit(&mut self, dir: DirId) -> Result<Option<Job>, Error> {
         let Some(reach) = self.tree.state_mut(dir).visit.take() else { return Ok(None) };
-        if !self.tree.is_live(dir) {
+        if !self.tree.is_live(dir) || self.is_only_tallied(dir) {
             return Ok(None);
         }
         if self.tree.state(dir).closed {
@@ -108,7 +108,9 @@ impl<P: Platform> Engine<P> {
         self.tree.seek(&mut self.cursor, dir);
         let covered = match self.cursor.is_too_long() {
             true => Err(WatchFault::Path(Fault::TooLong)),
-            false => self.platform.watch(self.cursor.relative()),
+            false => {
+                self.platform.watch(self.cursor.relative(), matches!(self.tree.state(dir).cover, Some(Cover::Watch(_))))
+            }
         };
         let cover = match covered {
             Ok(cover) => cover,
@@ -117,6 +119,7 @@ impl<P: Platform> Engine<P> {
         };
         // Under another cover it may be another directory, or have been out of sight.
         let deep = reach == Reach::Deep || self.tree.state(dir).cover != Some(cover) || cover == Cover::Poll;
+        self.missed_churn |= cover == Cover::Poll;
         // Jobs come back in any order. One from before this watch may undo what follows it, and no event would tell.
         self.sweep.has_polled |= cover == Cover::Poll || self.covers.polled() > 0;
         let is_new_watch = matches!(cover, Cover::Watch(_)) && self.tree.state(dir).cover != Some(cover);
@@ -154,6 +157,7 @@ impl<P: Platform> Engine<P> {
         // The visit that failed may have been a deep one.
         let was_failing = self.problems.has(Subject::Dir(dir));
         self.problems.clear(Subject::Dir(dir));
+        let is_new = self.ready && !self.tree.state(dir).entered;
         let changed = self.enter(dir, Markers::among(|name| listing.has_file(name), |name| listing.has_dir(name)))?;
         let state = self.tree.state(dir);
         if state.closed || !state.entered {
@@ -162,15 +166,18 @@ impl<P: Platform> Engine<P> {
         if listing.files().chain(listing.dirs()).any(|name| name.len() > MAX_NAME) {
             self.problems.set_fault(Subject::Dir(dir), Fault::TooLong);
         }
-        self.merge_files(listing)?;
+        if self.reads_files {
+            // What was made in a new directory before its watch gave no event.
+            self.missed_churn |= self.merge_files(listing)? && is_new;
+        }
         self.remove_dirs_unless(dir, |name| listing.has_dir(name));
         let deep = listing.deep || was_failing || changed == Some(Reach::Deep);
         listing.dirs().filter(|name| name.len() <= MAX_NAME).try_for_each(|name| self.found_dir(dir, name, deep))
     }
 
-    /// Walks the listed and the known files side by side.
-    fn merge_files(&mut self, listing: &Listing) -> Result<(), Error> {
-        let (dir, mut next_known) = (listing.dir, 0);
+    /// Walks the listed and the known files side by side. Returns whether any listed file is excluded.
+    fn merge_files(&mut self, listing: &Listing) -> Result<bool, Error> {
+        let (dir, mut next_known, mut has_excluded) = (listing.dir, 0, false);
         self.tree.expect_files(dir, listing.files().len());
         self.tree.seek(&mut self.cursor, dir);
         for name in listing.files().filter(|name| name.len() <= MAX_NAME) {
@@ -179,6 +186,7 @@ impl<P: Platform> Engine<P> {
             let is_too_long = self.cursor.is_too_long();
             self.cursor.pop();
             if !is_source {
+                has_excluded = true;
                 continue;
             }
             let mut same = None;
@@ -204,7 +212,7 @@ impl<P: Platform> Engine<P> {
             next_known += 1;
         }
         self.tree.trim_files(dir);
-        Ok(())
+        Ok(has_excluded)
     }
 
     fn next_reads(&mut self) -> Job {

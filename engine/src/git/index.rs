@@ -9,6 +9,7 @@ use super::tracked::{Tracked, TrackedBuilder};
 use super::{Layout, ask};
 use crate::entry::Digest;
 use crate::error::Error;
+use crate::hasher::hash_stream;
 use crate::inputs::{Care, Tracer};
 use crate::limits::READ_BUFFER;
 use crate::path::{Printable, file_name, join};
@@ -87,9 +88,7 @@ impl Index {
 
 fn hash_of(platform: &mut impl Platform, path: &[u8]) -> Result<Digest, Fault> {
     let (_, reader) = platform.open(Place::Outside(path))?;
-    let mut hasher = blake3::Hasher::new();
-    hasher.update_reader(reader).map_err(|error| Fault::from(&error))?;
-    Ok(Digest::from_bytes(hasher.finalize().into()))
+    hash_stream(reader).map(|(_, hash)| hash).map_err(|error| Fault::from(&error))
 }
 
 struct Builder<'a> {

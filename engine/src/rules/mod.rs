@@ -56,6 +56,25 @@ impl Standing {
     }
 }
 
+/// Why a whole tree is excluded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exclusion {
+    /// The category of its top.
+    pub category: Category,
+    /// Built-in names in it come under their own categories.
+    names_matter: bool,
+}
+
+impl Exclusion {
+    /// The same for a name in that tree.
+    pub fn of_child(self, name: &[u8], is_dir: bool) -> Self {
+        let builtin = || if is_dir { builtin::directory(name, false) } else { builtin::file(name) };
+        let own = builtin::is_version_control(name).then_some(Category::Control);
+        let own = own.or_else(|| self.names_matter.then(builtin).flatten().map(|(category, _)| category));
+        own.map_or(self, |category| Self { category, names_matter: false })
+    }
+}
+
 /// The rule that decided.
 #[derive(Clone, Copy)]
 enum Verdict<'a> {
@@ -97,6 +116,10 @@ pub(crate) struct Rules {
 impl Rules {
     pub(crate) fn new(policy: Policy, state_dir: Option<Vec<u8>>) -> Self {
         Self { policy, state_dir, repos: BTreeMap::new() }
+    }
+
+    pub(crate) fn exclusion(&self, category: Category) -> Exclusion {
+        Exclusion { category, names_matter: category == Category::Ignored && self.policy.builtin }
     }
 
     pub(crate) fn tracked_files(&self) -> usize {

@@ -1,17 +1,18 @@
 //! The platform trait over the fake disk and kernel. Under stress, any call may fail or race with an edit.
 
 use std::cell::{RefCell, RefMut};
+use std::collections::BTreeSet;
 use std::io::Cursor;
 use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use treewake_engine::Digest;
 use treewake_engine::job::{Job, Prior};
 use treewake_engine::platform::{
     Cover, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind, Place, Reading, Stat,
-    WatchFault, WatchId,
+    Tallies, WatchFault, WatchId,
 };
+use treewake_engine::{Digest, Exclusion};
 
 use crate::disk::{Disk, Ino, Node};
 use crate::kernel::Kernel;
@@ -162,13 +163,14 @@ pub(crate) struct Machine {
     lanes: [Option<(String, Option<Reading>)>; 2],
     git_environment: GitEnvironment,
     cpu_time: Duration,
+    pub(crate) tallied: BTreeSet<String>,
 }
 
 impl Machine {
     pub(crate) fn new(world: &Rc<RefCell<World>>, covering: Covering) -> Self {
         world.borrow_mut().kernel.is_stream |= covering == Covering::Stream;
-        let (jobs, lanes, git_environment, cpu_time) = Default::default();
-        Self { world: Rc::clone(world), covering, jobs, lanes, git_environment, cpu_time }
+        let (jobs, lanes, git_environment, cpu_time, tallied) = Default::default();
+        Self { world: Rc::clone(world), covering, jobs, lanes, git_environment, cpu_time, tallied }
     }
 
     fn world(&self) -> RefMut<'_, World> {
@@ -212,7 +214,7 @@ impl Files for Machine {
 }
 
 impl Events for Machine {
-    fn watch(&mut self, path: &[u8]) -> Result<Cover, WatchFault> {
+    fn watch(&mut self, path: &[u8], _: bool) -> Result<Cover, WatchFault> {
         if !self.has_watch() {
             return Ok(if self.covering == Covering::Stream { Cover::Stream } else { Cover::Poll });
         }
@@ -259,6 +261,16 @@ impl Events for Machine {
 
     fn fence_passed(&self) -> bool {
         self.covering == Covering::Polling || self.world().kernel.owed == 0
+    }
+}
+
+impl Tallies for Machine {
+    fn start_tally(&mut self, path: &[u8], _: Exclusion, _: bool) {
+        self.tallied.insert(inside(path));
+    }
+
+    fn end_tally(&mut self, path: &[u8]) {
+        assert!(self.tallied.remove(&inside(path)), "a tally that was not started");
     }
 }
 

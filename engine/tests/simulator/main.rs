@@ -25,7 +25,14 @@ fn simulate(covering: Covering, seed: u64) {
         policy.exclude(b"/b/a").and(policy.force_include(b"*/out/a")).expect("good globs");
     }
     let settle = Duration::from_millis(random.u64(..3) * 10);
-    let settings = Settings { policy, settle, audit: None, ring_bytes: 64 << random.u8(..8), ..Settings::default() };
+    let settings = Settings {
+        policy,
+        settle,
+        audit: None,
+        counts_churn: seed % 3 == 0,
+        ring_bytes: 64 << random.u8(..8),
+        ..Settings::default()
+    };
     (0..random.usize(..40)).for_each(|_| world.edit(work::edit));
     world.edit(|disk, _| disk.allow_all());
     let mut rig = Rig::new(world, covering, settings);

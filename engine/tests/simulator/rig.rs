@@ -141,6 +141,7 @@ impl Rig {
         let wrong: Vec<_> = wrong.map(|path| (path, ours.contains_key(path), theirs.contains_key(path))).collect();
         assert!(wrong.is_empty(), "(path, in the stream, in a fresh scan): {wrong:?}");
         assert_eq!((self.engine.tree().digest(), self.problems()), (fresh.engine.tree().digest(), Vec::new()));
+        assert_eq!(self.engine.platform().tallied, fresh.engine.platform().tallied);
         let (ours, dirs) = (self.engine.statistics(), fresh.engine.statistics().polled_dirs);
         assert!(
             self.world().kernel.is_stream || ours.source_watches + ours.polled_dirs == dirs,

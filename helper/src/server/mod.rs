@@ -66,7 +66,7 @@ pub(crate) fn serve(orders: &Orders, report: Reporter<'_>) -> Result<()> {
     report(Report::Phase(Phase::Scan), None);
     let (pin, mut has_started) = (&admission.pin, false);
     let launch = Launch { tuning: pin.tuning, ..orders.launch };
-    let served = Keeper::open(&folder, pin, &pin.tuning.system()).and_then(|keeper| {
+    let served = pin.tuning.system().and_then(|system| Keeper::open(&folder, pin, &system)).and_then(|keeper| {
         let mut service = Service::new(keeper, pin.badge(), launch, &listener, &life, stop, owner)?;
         let served = service.start(report).and_then(|()| {
             has_started = true;

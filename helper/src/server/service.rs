@@ -12,7 +12,7 @@ use treewake_platform::{Lock, Readiness, Stop, clock};
 use super::Reporter;
 use super::clients::{ClientId, Clients, Task};
 use crate::error::{Error, ErrorKind, Result};
-use crate::figures::{Figures, Progress};
+use crate::figures::{Figures, Progress, polling};
 use crate::state::{Ending, Keeper};
 use crate::wire::{self, Ask, Badge, Launch, Live, Reply, Report, Request, StopRequest, Thoroughness};
 
@@ -175,13 +175,9 @@ impl<'a> Service<'a> {
             Ask::Status => {
                 // The watches around the root are best effort, and a false "healthy" is the worst answer there is.
                 self.keeper.session.engine.check_root().map_err(Error::engine)?;
-                let (session, standing) = (&self.keeper.session, self.keeper.standing().ok());
-                let live = Live {
-                    standing,
-                    progress: session.progress(),
-                    figures: Figures::of(&session.engine),
-                    launch: self.launch,
-                };
+                let (standing, session) = (self.keeper.standing().ok(), &mut self.keeper.session);
+                let (progress, polling) = (session.progress(), polling(&session.engine));
+                let live = Live { standing, progress, figures: Figures::of(session), polling, launch: self.launch };
                 return Ok(Some(Reply::Live(live.into())));
             }
             Ask::Amend(amendment) => {

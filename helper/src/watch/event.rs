@@ -6,7 +6,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::limits::MAX_PATH;
 use treewake_engine::{Digest, tree};
 
-use crate::figures::{Churn, Coverage, Progress};
+use crate::figures::{Churn, Coverage, Progress, polling};
 use crate::json::Sequence;
 use crate::manifest::Manifest;
 use crate::records::{Change, Problem, path_of, serialize_change};
@@ -78,6 +78,11 @@ impl<'a> View<'a> {
     /// How the source is covered.
     pub fn coverage(&self) -> Coverage {
         Coverage::of(&self.session.engine)
+    }
+
+    /// Why directories are polled, with the numbers and the remedy, if any are.
+    pub fn polling(&self) -> Option<String> {
+        polling(&self.session.engine)
     }
 
     /// A copy of the whole manifest. No file is read for it.

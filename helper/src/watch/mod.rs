@@ -85,7 +85,7 @@ impl Watcher {
         is_foreground: bool,
     ) -> Result<Self> {
         let stop = stop.map_err(|error| Error::io("prepare to be stopped", &error))?;
-        let system = SystemOptions { hide_own_output: is_foreground, ..options.tuning.system() };
+        let system = SystemOptions { hide_own_output: is_foreground, ..options.tuning.system()? };
         let settings = options.tuning.settings(session::settings(options.policy.clone().unwrap_or_default(), home));
         let session = Session::open(root, &system, settings)?;
         Ok(Self { session, phase: Phase::Scanning, stop, is_foreground, sync: None, seq: 0 })
@@ -123,19 +123,17 @@ impl Watcher {
         }
     }
 
-    fn event(&self, next: &Next) -> Event<'_> {
-        let (engine, view) = (&self.session.engine, View::new(&self.session, self.seq));
+    fn event(&mut self, next: &Next) -> Event<'_> {
         match *next {
             Next::Scanning(progress) => Event::Scanning(progress),
-            Next::Ready => Event::Ready(view),
-            Next::Changes => Event::Changes(view),
-            Next::Synced => Event::Synced(view.without_changes()),
-            Next::Stopped { scanned } => Event::Stopped(Summary {
-                digest: scanned.then(|| view.digest()),
-                batches: self.seq,
-                churn: Churn::of(engine),
-                overflows: engine.statistics().overflows,
-            }),
+            Next::Ready => Event::Ready(View::new(&self.session, self.seq)),
+            Next::Changes => Event::Changes(View::new(&self.session, self.seq)),
+            Next::Synced => Event::Synced(View::new(&self.session, self.seq).without_changes()),
+            Next::Stopped { scanned } => {
+                let (churn, engine) = (Churn::of(&mut self.session), &self.session.engine);
+                let (digest, overflows) = (scanned.then(|| engine.tree().digest()), engine.statistics().overflows);
+                Event::Stopped(Summary { digest, batches: self.seq, churn, overflows })
+            }
         }
     }
 

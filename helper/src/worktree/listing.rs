@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use treewake_engine::Settings;
 use treewake_engine::ledger::History;
 use treewake_platform::SystemOptions;
 
@@ -94,6 +95,15 @@ impl Worktree {
     ) -> Result<Vec<Explanation>> {
         let stored = if policy.is_some() { None } else { self.stored()? };
         explain(&self.root, session::settings(policy_of(policy, stored.as_ref())?, self.home().ok().as_ref()), paths)
+    }
+
+    /// About how many kernel watches observing this root would take. It lists directories, and reads no source file.
+    pub fn watches_needed(&self) -> Result<u64> {
+        let settings = session::settings(policy_of(None, self.stored()?.as_ref())?, self.home().ok().as_ref());
+        let mut session =
+            Session::open(&self.root, &SystemOptions::default(), Settings { reads_files: false, ..settings })?;
+        session.scan(&*self.on_progress)?;
+        Ok((session.engine.statistics().polled_dirs + session.engine.platform().wanted_outside()) as u64)
     }
 
     /// A user with no home, or with one that may not be read, has no state.

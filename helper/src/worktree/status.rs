@@ -148,8 +148,12 @@ impl Status {
             (history.is_sealed().unwrap_or(false), history.is_quarantined().unwrap_or(false));
     }
 
-    fn take_answer(&mut self, folder: &StateFolder, pin: &Pin, Live { standing, progress, figures, .. }: Live) {
-        let polled = figures.coverage.polled_dirs;
+    fn take_answer(
+        &mut self,
+        folder: &StateFolder,
+        pin: &Pin,
+        Live { standing, progress, figures, polling, .. }: Live,
+    ) {
         self.figures = Some(figures);
         let Some(standing) = standing else {
             self.take_stored(folder, pin);
@@ -166,7 +170,6 @@ impl Status {
         let unreadable = blind.first().map(|first| {
             format!("paths that cannot be read: {}, such as {} ({})", blind.len(), shown(&first.path), first.detail)
         });
-        let polling = (polled > 0).then(|| format!("directories that are polled: {polled}"));
         match [polling, unreadable].into_iter().flatten().collect::<Vec<_>>() {
             reasons if reasons.is_empty() => {
                 self.set(Health::Healthy, "it answered, and kernel events cover all source", None)

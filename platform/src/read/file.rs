@@ -1,8 +1,12 @@
 //! Hashing one file. Nothing here allocates.
 
 use std::ffi::CStr;
+use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use treewake_engine::Digest;
 use treewake_engine::hasher::{self, Content};
@@ -126,4 +130,16 @@ pub(crate) fn hash_any(root: &Root, path: &[u8], buffer: &mut [u8], limit: u64, 
 fn count(root: &Root, bytes: u64) -> bool {
     root.advance(Progress { bytes, ..Progress::default() });
     true
+}
+
+/// The size and hash of whatever a regular file holds while it is read, through any links. `None` if there is none.
+pub fn hash_regular_file(path: &Path) -> io::Result<Option<(u64, Digest)>> {
+    let is_regular = |raw: rustix::fs::Stat| FileType::from_raw_mode(raw.st_mode) == FileType::RegularFile;
+    let open = |()| rustix::fs::open(path, READING | OFlags::CLOEXEC, Mode::empty());
+    let file =
+        match rustix::fs::stat(path).and_then(|raw| is_regular(raw).then_some(()).ok_or(Errno::NOENT)).and_then(open) {
+            Err(errno) if fault(errno) == Fault::Absent => return Ok(None),
+            opened => File::from(opened?),
+        };
+    is_regular(rustix::fs::fstat(&file)?).then(|| hasher::hash_stream(file)).transpose()
 }

@@ -35,6 +35,9 @@ impl Record<'_> {
         let mut hint = if self.mask & libc::FAN_ONDIR != 0 { Hint::DIRECTORY } else { Hint::FILE };
         hint.set(Hint::CREATED, self.mask & (libc::FAN_CREATE | libc::FAN_MOVED_TO) != 0);
         hint.set(Hint::REMOVED, self.mask & (libc::FAN_DELETE | libc::FAN_MOVED_FROM) != 0);
+        hint.set(Hint::RENAMED, self.mask & libc::FAN_MOVED_TO != 0);
+        hint.set(Hint::WRITTEN, self.mask & libc::FAN_MODIFY != 0);
+        hint.set(Hint::CLOSED, self.mask & libc::FAN_CLOSE_WRITE != 0);
         hint
     }
 
@@ -125,6 +128,10 @@ const CHILDREN: u64 = libc::FAN_ONDIR | libc::FAN_EVENT_ON_CHILD;
 pub(super) fn add(group: BorrowedFd<'_>, dir: BorrowedFd<'_>, path: &CStr, mask: Mask) -> Result<(), Errno> {
     let mask = match mask {
         Mask::Source => WRITES | NAMES | CHILDREN | libc::FAN_DELETE_SELF,
+        Mask::Names => NAMES | libc::FAN_ONDIR | libc::FAN_DELETE_SELF,
+        Mask::Commits => {
+            DEPARTURE | CHILDREN | libc::FAN_CREATE | libc::FAN_MOVED_TO | libc::FAN_MODIFY | libc::FAN_CLOSE_WRITE
+        }
         Mask::File => DEPARTURE | WRITES,
         Mask::Departure => DEPARTURE | libc::FAN_ONDIR,
         Mask::Arrivals => DEPARTURE | libc::FAN_ONDIR | libc::FAN_CREATE | libc::FAN_MOVED_TO,

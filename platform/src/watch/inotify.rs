@@ -27,6 +27,9 @@ impl Record<'_> {
         let mut hint = if self.flags.contains(ReadFlags::ISDIR) { Hint::DIRECTORY } else { Hint::FILE };
         hint.set(Hint::CREATED, self.flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO));
         hint.set(Hint::REMOVED, self.flags.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM));
+        hint.set(Hint::RENAMED, self.flags.contains(ReadFlags::MOVED_TO));
+        hint.set(Hint::WRITTEN, self.flags.contains(ReadFlags::MODIFY));
+        hint.set(Hint::CLOSED, self.flags.contains(ReadFlags::CLOSE_WRITE));
         hint
     }
 }
@@ -63,6 +66,8 @@ pub(super) fn add(instance: BorrowedFd<'_>, path: &CStr, mask: Mask) -> Result<i
     let writes = In::MODIFY | In::CLOSE_WRITE | In::ATTRIB;
     let flags = match mask {
         Mask::Source => writes | In::CREATE | In::DELETE | In::MOVE | In::DELETE_SELF,
+        Mask::Names => In::CREATE | In::DELETE | In::MOVE,
+        Mask::Commits => departure | In::CREATE | In::MOVED_TO | In::MODIFY | In::CLOSE_WRITE,
         Mask::File => departure | writes,
         Mask::Departure => departure,
         Mask::Arrivals => departure | In::CREATE | In::MOVED_TO,

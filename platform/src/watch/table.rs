@@ -23,6 +23,8 @@ pub(super) struct Table {
     watches: Slab<Watch>,
     by_key: HashTable<u32>,
     hasher: DefaultHashBuilder,
+    /// How many the kernel has.
+    len: usize,
 }
 
 impl Table {
@@ -42,12 +44,13 @@ impl Table {
     /// Records one more holder of a watch that the kernel has just confirmed.
     pub(super) fn hold(&mut self, facility: Facility, key: &[u8], is_source: bool) -> WatchId {
         let id = self.find(key).unwrap_or_else(|| {
-            let id = self.watches.insert(Watch { facility, key: key.into(), holders: 0, in_kernel: true, is_source });
+            let id = self.watches.insert(Watch { facility, key: key.into(), holders: 0, in_kernel: false, is_source });
             let rehash = |&id: &u32| self.hasher.hash_one(&*self.watches[id as usize].key);
             self.by_key.insert_unique(self.hasher.hash_one(key), id as u32, rehash);
             WatchId(id as u32)
         });
         let watch = &mut self.watches[id.0 as usize];
+        self.len += usize::from(!watch.in_kernel);
         (watch.holders, watch.in_kernel, watch.is_source) = (watch.holders + 1, true, watch.is_source || is_source);
         id
     }
@@ -63,7 +66,7 @@ impl Table {
 
     /// Records that the kernel no longer has this watch.
     pub(super) fn ended(&mut self, id: WatchId) {
-        self.watches[id.0 as usize].in_kernel = false;
+        self.len -= usize::from(std::mem::take(&mut self.watches[id.0 as usize].in_kernel));
         self.forget_if_unused(id);
     }
 
@@ -87,8 +90,16 @@ impl Table {
         self.watches.iter().map(|(_, watch)| watch).filter(|watch| watch.in_kernel)
     }
 
-    pub(super) fn count(&self, facility: Option<Facility>) -> usize {
-        self.in_kernel().filter(|watch| facility.is_none_or(|facility| watch.facility == facility)).count()
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn count(&self, facility: Facility) -> usize {
+        self.in_kernel().filter(|watch| watch.facility == facility).count()
+    }
+
+    pub(super) fn is_in_kernel(&self, key: &[u8]) -> bool {
+        self.find(key).is_some_and(|id| self.get(id).in_kernel)
     }
 
     pub(super) fn orphans(&self) -> usize {

@@ -1,0 +1,90 @@
+//! `treewake budget`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::Args;
+use treewake::{Error, ErrorKind, Result, Root, Worktree};
+use treewake_engine::Printable;
+use treewake_host::Budget;
+
+use crate::console::{Console, Outcome};
+use crate::render::style::{BAD, DIM, GOOD, WARNING};
+use crate::render::units::{counted, grouped};
+
+const MOST_HOLDERS_SHOWN: usize = 10;
+
+#[derive(Args)]
+#[command(after_help = "Exits 1 if the roots do not fit.\n\nExample:\n  treewake budget ~/worktrees/*")]
+pub(crate) struct Arguments {
+    /// Also say what watching these would take
+    #[arg(value_name = "ROOT")]
+    roots: Vec<OsString>,
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    let roots = arguments.roots.iter().map(Root::new).collect::<Result<BTreeSet<_>>>()?;
+    let needs = roots.into_iter().map(|root| Worktree::new(root).watches_needed()).collect::<Result<Vec<_>>>()?;
+    let no_proc = |error| {
+        Error::new(
+            ErrorKind::Io,
+            format!("cannot list processes in /proc: {error}; mount it, or run this outside the sandbox"),
+        )
+    };
+    let budget = Budget::survey(&needs).map_err(no_proc)?;
+    console.answer(&budget, |console| print(console, &budget))?;
+    if budget.unreadable_processes > 0 && !console.json {
+        let hidden = counted(budget.unreadable_processes, "process");
+        console.warn(format_args!(
+            "{hidden} of this user could not be read, so more may be in use; run this outside any sandbox to see all"
+        ));
+    }
+    Ok(budget.need.fits.into())
+}
+
+fn print(console: &mut Console, Budget { inotify, fanotify, holders, need, .. }: &Budget) -> io::Result<()> {
+    let (out, palette, number) = (&mut console.out, console.palette, |count| grouped(count).to_string());
+    writeln!(out, "{}", palette.paint(DIM, format_args!("{:18} {:>10} {:>13} {:>13}", "", "USED", "LIMIT", "FREE")))?;
+    let limits = [
+        ("fanotify marks", fanotify.used_marks, fanotify.max_marks),
+        ("fanotify groups", fanotify.used_groups, fanotify.max_groups),
+        ("inotify watches", inotify.used_watches, inotify.max_watches),
+        ("inotify instances", inotify.used_instances, inotify.max_instances),
+    ];
+    for (name, used, most) in limits {
+        let free = most.saturating_sub(used);
+        let free = palette.paint(if free <= most / 10 { WARNING } else { GOOD }, number(free));
+        writeln!(out, "{name:18} {:>10} {:>13} {free:>13}", number(used), number(most))?;
+    }
+    if !holders.is_empty() {
+        writeln!(out, "\n{}", palette.paint(DIM, "    PID    WATCHES  INSTANCES      MARKS  GROUPS  COMMAND"))?;
+    }
+    for holder in holders.iter().take(MOST_HOLDERS_SHOWN) {
+        let [watches, instances, marks, groups] =
+            [holder.watches, holder.instances, holder.marks, holder.groups].map(number);
+        writeln!(
+            out,
+            "{:>7} {watches:>10} {instances:>10} {marks:>10} {groups:>7}  {}",
+            holder.pid,
+            Printable(holder.command.as_bytes())
+        )?;
+    }
+    if let Some(rest @ 1..) = holders.len().checked_sub(MOST_HOLDERS_SHOWN) {
+        writeln!(
+            out,
+            "{}",
+            palette.paint(DIM, format_args!("… and {}; --json lists them all", counted(rest, "smaller holder")))
+        )?;
+    }
+    let wanted = format!("{} would take {}", counted(need.instances, "root"), counted(need.watches, "watch"));
+    match &need.remedy {
+        _ if need.instances == 0 => Ok(()),
+        None => writeln!(out, "\n{} {wanted}", palette.paint(GOOD, "fits:")),
+        Some(remedy) => writeln!(
+            out,
+            "\n{} {wanted}, so some directories would be polled. To make room:\n  {remedy}",
+            palette.paint(BAD, "does not fit:")
+        ),
+    }
+}
