@@ -1,5 +1,7 @@
 //! Measures whole processes beside their peers, in one run, and prints a Markdown table.
 
+mod budget;
+mod helper;
 mod process;
 mod report;
 mod scan;
@@ -43,6 +45,12 @@ const SCENARIOS: &[(&str, Scenario)] = &[
     ("churn", stream::churn),
     ("branch-switch", stream::branch_switch),
     ("build", stream::build),
+    ("query", helper::query),
+    ("restart", helper::restart),
+    ("helper-memory", helper::memory),
+    ("counted-churn", budget::counted_churn),
+    ("polled-sweep", budget::polled_sweep),
+    ("budget", budget::survey),
 ];
 
 fn main() -> Result<()> {

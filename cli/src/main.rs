@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::commands::Command;
+use crate::commands::guard::was_blocked_before;
 use crate::console::Console;
 
 /// Says exactly what changed in a worktree's source, and costs nothing while builds churn.
@@ -26,7 +27,18 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, json } = Cli::parse();
+    let Cli { command, json } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Bad usage is exit 2 too, so a mistyped stop hook would block for ever.
+        Err(error)
+            if error.use_stderr()
+                && std::env::args_os().nth(1).is_some_and(|name| name == "guard")
+                && was_blocked_before() =>
+        {
+            return ExitCode::SUCCESS;
+        }
+        Err(error) => error.exit(),
+    };
     let mut console = Console::new(json);
     let outcome = command.run(&mut console);
     console.finish(outcome)

@@ -75,6 +75,8 @@ pub(crate) struct Request {
 pub(crate) enum Ask {
     /// Answered at once, with [`Reply::Live`].
     Status,
+    /// Checks the stored files. If they are damaged, the helper ends.
+    Check,
     /// Answered when the last batch is another than this token's.
     Wait(Token),
     /// Answered after a barrier, with [`Reply::Standing`].

@@ -1,12 +1,12 @@
 //! Writing to a stream that is shared with other processes, and whose reader may stall.
 
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FileType;
-use rustix::io::Errno;
+use rustix::io::{Errno, ReadWriteFlags};
 
 use crate::clock;
 use crate::wake::Stop;
@@ -71,6 +71,12 @@ impl Output {
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Where the kernel can promise not to wait, a line costs one system call, and a batch is not cut into pieces.
+        if self.piece == Some(PIPE_PIECE)
+            && let Ok(written) = rustix::io::pwritev2(self.fd, &[IoSlice::new(bytes)], u64::MAX, ReadWriteFlags::NOWAIT)
+        {
+            return Ok(written);
+        }
         let mut must_wait = self.piece.is_some();
         loop {
             if must_wait {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use clap::Args;
-use treewake::{Changes, Query};
+use treewake::{Changes, Error, ErrorKind, Query};
 
 use crate::arguments::{WorktreeArguments, duration};
 use crate::console::{Console, Outcome};
@@ -46,7 +46,19 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         _ => Query::baseline(),
     };
     let query = arguments.wait.map(|timeout| timeout.unwrap_or(Duration::MAX)).into_iter().fold(query, Query::wait);
-    let answer = arguments.worktree.open(console)?.changes(&query.rescan(arguments.rescan))?;
+    let worktree = arguments.worktree.open(console)?;
+    let root = worktree.root().path();
+    if let (Some(None), Some(name)) = (arguments.wait, root.file_name().and_then(|name| name.to_str()))
+        && duration(name).is_ok()
+        && !root.exists()
+    {
+        return Err(Error::new(
+            ErrorKind::Usage,
+            format!("there is no directory {name}; for a time-out, write --wait={name}"),
+        )
+        .into());
+    }
+    let answer = worktree.changes(&query.rescan(arguments.rescan))?;
     let only_names = (arguments.name_only || arguments.nul) && !console.json;
     console.answer(&answer, |console| {
         if only_names { print_names(console, &answer, arguments.nul) } else { print(console, &answer) }?;

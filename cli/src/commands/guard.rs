@@ -56,7 +56,7 @@ fn objection(arguments: &Arguments, console: &Console) -> Result<Option<String>>
 }
 
 /// An agent that has been sent back once by its stop hook says so, and must not be kept in a loop.
-fn was_blocked_before() -> bool {
+pub(crate) fn was_blocked_before() -> bool {
     let (stdin, parse) = (std::io::stdin(), |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).ok());
     let is_whole = |bytes: &[u8]| bytes.trim_ascii_end().ends_with(b"}") && parse(bytes).is_some();
     !stdin.is_terminal()

@@ -6,7 +6,7 @@ mod budget;
 mod changes;
 mod explain;
 mod forget;
-mod guard;
+pub(crate) mod guard;
 mod log;
 mod ls;
 mod manifest;

@@ -42,7 +42,7 @@ pub(super) fn print(console: &mut Console, verb: &str, root: &Root, lead: &str, 
 
 pub(super) fn warn(console: &mut Console, prepared: &Prepared) {
     if prepared.opening == Opening::Replaced {
-        console.warn("the stored state had another identity, and was archived; its tokens now give a reset, and its cursors are gone");
+        console.warn("the stored state had another identity, and was archived; its tokens now give a reset, and its cursors and any seal are gone");
     }
     if !console.json {
         console.warn_of(&prepared.problems);

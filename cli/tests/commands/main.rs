@@ -1,8 +1,12 @@
 //! The binary, from outside, against git and the real kernel.
 
 mod bad_input;
+mod budgets;
+mod churn;
+mod commits;
 mod differential;
 mod explain;
+mod filesystems;
 mod fixture;
 mod helpers;
 mod hostile;

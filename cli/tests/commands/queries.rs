@@ -8,7 +8,7 @@ use std::time::Instant;
 use fastrand::Rng;
 use treewake_testkit::{DEADLINE, apply, for_seeds, limited, source_of, unprivileged};
 
-use crate::helpers::{Site, kill, ops, text};
+use crate::helpers::{Site, await_end, kill, ops, pid_of, text};
 use crate::support::{BINARY, Ran, command, run};
 
 fn both_ways(test: impl Fn(&Site)) {
@@ -195,8 +195,7 @@ fn damaged_state_is_named_or_kept_aside() {
         "flip() { printf '\\252\\125' | dd of=$1 bs=1 seek=$(($(stat -c %s $1) - 40)) conv=notrunc status=none; }",
     );
     site.sh_in(&state, &format!("{flip}; flip store-1/journal-*"));
-    site.run("changes", &[]).assert_error(4, "state_damaged", &["journal-", "treewake stop"]);
-    site.ask("stop", &[]);
+    assert_eq!((ops(&site.ask("changes", &[])), &site.status()["health"]), (vec!["added f".into()], &"dead".into()));
     for answer in [&first, &second] {
         assert!(ops(&site.ask("changes", &["--since", text(answer, "token")])).contains(&"added f".into()));
     }
@@ -246,4 +245,32 @@ fn a_full_disk_is_an_error_and_loses_nothing() {
         ran.out,
         ran.err
     );
+}
+
+#[test]
+fn a_seal_and_a_quarantine_outlast_their_files() {
+    let site = Site::new();
+    site.ask("prepare", &[]);
+    site.ask("seal", &[]);
+    site.sh("echo x >late");
+    site.ask("changes", &[]);
+    site.sh("rm late ../../state/*/store-1/{seal,quarantine}");
+    assert_eq!((&site.status()["sealed"], &site.status()["quarantined"]), (&true.into(), &true.into()));
+    site.run("seal", &[]).assert_error(4, "state_damaged", &["seal is missing"]);
+    assert_eq!(site.run("verify", &[]).json()["findings"][0]["kind"], "damaged");
+}
+
+#[test]
+fn a_helper_whose_state_is_deleted_leaves_its_successors_alone() {
+    let site = Site::new();
+    let orphan = site.ask("start", &[]);
+    site.ask("seal", &[]);
+    site.sh("rm -r ../../state");
+    site.ask("start", &[]);
+    site.sh("echo x >new");
+    await_end(pid_of(&orphan));
+    assert_eq!((&site.ask("changes", &[])["late"], &site.ask("verify", &[])["ok"]), (&false.into(), &true.into()));
+    site.sh("rm ../../state/*/store-1/journal-*");
+    assert_eq!(site.status()["health"], "dead");
+    site.recover();
 }

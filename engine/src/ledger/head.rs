@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::codec::{Get, Put};
+use super::codec::{Get, Put, invalid};
 use crate::entry::Digest;
 
 /// A place in the journal, with enough of the hash chain there that no other history has the same.
@@ -55,6 +55,10 @@ pub struct Head {
     pub incarnation: u64,
     /// The last of them has not said goodbye.
     pub(super) running: bool,
+    /// A seal has been recorded. Its file says so too, and either is enough.
+    pub sealed: bool,
+    /// The same for a late batch.
+    pub quarantined: bool,
 }
 
 impl Head {
@@ -62,7 +66,19 @@ impl Head {
     pub(super) fn first(nonce: &[u8], digest: Digest, files: u64) -> Self {
         let chain = Digest::of(&[nonce, digest.as_bytes()].concat());
         let token = Token::at(0, &chain);
-        Self { end: 0, chain, token, digest, files, seq: 0, last_change: None, incarnation: 0, running: false }
+        Self {
+            end: 0,
+            chain,
+            token,
+            digest,
+            files,
+            seq: 0,
+            last_change: None,
+            incarnation: 0,
+            running: false,
+            sealed: false,
+            quarantined: false,
+        }
     }
 
     /// The place of the very last record.
@@ -73,10 +89,9 @@ impl Head {
     pub(super) fn write(&self, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
         let last_change = self.last_change.unwrap_or(0) as u64;
         let numbers = [self.end, self.token.offset, self.files, self.seq, last_change, self.incarnation];
+        let flags = u8::from(self.running) | u8::from(self.sealed) << 1 | u8::from(self.quarantined) << 2;
         numbers.into_iter().try_for_each(|number| out.put_u64(number))?;
-        out.write_all(
-            &[&self.chain.as_bytes()[..], &self.token.proof, self.digest.as_bytes(), &[self.running.into()]].concat(),
-        )
+        out.write_all(&[&self.chain.as_bytes()[..], &self.token.proof, self.digest.as_bytes(), &[flags]].concat())
     }
 
     pub(super) fn read(input: &mut impl Read) -> io::Result<Self> {
@@ -85,17 +100,11 @@ impl Head {
         let [end, offset, files, seq, last_change, incarnation] = numbers;
         let (chain, token) = (input.get_digest()?, Token { offset, proof: input.get_array()? });
         let last_change = (last_change != 0).then_some(last_change as i64);
-        Ok(Self {
-            end,
-            chain,
-            token,
-            digest: input.get_digest()?,
-            files,
-            seq,
-            last_change,
-            incarnation,
-            running: input.get_flag()?,
-        })
+        let (digest, [flags]) = (input.get_digest()?, input.get_array()?);
+        let [running, sealed, quarantined] = [1, 2, 4].map(|bit| flags & bit != 0);
+        let head =
+            Self { end, chain, token, digest, files, seq, last_change, incarnation, running, sealed, quarantined };
+        if flags < 8 { Ok(head) } else { Err(invalid()) }
     }
 }
 

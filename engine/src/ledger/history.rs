@@ -174,29 +174,40 @@ impl<S: Store> History<'_, S> {
 
     /// Whether a baseline has been taken.
     pub fn exists(&self) -> Result<bool> {
-        self.has(&[BASELINE, CHECKPOINT])
+        self.has(&[BASELINE, CHECKPOINT, SEAL])
     }
 
-    /// Whether there is a seal.
-    pub fn is_sealed(&self) -> Result<bool> {
-        self.has(&[SEAL])
+    /// Whether there is a seal, by its file or by `head`.
+    pub fn is_sealed(&self, head: Option<&Head>) -> Result<bool> {
+        Ok(self.has(&[SEAL])? || head.is_some_and(|head| head.sealed))
     }
 
-    /// Whether anything changed after the seal.
-    pub fn is_quarantined(&self) -> Result<bool> {
-        self.has(&[QUARANTINE])
+    /// Whether anything changed after the seal, by its file or by `head`.
+    pub fn is_quarantined(&self, head: Option<&Head>) -> Result<bool> {
+        Ok(self.has(&[QUARANTINE])? || head.is_some_and(|head| head.quarantined))
+    }
+
+    /// Checks that the journal ends as `head` says or, if `thorough`, all that answers up to it are made from.
+    pub fn check(&self, head: &Head, thorough: bool) -> Result<()> {
+        if thorough {
+            Snapshot::open(self.0, CHECKPOINT)?;
+            return self.check_chain(head);
+        }
+        self.journal_at(head.place())?.map(drop).ok_or_else(|| StoreError::Damaged("journal".into()))
+    }
+
+    fn check_chain(&self, head: &Head) -> Result<()> {
+        let oldest = SegmentReader::open(self.0, segments(self.0)?.first().copied().unwrap_or_default())?;
+        self.overlay(oldest.anchor.place(), head)?.map(drop).ok_or(StoreError::Overtaken)
     }
 
     fn has(&self, wanted: &[&str]) -> Result<bool> {
         Ok(if_sound(names(self.0))?.unwrap_or_default().iter().any(|name| wanted.contains(&&name[..])))
     }
 
-    /// The head at the seal, if there is one.
-    pub fn seal(&self) -> Result<Option<Head>> {
-        match Snapshot::open(self.0, SEAL) {
-            Err(error) if error.is_missing() => Ok(None),
-            opened => opened.map(|snapshot| Some(snapshot.head)),
-        }
+    /// The head at the seal.
+    pub fn seal(&self) -> Result<Head> {
+        Snapshot::open(self.0, SEAL).map(|snapshot| snapshot.head)
     }
 
     /// Visits every retained record, oldest first, until `visit` returns false.
@@ -230,18 +241,16 @@ impl<S: Store> History<'_, S> {
             }
             other => other,
         };
-        for name in [BASELINE, CHECKPOINT] {
+        for name in [BASELINE, CHECKPOINT].into_iter().chain(self.is_sealed(Some(head))?.then_some(SEAL)) {
             check(Snapshot::open(self.0, name).map(drop), false)?;
         }
-        for name in names.iter().filter(|&name| name == SEAL || (name.starts_with(PINNED) && !name.contains('.'))) {
+        for name in names.iter().filter(|&name| name.starts_with(PINNED) && !name.contains('.')) {
             check(Snapshot::open(self.0, name).map(drop), true)?;
         }
         for file in cursors::files(self.0)? {
             check(cursors::read(self.0, &file).map(drop), true)?;
         }
-        let oldest = SegmentReader::open(self.0, segments(self.0)?.first().copied().unwrap_or_default());
-        let chain = oldest.and_then(|oldest| self.overlay(oldest.anchor.place(), head)?.ok_or(StoreError::Overtaken));
-        check(chain.map(drop), false)?;
+        check(self.check_chain(head), false)?;
         Ok([damaged, names.into_iter().filter(|name| name.starts_with(DAMAGED)).collect()])
     }
 }

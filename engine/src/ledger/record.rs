@@ -71,11 +71,12 @@ impl Happening {
         match *self {
             Self::Changes { late, digest, files } => {
                 (head.token, head.digest, head.files) = (Token::at(end, &chain), digest, files);
+                head.quarantined |= late;
                 if !late {
                     (head.seq, head.last_change) = (head.seq.saturating_add(1), Some(time));
                 }
             }
-            Self::Sealed => {}
+            Self::Sealed => head.sealed = true,
             Self::Started(_) => (head.incarnation, head.running) = (head.incarnation.saturating_add(1), true),
             Self::Ended(_) => head.running = false,
         }

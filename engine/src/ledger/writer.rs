@@ -45,7 +45,8 @@ impl<S: Store> Ledger<S> {
     /// Opens a store that has a baseline, mends it, and hands its manifest to `restore`.
     pub fn open(store: S, time: i64, restore: Restore<'_>) -> Result<Self> {
         let journal = recover(&store, time, restore)?;
-        let (sealed, quarantined) = (History(&store).is_sealed()?, History(&store).is_quarantined()?);
+        let (sealed, quarantined) =
+            (History(&store).is_sealed(Some(&journal.head))?, History(&store).is_quarantined(Some(&journal.head))?);
         let mut ledger = Self { store, journal, sealed, quarantined, segment_bytes: JOURNAL_SEGMENT };
         if ledger.head().running {
             ledger.note(&Happening::Ended("it did not say goodbye".into()), time)?;

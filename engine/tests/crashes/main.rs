@@ -130,9 +130,7 @@ impl Run {
                 self.tokens[span].iter().find(|(given, _)| *given == token).expect("a start that was acknowledged");
             assert!(self.is_exact(ledger, token, then), "{since:?} was reset");
         }
-        assert!(
-            self.sealed.is_none_or(|digest| history.seal().expect("a seal").map(|seal| seal.digest) == Some(digest))
-        );
+        assert!(self.sealed.is_none_or(|digest| history.seal().expect("a seal").digest == digest));
     }
 }
 

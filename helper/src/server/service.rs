@@ -79,7 +79,7 @@ impl<'a> Service<'a> {
             self.turn(None, &mut |_| {})?;
         }
         let (last, deadline) = (self.keeper.begin(Thoroughness::Events), clock::elapsed() + LAST_BARRIER);
-        while clock::elapsed() < deadline && self.life.is_in_place() {
+        while clock::elapsed() < deadline {
             self.turn(Some(deadline), &mut |_| {})?;
             if self.has_passed(last) {
                 return self.keeper.checkpoint();
@@ -113,7 +113,7 @@ impl<'a> Service<'a> {
     /// One step. After a settled one, the tree is still settled when this returns.
     fn turn(&mut self, deadline: Option<Duration>, on_progress: &mut dyn FnMut(Progress)) -> Result<()> {
         let is_watched = !self.keeper.is_ready() || self.clients.any_behind_barrier();
-        let idle_until = match self.keeper.step()? {
+        let idle_until = match self.keeper.step(self.life)? {
             Step::Settled => return self.answer_settled(),
             Step::Busy if clock::elapsed() < self.attend_at => return Ok(()),
             Step::Busy => Some(Duration::ZERO),
@@ -171,10 +171,13 @@ impl<'a> Service<'a> {
 
     /// The reply, unless it has to wait.
     fn take_ask(&mut self, client: ClientId, ask: Ask) -> Result<Option<Reply>> {
+        self.keeper.check_right(self.life)?;
         let (thoroughness, seal) = match ask {
+            Ask::Check => return self.keeper.check_store(true).map(|()| Some(Reply::Done)),
             Ask::Status => {
                 // The watches around the root are best effort, and a false "healthy" is the worst answer there is.
                 self.keeper.session.engine.check_root().map_err(Error::engine)?;
+                self.keeper.check_store(false)?;
                 let (standing, session) = (self.keeper.standing().ok(), &mut self.keeper.session);
                 let (progress, polling) = (session.progress(), polling(&session.engine));
                 let live = Live { standing, progress, figures: Figures::of(session), polling, launch: self.launch };
@@ -197,9 +200,6 @@ impl<'a> Service<'a> {
     }
 
     fn answer_settled(&mut self) -> Result<()> {
-        if !self.life.is_in_place() {
-            self.leaving.get_or_insert("its state was deleted".into());
-        }
         for (client, task) in self.clients.tasks() {
             match task {
                 Task::Wait(token) if self.keeper.token() != Some(token) => self.clients.answer(client, &Reply::Done),

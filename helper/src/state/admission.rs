@@ -56,6 +56,9 @@ pub(crate) fn meet(folder: &StateFolder, stored: &Pin, orders: &Orders, has_help
             "its helper lives; end that first with `{}`",
             CommandLine::new("stop", &folder.root, &stored.identity)
         ),
+        false if folder.root_loss(stored)?.is_some() => {
+            format!("end any helper with `treewake stop`, and then run `{}`", stored.succession())
+        }
         false => "give the stored identity, or a higher --epoch to take over".into(),
     };
     Err(stored.mismatch(&differences, &remedy))
@@ -121,10 +124,11 @@ impl Admission {
     /// Call when the first scan has ended.
     pub(crate) fn complete(&self, folder: &StateFolder, took_baseline: bool) -> Opening {
         folder.drop_old_archives(&self.pin);
-        match &self.previous {
-            Some(stored) if stored.store != self.pin.store => Opening::Replaced,
-            _ if took_baseline => Opening::Created,
-            _ => Opening::Reopened,
+        // The store's number also tells of a replacement that was begun by a start which did not get this far.
+        match (took_baseline, self.pin.store) {
+            (false, _) => Opening::Reopened,
+            (true, 1) => Opening::Created,
+            (true, _) => Opening::Replaced,
         }
     }
 

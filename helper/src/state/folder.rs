@@ -217,10 +217,11 @@ impl StateFolder {
         let path = |name: &str| shown(&within.path().join(name)).to_string();
         let forced = |command| CommandLine::new(command, &self.root, &Identity::new()).with("--force");
         let damaged = |what: String| {
-            let remedy = match self.has_helper() {
-                Ok(true) => format!("run `{}`, after which the state is mended where it can be", forced("stop")),
-                _ => format!("keep a copy if you want one, and begin anew with `{}`", forced("forget")),
-            };
+            let remedy = format!(
+                "keep a copy if you want one, and begin anew with `{}` and `{}`",
+                forced("stop"),
+                forced("forget")
+            );
             Error::new(ErrorKind::StateDamaged, format!("{what}; {remedy}"))
         };
         match error {

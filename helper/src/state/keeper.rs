@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use treewake_engine::ledger::{self, Happening, History, Ledger, StoreError};
 use treewake_engine::{Digest, Step, Ticket};
-use treewake_platform::{Folder, SystemOptions, clock};
+use treewake_platform::{Folder, Lock, SystemOptions, clock};
 
 use super::folder::StateFolder;
 use super::pin::Pin;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::figures::Progress;
 use crate::session::{self, Session};
 use crate::wire::{Amendment, Standing, Thoroughness};
@@ -54,10 +54,10 @@ impl Keeper {
         self.is_ready
     }
 
-    /// A batch is in the journal before anyone can be told of it.
-    pub(crate) fn step(&mut self) -> Result<Step> {
+    /// A batch is in the journal before anyone can be told of it. `lock` is what makes the caller the store's writer.
+    pub(crate) fn step(&mut self, lock: &Lock) -> Result<Step> {
         match self.session.step()? {
-            Step::Settled => self.record().map(|()| Step::Settled),
+            Step::Settled => self.check_right(lock).and_then(|()| self.record()).map(|()| Step::Settled),
             Step::Busy => Ok(Step::Busy),
             Step::Idle(deadline) => {
                 if let (Some(ledger), Some(_)) = (&mut self.ledger, self.sync_at.take_if(|at| *at <= clock::elapsed()))
@@ -66,6 +66,31 @@ impl Keeper {
                 }
                 Ok(Step::Idle(deadline.into_iter().chain(self.sync_at).min()))
             }
+        }
+    }
+
+    /// Once the lock's file is gone, the store may be another writer's.
+    pub(crate) fn check_right(&mut self, lock: &Lock) -> Result<()> {
+        if lock.is_in_place() {
+            return Ok(());
+        }
+        self.ledger = None;
+        Err(Error::new(
+            ErrorKind::StateDamaged,
+            "the state was deleted while it was in use; start again, and use `forget` to delete state",
+        ))
+    }
+
+    /// Fails if answers cannot be made from the stored files. Opening them again mends that.
+    pub(crate) fn check_store(&self, thorough: bool) -> Result<()> {
+        let checked =
+            self.ledger.as_ref().map_or(Ok(()), |ledger| History(&self.store).check(&ledger.head(), thorough));
+        match checked {
+            Err(error) if error.is_missing() || !matches!(error, StoreError::Io(..)) => Err(Error::new(
+                ErrorKind::StateDamaged,
+                "its journal or checkpoint was damaged; starting again mends that",
+            )),
+            _ => Ok(()),
         }
     }
 
@@ -111,10 +136,15 @@ impl Keeper {
     }
 
     /// Steps until a barrier has passed, for a caller with nothing else to attend to.
-    pub(crate) fn sync(&mut self, thoroughness: Thoroughness, mut on_progress: impl FnMut(Progress)) -> Result<()> {
+    pub(crate) fn sync(
+        &mut self,
+        gate: &Lock,
+        thoroughness: Thoroughness,
+        mut on_progress: impl FnMut(Progress),
+    ) -> Result<()> {
         let (ticket, start) = (self.begin(thoroughness), self.session.progress());
         while !self.session.engine.has_passed(ticket) {
-            if let Step::Idle(deadline) = self.step()? {
+            if let Step::Idle(deadline) = self.step(gate)? {
                 self.session.wait(&[deadline, Some(self.session.progress_at)], [])?;
             }
             self.session.progress_if_due().into_iter().for_each(|progress| on_progress(progress.since(start)));

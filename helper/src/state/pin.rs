@@ -136,7 +136,7 @@ impl StateFolder {
         let was_removed = || self.run().is_some_and(|run| matches!(run.ending, Some(Ending::RootRemoved)));
         match self.root.directory() {
             Ok(directory) => Ok((!directory.matches(pin.directory) || was_removed()).then_some("replaced")),
-            Err(error) if error.kind() == ErrorKind::BadRoot => Ok(Some("removed")),
+            Err(error) if error.kind() == ErrorKind::BadRoot => Ok(Some("removed or moved")),
             Err(error) => Err(error),
         }
     }

@@ -77,9 +77,11 @@ impl StateHome {
         let objection = |folder: &StateFolder| {
             let pin = folder.required_pin()?;
             let store = folder.store(&pin);
-            let is_quarantined = History(&store).is_quarantined().map_err(|error| folder.explain(&store, error))?;
+            let is_quarantined = History(&store)
+                .is_quarantined(History(&store).head().ok().as_ref())
+                .map_err(|error| folder.explain(&store, error))?;
             let objections = [
-                (folder.root_loss(&pin)? != Some("removed"), "the root is back"),
+                (folder.root.directory().is_ok(), "the root is back"),
                 (!force && pin.identity.is_owned(), "it is owned; --force deletes it"),
                 (!force && is_quarantined, "it is quarantined; --force deletes it"),
             ];

@@ -6,7 +6,7 @@ use treewake_platform::{Folder, Lock, SystemOptions};
 
 use super::Worktree;
 use crate::contact::{GLANCE, Limits, protocol_mismatch, reach_helper, stalled};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::state::{Keeper, Pin, StateFolder};
 use crate::wire::{Amendment, Ask, Reply, Standing, Thoroughness};
 
@@ -50,7 +50,13 @@ impl Worktree {
                     link.history(|history| history.exists())?.then_some(()).ok_or_else(|| folder.no_state())?;
                 }
             }
-            operation(&mut link)
+            operation(&mut link).or_else(|error| {
+                // A helper that confirms the damage ends, so that it is not called healthy. The next try then mends the store.
+                if error.kind() == ErrorKind::StateDamaged && link.has_helper() {
+                    link.ask(Ask::Check)?;
+                }
+                Err(error)
+            })
         })
     }
 
@@ -115,7 +121,7 @@ impl Worktree {
     pub(super) fn reconcile(&self, keeper: &mut Keeper, gate: &Lock, thoroughness: Thoroughness) -> Result<()> {
         let mut work = 0;
         gate.show_progress();
-        keeper.sync(thoroughness, |progress| {
+        keeper.sync(gate, thoroughness, |progress| {
             if std::mem::replace(&mut work, progress.work()) != work {
                 gate.show_progress();
             }

@@ -124,7 +124,7 @@ impl Worktree {
                 if fault.is_none() && !standing.sealed {
                     standing = link.sync_and_seal(Thoroughness::Events, Some(digest))?;
                 }
-                match (link.history(|history| history.seal())?, fault) {
+                match (standing.sealed.then(|| link.history(|history| history.seal())).transpose()?, fault) {
                     (Some(seal), _) if seal.digest != digest => return Err(self.sealed_otherwise(&seal, digest)),
                     (Some(seal), None) => {
                         return Ok(Sealing {
@@ -175,7 +175,7 @@ impl Worktree {
                 findings.extend(names.into_iter().map(finding));
             }
             findings.extend(differences(link, &known, &head, FindingKind::Manifest, "differed from the manifest")?);
-            if let Some(seal) = link.history(|history| history.seal().or_else(unless_damaged))? {
+            if let Some(seal) = link.history(|history| history.seal().map(Some).or_else(unless_damaged))? {
                 findings.extend(differences(link, &seal, &head, FindingKind::Seal, "differs from the seal")?);
             }
             let quarantine = Finding {
@@ -197,7 +197,7 @@ impl Worktree {
 
 /// Damage is a finding already.
 fn unless_damaged<T>(error: ledger::StoreError) -> ledger::Result<Option<T>> {
-    if matches!(error, ledger::StoreError::Damaged(_)) { Ok(None) } else { Err(error) }
+    if error.is_missing() || matches!(error, ledger::StoreError::Damaged(_)) { Ok(None) } else { Err(error) }
 }
 
 fn differences(link: &Link<'_>, from: &Head, to: &Head, kind: FindingKind, message: &str) -> Result<Vec<Finding>> {

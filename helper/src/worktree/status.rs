@@ -143,9 +143,9 @@ impl Status {
 
     fn take_stored(&mut self, folder: &StateFolder, pin: &Pin) {
         let history = History(&folder.store(pin));
-        history.head().iter().for_each(|head| self.take_head(head));
-        (self.sealed, self.quarantined) =
-            (history.is_sealed().unwrap_or(false), history.is_quarantined().unwrap_or(false));
+        let head = history.head().ok().inspect(|head| self.take_head(head));
+        self.sealed = history.is_sealed(head.as_ref()).unwrap_or(false);
+        self.quarantined = history.is_quarantined(head.as_ref()).unwrap_or(false);
     }
 
     fn take_answer(
@@ -185,6 +185,9 @@ impl Status {
                 self.set(Health::Held, format!("the root was {loss}; its state is kept"), Some(pin.succession()))
             }
             (None, Some(Ending::Stopped(reason))) => self.set(Health::Stopped, reason, Some(pin.start_command())),
+            (None, Some(Ending::RootMoved)) => {
+                self.set(Health::Stopped, "the root was away, and is back", Some(pin.start_command()))
+            }
             (None, ending) => {
                 let reason = ending.as_ref().map_or("it is gone, and did not say goodbye".into(), |ending| {
                     format!("it ended: {}", ending.reason())
@@ -222,7 +225,11 @@ impl Worktree {
                 }
                 _ => {
                     status.take_stored(&folder, &pin);
-                    status.set(Health::Stalled, "the process exists and does not answer", Some(pin.start_command()));
+                    // A helper must be gone before the state of a root that was lost can be replaced.
+                    let recovery = folder
+                        .root_loss(&pin)?
+                        .map_or(pin.start_command(), |_| CommandLine::new("stop", &self.root, &pin.identity));
+                    status.set(Health::Stalled, "the process exists and does not answer", Some(recovery));
                 }
             }
             return Ok(status);

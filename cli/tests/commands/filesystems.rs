@@ -1,0 +1,62 @@
+//! Other filesystems, and mounts that come and go. Each test has a mount namespace of its own.
+
+use treewake_testkit::{Lab, limited, skip};
+
+use crate::support::{BINARY, Ran};
+
+/// Runs a script in which `same` checks a helper's manifest against a cold one, and `field` prints a part of its status.
+fn in_namespace(script: &str) -> Option<String> {
+    let (prefix, lab) = (limited(&[])?, Lab::repo());
+    let script = format!(
+        "t='{BINARY}'; start() {{ $t start --owner-pid $$ \"$@\" >/dev/null; }}
+        same() {{ test $($t manifest --digest) = $($t manifest --digest --cold ${{1:-}}); }}
+        field() {{ $t status --json | grep -o \"\\\"$1\\\":[^,}}]*\"; }}
+        {script}; $t stop >/dev/null"
+    );
+    let ran = Ran::of(lab.command(&prefix[0]).args(&prefix[1..]).args(["bash", "-exc", &script]));
+    assert_eq!(ran.code, Some(0), "{}", ran.err);
+    Some(ran.out)
+}
+
+const EDITS: &str = "echo 1 >>src/lib.rs; same; mkdir -p src/deep/new; echo 2 >src/deep/new/f; same; rm docs/a.md; mv src/deep/new docs; same";
+
+#[test]
+fn tmpfs_and_overlayfs_roots_are_watched() {
+    let tmpfs = "mount -t tmpfs none ../root; cp -a . ../root";
+    let overlay = "mkdir ../layers; mount -t tmpfs none ../layers; mkdir ../layers/{upper,work}; cd ..
+        mount -t overlay none -o lowerdir=repo,upperdir=layers/upper,workdir=layers/work,userxattr root; cd repo";
+    for mount in [tmpfs, overlay] {
+        let script = format!(
+            "mkdir ../root; {mount}; cd ../root; start; {EDITS}; field health; field rescans; $t stop >/dev/null; start; same"
+        );
+        assert!(in_namespace(&script).is_none_or(|out| out == "\"health\":\"healthy\"\n\"rescans\":0\n"));
+    }
+}
+
+#[test]
+fn a_mount_over_a_watched_directory_is_followed() {
+    for backend in ["auto", "inotify"] {
+        let script = format!(
+            "start --backend {backend}; before=$(field watches); mount -t tmpfs none src; same; mkdir src/in; echo 1 >src/in/f; same
+            umount src; same; echo 2 >src/deep/x.rs; same; mount --bind docs src/deep; same; echo 3 >docs/a.md; same
+            umount src/deep; same; test $before = $(field watches); field health"
+        );
+        assert!(in_namespace(&script).is_none_or(|out| out == "\"health\":\"healthy\"\n"));
+    }
+}
+
+#[test]
+fn a_fuse_mount_that_is_written_from_behind_is_polled() {
+    if std::process::Command::new("bindfs").arg("--version").output().is_err()
+        || std::fs::File::options().write(true).open("/dev/fuse").is_err()
+    {
+        return skip("bindfs is not installed, or FUSE is not available");
+    }
+    let script = "git rm -q docs/a.md; mkdir ../behind docs; bindfs --no-allow-other -o attr_timeout=3600 ../behind docs; trap 'umount -l ../repo/docs' EXIT
+        echo 1 >../behind/f; start --poll-interval 50ms; field health; field polled_dirs; $t status | grep -c FUSE
+        echo 22 >../behind/f; $t changes --name-only; token=$($t changes --json | grep -o 't1-[^\"]*')
+        mkdir ../behind/d; echo 3 >../behind/d/g; $t changes --since $token --wait=30s --name-only
+        $t watch docs --backend inotify --json 2>/dev/null | grep -o backend_unavailable";
+    let expected = "\"health\":\"degraded\"\n\"polled_dirs\":1\n1\ndocs/f\ndocs/d/g\nbackend_unavailable\n";
+    in_namespace(script).into_iter().for_each(|out| assert_eq!(out, expected));
+}
