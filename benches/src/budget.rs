@@ -57,7 +57,7 @@ pub(crate) fn survey(rig: &Rig) -> Result<Vec<Row>> {
             inotify::add_watch(instance, rig.lab.root.join(name.to_string()), WatchFlags::DELETE_SELF).is_ok()
         })
         .count();
-    let mut budget = || time_of(rig.lab.command(&rig.treewake).arg("budget"));
+    let mut budget = || time_of(rig.lab.command(&rig.treewake).args(["budget", "--json"]));
     let mut cat = || time_of(rig.lab.command("sh").args(["-c", "cat /proc/[0-9]*/fdinfo/* 2>/dev/null || :"]));
     let [ours, theirs] = medians(11, [&mut budget, &mut cat])?;
     Ok(vec![Row::timed(

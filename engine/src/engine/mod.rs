@@ -118,6 +118,8 @@ struct DirState {
     scope: Scope,
     /// `scope` has been worked out at least once.
     entered: bool,
+    /// The version of the rules by which its files were last found to be source.
+    judged_by: u32,
     /// It holds a `.git`, valid or not.
     has_git: bool,
     /// It is a nested repository or an empty submodule, and is remembered only in case that changes.
@@ -144,6 +146,8 @@ pub struct Engine<P> {
     cursor: Cursor,
     tree: Tree<DirState>,
     rules: Rules,
+    /// It moves whenever a verdict on a known file may have.
+    rules_version: u32,
     inputs: Inputs,
     covers: Covers,
     /// Watches that tell when the root may have gone.
@@ -174,6 +178,7 @@ impl<P: Platform> Engine<P> {
             now: Now::default(),
             cursor: Cursor::new(root),
             tree: Tree::default(),
+            rules_version: 1,
             inputs: Inputs::default(),
             covers: Covers::default(),
             anchors: Vec::new(),

@@ -64,6 +64,9 @@ impl<P: Platform> Engine<P> {
         let is_same = state.entered && state.closed == entered.closed && state.scope.hands_down_same(&entered.scope);
         let is_first = !state.entered;
         let builds_differ = state.scope.builds_here != entered.scope.builds_here;
+        if (!is_first && !is_same) || entered.indexes.is_some() {
+            self.rules_version = self.rules_version.wrapping_add(1).max(1);
+        }
         (state.entered, state.closed, state.has_git) = (true, entered.closed, markers.git);
         state.scope.update(entered.scope);
         self.set_tally(dir, entered.closed.then_some(Category::Nested), is_first);

@@ -178,9 +178,20 @@ impl<P: Platform> Engine<P> {
     /// Walks the listed and the known files side by side. Returns whether any listed file is excluded.
     fn merge_files(&mut self, listing: &Listing) -> Result<bool, Error> {
         let (dir, mut next_known, mut has_excluded) = (listing.dir, 0, false);
+        let is_judged =
+            std::mem::replace(&mut self.tree.state_mut(dir).judged_by, self.rules_version) == self.rules_version;
         self.tree.expect_files(dir, listing.files().len());
         self.tree.seek(&mut self.cursor, dir);
         for name in listing.files().filter(|name| name.len() <= MAX_NAME) {
+            // Most of a sweep: the very next known file, under the rules that let it in.
+            let next = self.tree.dir(dir).files().get(next_known).copied().filter(|_| is_judged);
+            if let Some(file) =
+                next.filter(|&file| self.tree.file(file).entry().is_some() && self.tree.file_name(file) == name)
+            {
+                self.sweep.files.push_back(file);
+                next_known += 1;
+                continue;
+            }
             self.cursor.push(name);
             let is_source = self.rules.file_exclusion(&self.tree.state(dir).scope, &self.cursor).is_none();
             let is_too_long = self.cursor.is_too_long();

@@ -1,6 +1,7 @@
 //! The paths in an index, sorted and front-coded: about twelve bytes each for a real tree.
 
 use std::cmp::Ordering;
+use std::sync::atomic::{self, AtomicUsize};
 
 /// Every so many paths one is stored whole, for binary search.
 const BLOCK: usize = 16;
@@ -10,6 +11,8 @@ const BLOCK: usize = 16;
 pub(crate) struct Tracked {
     records: Vec<u8>,
     blocks: Vec<usize>,
+    /// The block of the last search. A sweep asks in order, so the next one is usually there too. It is only a hint.
+    finger: AtomicUsize,
     count: usize,
 }
 
@@ -53,7 +56,13 @@ impl Tracked {
         let is_before = |&start: &usize| {
             read_record(&mut &self.records[start..]).is_some_and(|first| compare(first.rest, head, tail, 0).1.is_lt())
         };
-        let block = self.blocks.partition_point(is_before).saturating_sub(1);
+        let mut block = self.finger.load(atomic::Ordering::Relaxed);
+        if !self.blocks.get(block).is_some_and(is_before) || self.blocks.get(block + 2).is_some_and(is_before) {
+            block = self.blocks.partition_point(is_before).saturating_sub(1);
+        } else if self.blocks.get(block + 1).is_some_and(is_before) {
+            block += 1;
+        }
+        self.finger.store(block, atomic::Ordering::Relaxed);
         let mut records = &self.records[*self.blocks.get(block)?..];
         let mut matched = 0;
         while let Some(Record { shared, rest, is_submodule }) = read_record(&mut records) {

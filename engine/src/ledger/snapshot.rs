@@ -8,6 +8,7 @@ use super::envelope::{self, Body};
 use super::head::Head;
 use super::{Result, Store, StoreError};
 use crate::entry::Entry;
+use crate::limits::MAX_PATH;
 use crate::platform::Fingerprint;
 use crate::tree::Witness;
 
@@ -83,7 +84,10 @@ impl<S: Store> Snapshot<S> {
             return Ok(None);
         }
         self.path.truncate(u16::from_le_bytes(body.get_array()?).into());
-        body.get_bytes(&mut self.path).and_then(|()| check_path(&self.path))?;
+        // The names that it shares with the row before were checked there.
+        let checked = memchr::memrchr(b'/', &self.path).map_or(0, |slash| slash + 1);
+        body.get_bytes(&mut self.path).and_then(|()| check_path(&self.path[checked..]))?;
+        (self.path.len() <= MAX_PATH).then_some(()).ok_or_else(invalid)?;
         let entry = body.get_entry()?.ok_or_else(invalid)?;
         let [tag @ (1 | 2)] = body.get_array()? else { return Ok(Some((entry, None))) };
         let fingerprint = Fingerprint(NonZeroU64::new(body.get_u64()?).ok_or_else(invalid)?);
