@@ -29,6 +29,9 @@ pub(crate) fn counted_churn(rig: &Rig) -> Result<Vec<Row>> {
     let row = |backend| {
         let (mut watch, _) = Running::treewake(rig, root, &["--churn", "count", "--backend", backend])?;
         let ours = cost(&watch)?;
+        let before = watch.wake_ups();
+        std::thread::sleep(Duration::from_secs(2));
+        ensure!(watch.wake_ups() == before, "it did not go quiet after the churn");
         let churn = watch.terminate().and_then(|()| watch.json())?["churn"].take();
         ensure!(churn["complete"] == true && churn["categories"]["build"]["removed"] == 100_000, "{churn}");
         Ok(Row::timed(

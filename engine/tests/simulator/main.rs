@@ -29,7 +29,7 @@ fn simulate(covering: Covering, seed: u64) {
         policy,
         settle,
         audit: None,
-        counts_churn: seed % 3 == 0,
+        counts_churn: seed.is_multiple_of(3),
         ring_bytes: 64 << random.u8(..8),
         ..Settings::default()
     };

@@ -40,6 +40,7 @@ pub(crate) struct Ladder {
     shortage: Option<Shortage>,
     /// The budget ran out in this round. The next one asks again, which is how we climb back.
     is_spent: bool,
+    is_first: bool,
 }
 
 impl Ladder {
@@ -54,6 +55,7 @@ impl Ladder {
             mounts_changed: false,
             shortage: None,
             is_spent: false,
+            is_first: true,
         }
     }
 
@@ -78,7 +80,7 @@ impl Ladder {
         if self.is_spent && !was_watched {
             return Ok(Cover::Poll);
         }
-        let root = Arc::clone(&self.root);
+        let (root, is_first) = (Arc::clone(&self.root), std::mem::take(&mut self.is_first));
         let dir = root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
         let shortage = match self.place(dir.as_fd(), Mask::Source, &[root.path(), b"/", path]) {
             Ok(watch) => return Ok(Cover::Watch(watch)),
@@ -87,8 +89,7 @@ impl Ladder {
         };
         // A named backend that gives not even the first watch has not been used.
         let is_named = self.options.facility.is_some();
-        let is_unused =
-            is_named && self.shortage.is_none() && self.source.watches() == 0 && !matches!(shortage, Shortage::Cap(_));
+        let is_unused = is_named && is_first && !matches!(shortage, Shortage::Cap(_));
         if is_unused || !self.options.may_poll {
             return Err(WatchFault::Fatal(shortage.error(is_named)));
         }
