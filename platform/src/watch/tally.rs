@@ -93,6 +93,8 @@ impl Tally {
         self.catch_up();
         self.tops.remove(path);
         self.forget(path);
+        // If it was moved away, fanotify's marks went with it.
+        self.watcher.shed_orphans(false);
     }
 
     pub(super) fn counts(&mut self) -> (&Counters, bool) {
