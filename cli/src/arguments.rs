@@ -1,6 +1,7 @@
 //! Arguments that several commands take.
 
 use std::ffi::OsString;
+use std::process::Command;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
@@ -164,6 +165,13 @@ impl ObserveArguments {
         let options = self.settle.into_iter().fold(options, Options::settle);
         Ok(self.audit.into_iter().fold(options, Options::audit))
     }
+}
+
+/// A program and its arguments.
+pub(crate) fn command_of(words: &[OsString]) -> Command {
+    let mut command = Command::new(words.first().cloned().unwrap_or_default());
+    command.args(words.iter().skip(1));
+    command
 }
 
 /// A bare number is seconds.

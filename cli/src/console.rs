@@ -16,12 +16,25 @@ use crate::render::units::{counted, path};
 const OUTPUT_BUFFER: usize = 32 << 10;
 const MOST_PROBLEMS_SHOWN: usize = 20;
 
-/// What a command found, if it did not fail. This is its exit code.
+/// What a command found, if it did not fail.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Answer {
-    Yes = 0,
-    No = 1,
-    Blocked = 2,
+    Yes,
+    No,
+    Blocked,
+    /// That of a command that was run.
+    Status(u8),
+}
+
+impl Answer {
+    fn exit_code(self) -> u8 {
+        match self {
+            Self::Yes => 0,
+            Self::No => 1,
+            Self::Blocked => 2,
+            Self::Status(status) => status,
+        }
+    }
 }
 
 impl From<bool> for Answer {
@@ -32,7 +45,14 @@ impl From<bool> for Answer {
 
 pub(crate) enum Failure {
     Command(Error),
+    Host(treewake_host::Error),
     Output(io::Error),
+}
+
+impl From<treewake_host::Error> for Failure {
+    fn from(error: treewake_host::Error) -> Self {
+        Self::Host(error)
+    }
 }
 
 impl From<Error> for Failure {
@@ -115,28 +135,36 @@ impl Console {
     }
 
     fn tell(&mut self, style: anstyle::Style, label: &str, message: impl Display) {
-        let palette = Palette::for_stream(io::stderr().is_terminal());
+        self.remark(|out, palette| writeln!(out, "treewake: {} {message}", palette.paint(style, label)));
+    }
+
+    /// Writes to standard error, in one piece.
+    pub(crate) fn remark(&mut self, print: impl FnOnce(&mut Vec<u8>, Palette) -> io::Result<()>) {
+        let (mut text, palette) = (Vec::new(), Palette::for_stream(io::stderr().is_terminal()));
         // There is nowhere left to report a failure to write here.
-        let _ = self.err.write_all(format!("treewake: {} {message}\n", palette.paint(style, label)).as_bytes());
+        let _ = print(&mut text, palette).and_then(|()| self.err.write_all(&text));
     }
 
     pub(crate) fn finish(mut self, outcome: Outcome) -> ExitCode {
         self.bar.clear();
         let code = match outcome.and_then(|answer| Ok(self.out.flush().map(|()| answer)?)) {
-            Ok(answer) => answer as u8,
-            Err(Failure::Command(error)) => {
-                if self.json && error.kind() != ErrorKind::Usage {
-                    let _ = self.print_json(&std::collections::BTreeMap::from([("error", &error)]));
-                }
-                let _ = self.out.flush();
-                self.tell(BAD, "error:", &error);
-                error.kind().exit_code()
-            }
+            Ok(answer) => answer.exit_code(),
+            Err(Failure::Command(error)) => self.fail(&error, error.kind().exit_code()),
+            Err(Failure::Host(error)) => self.fail(&error, error.kind().exit_code()),
             Err(Failure::Output(error)) => self.output_failed(&error),
         };
         // Dropping the writer would try again what could not be written.
         drop(self.out.into_parts());
         code.into()
+    }
+
+    fn fail(&mut self, error: &(impl Display + Serialize), exit_code: u8) -> u8 {
+        if self.json && exit_code != ErrorKind::Usage.exit_code() {
+            let _ = self.print_json(&std::collections::BTreeMap::from([("error", error)]));
+        }
+        let _ = self.out.flush();
+        self.tell(BAD, "error:", error);
+        exit_code
     }
 
     fn output_failed(&mut self, error: &io::Error) -> u8 {

@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io;
 
 use serde::Serialize;
-use treewake_platform::holders::{Holding, command_of, holdings, limit};
+use treewake_platform::census;
+use treewake_platform::holders::{Holding, holdings, limit};
 use treewake_platform::watch::Facility;
+
+use crate::error::{Error, Result};
 
 /// This user's inotify budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -86,8 +88,9 @@ pub struct Budget {
 
 impl Budget {
     /// Looks at the host. `watchers` has, for each watcher that is to come, how many watches it needs.
-    pub fn survey(watchers: &[u64]) -> io::Result<Self> {
-        let (holdings, unreadable_processes) = holdings()?;
+    pub fn survey(watchers: &[u64]) -> Result<Self> {
+        let (holdings, unreadable_processes) =
+            holdings().map_err(|error| Error::io("list who holds watches", &error))?;
         let holders = holders_of(&holdings);
         let used = |share: fn(&Holder) -> u64| holders.iter().map(share).sum::<u64>();
         let most = |facility: Facility, things| limit(facility, things).map_or(0, |limit| limit.most);
@@ -113,6 +116,7 @@ impl Budget {
 
 fn holders_of(holdings: &[Holding]) -> Vec<Holder> {
     let mut holders = BTreeMap::new();
+    let command_of = |pid| String::from_utf8_lossy(&census::look(pid).unwrap_or_default().name).into();
     for &Holding { pid, facility, watches, .. } in holdings {
         let holder =
             holders.entry(pid).or_insert_with(|| Holder { pid, command: command_of(pid), ..Holder::default() });

@@ -18,6 +18,13 @@ pub(crate) fn await_readable(fd: BorrowedFd<'_>, deadline: Option<Duration>) -> 
     Ok(retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::IN)], clock::timeout(deadline).as_ref()))? > 0)
 }
 
+/// Sleeps until one of `fds` is readable, a signal comes, or `deadline`.
+pub fn await_any<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, deadline: Option<Duration>) {
+    let mut fds: Vec<_> = fds.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    // After a failure the caller looks, and comes back.
+    let _ = poll(&mut fds, clock::timeout(deadline).as_ref());
+}
+
 /// Reads until `is_whole` holds, the input ends or `time` has gone by.
 pub fn read_until(source: impl AsFd, time: Duration, is_whole: impl Fn(&[u8]) -> bool) -> Vec<u8> {
     const LONGEST: usize = 16 << 20;

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
+use crate::os::procfs;
 use crate::watch::Facility;
 
 /// One limit of one facility.
@@ -42,14 +43,8 @@ pub struct Holding {
 
 /// What this user's processes hold, and how many of them could not be read. One that ends meanwhile holds nothing.
 pub fn holdings() -> io::Result<(Vec<Holding>, u64)> {
-    let mut pids: Vec<u32> =
-        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
-    if pids.is_empty() {
-        return Err(io::ErrorKind::NotFound.into());
-    }
-    pids.sort_unstable();
     let (mut holdings, mut unreadable) = (Vec::new(), 0);
-    for pid in pids.into_iter().filter(|&pid| is_own_user(pid)) {
+    for pid in procfs::pids()?.into_iter().filter(|&pid| is_own_user(pid)) {
         let added = add_holdings(pid, &mut holdings);
         unreadable += u64::from(added.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied));
     }
@@ -59,9 +54,8 @@ pub fn holdings() -> io::Result<(Vec<Holding>, u64)> {
 /// Budgets are the effective user's. Kernel threads, which have no memory of their own, use none.
 fn is_own_user(pid: u32) -> bool {
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let user = status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().nth(1)?.parse().ok());
-    user == Some(rustix::process::geteuid().as_raw()) && status.contains("\nVmSize:")
+    let numbers = |key| procfs::parse_numbers(&status, key);
+    numbers("Uid:").get(1) == Some(&rustix::process::geteuid().as_raw().into()) && !numbers("VmSize:").is_empty()
 }
 
 fn add_holdings(pid: u32, holdings: &mut Vec<Holding>) -> io::Result<()> {
@@ -98,9 +92,4 @@ fn count_lines(path: &str, facility: Facility) -> io::Result<u64> {
     File::open(path)?.read_to_end(&mut text)?;
     let lines = memchr::memmem::find_iter(&text, &format!("\n{} ", facility.as_str())).count() as u64;
     Ok(lines.saturating_sub((facility == Facility::Fanotify).into()))
-}
-
-/// A process's name, as `ps` shows it.
-pub fn command_of(pid: u32) -> String {
-    String::from_utf8_lossy(fs::read(format!("/proc/{pid}/comm")).unwrap_or_default().trim_ascii_end()).into_owned()
 }

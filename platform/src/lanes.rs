@@ -49,7 +49,7 @@ pub(crate) struct Lanes {
 }
 
 impl Lanes {
-    pub(crate) fn new(root: &Arc<Root>, count: usize) -> Result<Self, Errno> {
+    pub(crate) fn new(root: &Arc<Root>, count: usize) -> std::io::Result<Self> {
         Ok(Self {
             root: Arc::clone(root),
             bell: Arc::new(Bell::new()?),

@@ -10,14 +10,16 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, getrlimit, pidf
 use rustix::thread::{CpuSet, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 
+use crate::census;
 use crate::channel::await_readable;
+use crate::os::procfs;
 
 /// What tells one process from every other, ever.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessId {
     /// In its own namespace.
     pub pid: u32,
-    /// In clock ticks since boot.
+    /// In hundredths of a second since boot.
     start_time: u64,
     boot_id: String,
     pid_namespace: u64,
@@ -30,15 +32,11 @@ impl ProcessId {
     }
 
     fn of(pid: u32) -> Option<Self> {
-        // Otherwise this `/proc` is another namespace's, and its numbers are not ours.
-        std::fs::read_link("/proc/self").ok().filter(|own| own.as_os_str() == &*std::process::id().to_string())?;
-        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The name may hold anything, so fields are counted from its end.
-        let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
+        let started = census::look(pid).ok().filter(|_| procfs::is_ours())?.started;
         Some(Self {
             pid,
-            start_time: fields.split_whitespace().nth(19)?.parse().ok()?,
-            boot_id: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into(),
+            start_time: started.as_millis() as u64 / 10,
+            boot_id: census::boot_id()?,
             pid_namespace: std::fs::metadata("/proc/self/ns/pid").ok()?.ino(),
         })
     }
@@ -58,6 +56,11 @@ impl Process {
         Ok(Self { pid, fd: pidfd_open(raw, PidfdFlags::empty())? })
     }
 
+    /// Whether an error of [`Self::open`] means that no process has the pid. A thread's id is none.
+    pub fn is_missing(error: &io::Error) -> bool {
+        matches!(error.raw_os_error(), Some(libc::ESRCH | libc::EINVAL | libc::ENOENT))
+    }
+
     /// That very process, if it is there and can be told from here.
     pub fn find(id: &ProcessId) -> Option<Self> {
         // Opened first: if the pid is then still that process's, so is the handle.
@@ -69,19 +72,29 @@ impl Process {
         self.pid
     }
 
+    /// Whichever process has this pid, unless that one started after `uptime`.
+    pub fn open_if_started_by(pid: u32, uptime: Duration) -> Option<Self> {
+        Self::open(pid).ok().filter(|_| census::look(pid).is_ok_and(|seen| seen.started <= uptime))
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        Ok(pidfd_send_signal(&self.fd, signal)?)
+    }
+
     /// Asks it to end.
     pub fn terminate(&self) -> io::Result<()> {
-        Ok(pidfd_send_signal(&self.fd, Signal::TERM)?)
+        self.signal(Signal::TERM)
     }
 
     /// Lets it go on, if it was stopped.
     pub fn thaw(&self) -> io::Result<()> {
-        Ok(pidfd_send_signal(&self.fd, Signal::CONT)?)
+        self.signal(Signal::CONT)
     }
 
     /// Ends it.
     pub fn kill(&self) -> io::Result<()> {
-        Ok(pidfd_send_signal(&self.fd, Signal::KILL)?)
+        self.signal(Signal::KILL)
     }
 
     /// Waits for its end, and says whether that came by `deadline`.
@@ -99,8 +112,12 @@ impl AsFd for Process {
 
 /// This process's resident memory, in bytes.
 pub fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+    Some(procfs::parse_numbers(&std::fs::read("/proc/self/status").ok()?, "VmRSS:").first()? * 1024)
+}
+
+/// Asks for SIGTERM when the thread that started this process ends.
+pub(crate) fn die_with_parent() {
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
 }
 
 /// Keeps this thread, and those that it starts, on one CPU.

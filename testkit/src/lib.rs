@@ -3,12 +3,15 @@
 mod lab;
 mod oracle;
 mod sandbox;
+mod terminal;
 
 use std::time::Duration;
 
 pub use lab::Lab;
 pub use oracle::{Entry, Source, apply, digest, entries, path_of, source_of};
 pub use sandbox::{forbid_system_calls, limited, unprivileged};
+
+pub use terminal::Terminal;
 
 /// How long a test waits for something that should come at once.
 pub const DEADLINE: Duration = Duration::from_secs(30);

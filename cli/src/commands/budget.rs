@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::Args;
-use treewake::{Error, ErrorKind, Result, Root, Worktree};
+use treewake::{Result, Root, Worktree};
 use treewake_engine::Printable;
 use treewake_host::Budget;
 
@@ -26,13 +26,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let roots = arguments.roots.iter().map(Root::new).collect::<Result<BTreeSet<_>>>()?;
     let needs = roots.into_iter().map(|root| Worktree::new(root).watches_needed()).collect::<Result<Vec<_>>>()?;
-    let no_proc = |error| {
-        Error::new(
-            ErrorKind::Io,
-            format!("cannot list processes in /proc: {error}; mount it, or run this outside the sandbox"),
-        )
-    };
-    let budget = Budget::survey(&needs).map_err(no_proc)?;
+    let budget = Budget::survey(&needs)?;
     console.answer(&budget, |console| print(console, &budget))?;
     if budget.unreadable_processes > 0 && !console.json {
         let hidden = counted(budget.unreadable_processes, "process");

@@ -6,7 +6,9 @@ mod budget;
 mod changes;
 mod explain;
 mod forget;
+mod forks;
 pub(crate) mod guard;
+mod idle;
 mod log;
 mod ls;
 mod manifest;
@@ -15,6 +17,7 @@ mod seal;
 mod start;
 mod status;
 mod stop;
+mod tether;
 mod verify;
 mod watch;
 
@@ -26,7 +29,7 @@ use crate::console::{Answer, Console, Outcome};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Stream changes to the source until interrupted
+    /// Stream changes to the source, or rerun a command on them
     Watch(watch::Arguments),
     /// List the source with its hashes, or print its one digest
     Manifest(manifest::Arguments),
@@ -60,6 +63,12 @@ pub(crate) enum Command {
     Await(await_commits::Arguments),
     /// Show the limits on kernel watches, who holds them, and what roots would need
     Budget(budget::Arguments),
+    /// Count the processes that a command starts, or that the host does
+    Forks(forks::Arguments),
+    /// Run a command for as long as its directories and its owner last
+    Tether(tether::Arguments),
+    /// Report forgotten terminal sessions
+    Idle(idle::Arguments),
     /// What `start` spawns
     #[command(hide = true)]
     Serve { orders: OsString },
@@ -85,6 +94,9 @@ impl Command {
             Self::Forget(arguments) => forget::run(arguments, console),
             Self::Await(arguments) => await_commits::run(arguments, console),
             Self::Budget(arguments) => budget::run(arguments, console),
+            Self::Forks(arguments) => forks::run(arguments, console),
+            Self::Tether(arguments) => tether::run(arguments),
+            Self::Idle(arguments) => idle::run(arguments, console),
             Self::Serve { orders } => Ok(treewake::serve_detached(orders).map(|()| Answer::Yes)?),
         }
     }

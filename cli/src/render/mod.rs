@@ -1,6 +1,7 @@
 //! Human output.
 
 pub(crate) mod changes;
+pub(crate) mod forks;
 pub(crate) mod progress;
 pub(crate) mod prometheus;
 pub(crate) mod style;

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use indicatif::{HumanBytes, HumanCount};
 use treewake::{Churn, Digest, Identity};
@@ -51,12 +51,16 @@ pub(crate) fn git_quoted(name: &Path) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
-/// In its largest unit alone.
 pub(crate) fn ago(time: SystemTime) -> String {
-    let seconds = time.elapsed().unwrap_or_default().as_secs();
+    span(time.elapsed().unwrap_or_default()) + " ago"
+}
+
+/// In its largest unit alone.
+pub(crate) fn span(time: Duration) -> String {
+    let seconds = time.as_secs();
     let (size, unit) =
         [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, 's'));
-    format!("{}{unit} ago", seconds / size)
+    format!("{}{unit}", seconds / size)
 }
 
 pub(crate) fn identity(identity: &Identity) -> String {

@@ -3,7 +3,7 @@
 mod event;
 
 use std::fmt;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use treewake_engine::{Step, Ticket};
@@ -25,6 +25,11 @@ impl StopHandle {
     /// Makes the watcher report what is pending, and then [`Event::Stopped`].
     pub fn stop(&self) {
         self.0.raise();
+    }
+
+    /// Whether the watcher has been asked to stop.
+    pub fn is_stopped(&self) -> bool {
+        self.0.is_raised()
     }
 }
 
@@ -105,7 +110,7 @@ impl Watcher {
     /// Waits for the next event. After [`Event::Stopped`] or an error, every call gives that again.
     pub fn next_event(&mut self) -> Result<Event<'_>> {
         loop {
-            if let Some(next) = self.advance(None)? {
+            if let Some(next) = self.next(None, None)? {
                 return Ok(self.event(&next));
             }
         }
@@ -113,12 +118,21 @@ impl Watcher {
 
     /// Like [`Self::next_event`], but gives `None` if there is no event in time.
     pub fn next_event_timeout(&mut self, timeout: Duration) -> Result<Option<Event<'_>>> {
-        let deadline = clock::elapsed().saturating_add(timeout);
+        Ok(self.next(Some(clock::elapsed().saturating_add(timeout)), None)?.map(|next| self.event(&next)))
+    }
+
+    /// Like [`Self::next_event`], but gives `None` if `other` is readable while there is no event.
+    pub fn next_event_or(&mut self, other: impl AsFd) -> Result<Option<Event<'_>>> {
+        Ok(self.next(None, Some(other.as_fd()))?.map(|next| self.event(&next)))
+    }
+
+    fn next(&mut self, deadline: Option<Duration>, other: Option<BorrowedFd<'_>>) -> Result<Option<Next>> {
+        let mut other_is_ready = false;
         loop {
-            match self.advance(Some(deadline))? {
-                Some(next) => return Ok(Some(self.event(&next))),
-                None if clock::elapsed() >= deadline => return Ok(None),
-                None => {}
+            let next = self.advance(deadline, other, &mut other_is_ready);
+            let next = next.inspect_err(|error| self.phase = Phase::Failed(error.clone()))?;
+            if next.is_some() || other_is_ready || deadline.is_some_and(|deadline| clock::elapsed() >= deadline) {
+                return Ok(next);
             }
         }
     }
@@ -137,12 +151,13 @@ impl Watcher {
         }
     }
 
-    fn advance(&mut self, deadline: Option<Duration>) -> Result<Option<Next>> {
-        self.try_advance(deadline).inspect_err(|error| self.phase = Phase::Failed(error.clone()))
-    }
-
     /// Does one step, or one wait.
-    fn try_advance(&mut self, deadline: Option<Duration>) -> Result<Option<Next>> {
+    fn advance(
+        &mut self,
+        deadline: Option<Duration>,
+        other: Option<BorrowedFd<'_>>,
+        other_is_ready: &mut bool,
+    ) -> Result<Option<Next>> {
         let engine = &mut self.session.engine;
         if self.sync.take_if(|ticket| engine.has_passed(*ticket)).is_some() {
             return Ok(Some(Next::Synced));
@@ -164,20 +179,22 @@ impl Watcher {
                     return Ok(Some(Next::Changes));
                 }
                 Step::Busy | Step::Settled => {}
-                Step::Idle(until) => self.sleep([until, deadline])?,
+                Step::Idle(until) => *other_is_ready = self.sleep([until, deadline], other)?,
             },
         }
         Ok(None)
     }
 
-    fn sleep(&mut self, deadlines: [Option<Duration>; 2]) -> Result<()> {
+    /// Returns whether `other` is readable.
+    fn sleep(&mut self, deadlines: [Option<Duration>; 2], other: Option<BorrowedFd<'_>>) -> Result<bool> {
         let may_stop = matches!(self.phase, Phase::Watching);
         let stop = may_stop.then(|| Readiness::Readable(self.stop.as_fd()));
         let hangup = (may_stop && self.is_foreground).then_some(Readiness::StdoutClosed);
-        if let [_, true] = self.session.wait(&deadlines, [stop, hangup])? {
+        let [_, hung_up, is_ready] = self.session.wait(&deadlines, [stop, hangup, other.map(Readiness::Readable)])?;
+        if hung_up {
             self.stop.raise();
         }
-        Ok(())
+        Ok(is_ready)
     }
 }
 

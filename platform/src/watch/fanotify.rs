@@ -134,6 +134,7 @@ pub(super) fn add(group: BorrowedFd<'_>, dir: BorrowedFd<'_>, path: &CStr, mask:
         }
         Mask::File => DEPARTURE | WRITES,
         Mask::Departure => DEPARTURE | libc::FAN_ONDIR,
+        Mask::Attributes => DEPARTURE | libc::FAN_ONDIR | libc::FAN_ATTRIB,
         Mask::Arrivals => DEPARTURE | libc::FAN_ONDIR | libc::FAN_CREATE | libc::FAN_MOVED_TO,
         Mask::Removals => DEPARTURE | libc::FAN_ONDIR | libc::FAN_DELETE | libc::FAN_MOVED_TO,
     };

@@ -70,6 +70,7 @@ pub(super) fn add(instance: BorrowedFd<'_>, path: &CStr, mask: Mask) -> Result<i
         Mask::Commits => departure | In::CREATE | In::MOVED_TO | In::MODIFY | In::CLOSE_WRITE,
         Mask::File => departure | writes,
         Mask::Departure => departure,
+        Mask::Attributes => departure | In::ATTRIB,
         Mask::Arrivals => departure | In::CREATE | In::MOVED_TO,
         Mask::Removals => departure | In::DELETE | In::MOVED_TO,
     };

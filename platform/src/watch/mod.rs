@@ -9,12 +9,14 @@ mod queue;
 mod refusal;
 mod table;
 mod tally;
+mod tripwire;
 mod watcher;
 
 pub use self::commits::CommitWatcher;
 pub(crate) use self::ladder::Ladder;
 pub use self::ladder::WatchOptions;
 pub(crate) use self::mounts::remote_filesystem;
+pub use self::tripwire::Tripwire;
 
 /// A kernel's way of reporting changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,8 @@ enum Mask {
     File,
     /// A directory being moved or removed.
     Departure,
+    /// That, or its mode changing.
+    Attributes,
     Arrivals,
     Removals,
 }

@@ -1,5 +1,8 @@
 //! `treewake watch`.
 
+mod rerun;
+
+use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::Args;
@@ -16,10 +19,14 @@ use crate::render::units::{counted, excluded_events, path, short};
 const MOST_ON_A_TERMINAL: usize = 40;
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  treewake watch --exclude '*.log' --json | jq -r '.changes[]?.path'")]
+#[command(after_help = "Examples:\n  treewake watch --exclude '*.log' --json | jq -r '.changes[]?.path'\n  \
+    treewake watch -- cargo test")]
 pub(crate) struct Arguments {
     #[command(flatten)]
     root: RootArgument,
+    /// Run at the start and after each batch, one run at a time; $TREEWAKE_CHANGES names a file with the batch's JSON
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
     #[command(flatten)]
     observe: ObserveArguments,
 }
@@ -28,6 +35,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let (root, options) = (arguments.root.resolve()?, arguments.observe.options()?);
     let mut watcher = Watcher::foreground(&root, &options)?;
     console.give_up_after(signals::stop_on_termination()?);
+    if !arguments.command.is_empty() {
+        return rerun::run(watcher, &arguments.command, console);
+    }
     let (mut problems, mut was_polling) = (Vec::new(), false);
     loop {
         let event = watcher.next_event()?;
@@ -49,13 +59,17 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
             Event::Stopped(_) => return Ok(Answer::Yes),
             _ => continue,
         };
-        let polling = view.polling();
-        if !std::mem::replace(&mut was_polling, polling.is_some()) {
-            polling.into_iter().for_each(|reason| console.warn(reason));
-        }
+        warn_of_polling(console, &view, &mut was_polling);
         if !console.json {
             problems = print_problems(console, &problems, view.problems())?;
         }
+    }
+}
+
+fn warn_of_polling(console: &mut Console, view: &View<'_>, was_polling: &mut bool) {
+    let polling = view.polling();
+    if !std::mem::replace(was_polling, polling.is_some()) {
+        polling.into_iter().for_each(|reason| console.warn(reason));
     }
 }
 

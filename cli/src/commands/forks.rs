@@ -1,0 +1,145 @@
+//! `treewake forks`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, ValueEnum};
+use serde::Serialize;
+use treewake::{Error, ErrorKind};
+use treewake_host::{Forks, HostRate, Method};
+
+use crate::arguments::{command_of, duration};
+use crate::console::{Answer, Console, Failure, Outcome};
+use crate::render::forks::{write_account, write_comparison, write_host};
+use crate::render::style::Palette;
+use crate::render::units::path;
+
+const HOST_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, ValueEnum)]
+enum MethodName {
+    Auto,
+    Perf,
+    Ptrace,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("subject").required(true).args(["command", "compare", "host"]))]
+#[command(
+    override_usage = "treewake forks [OPTIONS] -- CMD...\n       treewake forks [OPTIONS] --compare BEFORE AFTER\n       \
+    treewake forks --host [--for DURATION] [--max-rate N]"
+)]
+#[command(
+    after_help = "Exits with CMD's status if it failed, else 1 if it is over budget, or inexact with a budget.\n\n\
+    Examples:\n  treewake forks --budget 40 -- ./one-cycle.sh\n  treewake forks --compare ./old.sh ./new.sh"
+)]
+pub(crate) struct Arguments {
+    /// The most processes that pass, CMD's own included
+    #[arg(long, value_name = "N")]
+    budget: Option<u64>,
+    /// Run this often, and give the medians
+    #[arg(long, value_name = "N", default_value = "1")]
+    runs: NonZeroU32,
+    /// End the whole tree after this long; with --host, how long to watch [default with --host: 10s]
+    #[arg(long = "for", value_name = "DURATION", value_parser = time, allow_hyphen_values = true)]
+    time: Option<Duration>,
+    /// Count until the last descendant has ended
+    #[arg(long)]
+    wait_all: bool,
+    /// How to count; auto takes perf where it is allowed
+    #[arg(long, default_value = "auto")]
+    method: MethodName,
+    /// Write the report here
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Run both with `sh -c`; exit 1 unless output and status are identical and AFTER is within any budget
+    #[arg(long, num_args = 2, value_names = ["BEFORE", "AFTER"], action = clap::ArgAction::Set)]
+    compare: Vec<OsString>,
+    /// Measure the whole host instead
+    #[arg(long, conflicts_with_all = ["budget", "runs", "wait_all", "method"])]
+    host: bool,
+    /// Exit 1 if the host starts more tasks a second
+    #[arg(long, value_name = "N", value_parser = rate, conflicts_with_all = ["command", "compare"])]
+    max_rate: Option<f64>,
+    /// It keeps its input and output; the report goes to standard error
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("give a time above zero".into())
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|rate| *rate >= 0.0).ok_or("give a number of tasks a second")
+}
+
+fn unwritable(file: &Path, error: &io::Error) -> Failure {
+    Error::new(ErrorKind::Io, format!("cannot write the report to {}: {error}; name another --output", path(file)))
+        .into()
+}
+
+/// Where the report goes. A file is opened first, so that a long run is not in vain, and emptied only for a report.
+struct Destination<'a> {
+    file: Option<(&'a Path, File)>,
+    is_stdout: bool,
+    json: bool,
+}
+
+impl Destination<'_> {
+    fn write(
+        self,
+        console: &mut Console,
+        report: &impl Serialize,
+        render: impl FnOnce(&mut Vec<u8>, Palette) -> io::Result<()>,
+    ) -> Result<(), Failure> {
+        let mut text = Vec::new();
+        let is_terminal = if self.is_stdout { console.is_terminal } else { io::stderr().is_terminal() };
+        match self.json {
+            true => writeln!(text, "{}", serde_json::to_string(report).map_err(io::Error::from)?)?,
+            false => render(&mut text, Palette::for_stream(self.file.is_none() && is_terminal))?,
+        }
+        match self.file {
+            Some((name, mut file)) => {
+                // A pipe or a device has no length.
+                let _ = file.set_len(0);
+                file.write_all(&text).map_err(|error| unwritable(name, &error))
+            }
+            None if self.is_stdout => Ok(console.out.write_all(&text)?),
+            // The exit code must still be CMD's if nobody reads this.
+            None => io::stderr().write_all(&text).or(Ok(())),
+        }
+    }
+}
+
+pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
+    let open = |name| File::options().append(true).create(true).open(name).map_err(|error| unwritable(name, &error));
+    let file = arguments.output.as_deref().map(|name| open(name).map(|file| (name, file))).transpose()?;
+    let destination = Destination { file, is_stdout: arguments.command.is_empty(), json: console.json };
+    if arguments.host {
+        let rate = HostRate::measure(arguments.time.unwrap_or(HOST_TIME))?;
+        destination.write(console, &rate, |out, palette| write_host(out, palette, &rate, arguments.max_rate))?;
+        return Ok(arguments.max_rate.is_none_or(|most| rate.tasks_per_second <= most).into());
+    }
+    let forks = Forks::new().wait_all(arguments.wait_all).relay_signals(true);
+    let forks =
+        arguments.time.into_iter().fold(arguments.budget.into_iter().fold(forks, Forks::budget), Forks::stop_after);
+    let forks = match arguments.method {
+        MethodName::Auto => forks,
+        MethodName::Perf => forks.method(Method::Perf),
+        MethodName::Ptrace => forks.method(Method::Ptrace),
+    };
+    if let [before, after] = &arguments.compare[..] {
+        let shell = |script: &OsString| command_of(&["sh".into(), "-c".into(), script.clone()]);
+        let comparison = forks.compare(arguments.runs, || shell(before), || shell(after))?;
+        destination.write(console, &comparison, |out, _| write_comparison(out, &comparison, [before, after]))?;
+        return Ok(comparison.passed().into());
+    }
+    let account = forks.run_many(arguments.runs, || command_of(&arguments.command))?;
+    destination.write(console, &account, |out, palette| write_account(out, palette, &account))?;
+    Ok(if account.failed() { Answer::Status(account.status) } else { account.passed().into() })
+}

@@ -1,0 +1,146 @@
+//! `tether`, and the process group that it shares with `watch -- CMD`.
+
+use rustix::process::{Pid, Signal, kill_process};
+use treewake_testkit::{Lab, limited};
+
+use crate::helpers::await_end;
+use crate::support::{Ran, command, run};
+use crate::talk::{Talk, eventually, is_alive, pid, shell, status_line};
+
+/// A tether on a command with a child, and that child.
+fn tethered(lab: &Lab, prefix: &[String], flags: &[&str]) -> (Talk, Pid) {
+    let arguments = [&["tether", "--json"], flags, &["--", "sh", "-c", "sleep 600 & echo $!; wait"]].concat();
+    let talk = Talk::start(&mut command(lab, prefix, &arguments));
+    let grandchild = talk.pid_line();
+    (talk, grandchild)
+}
+
+#[test]
+fn each_harm_to_a_directory_ends_that_group_alone() {
+    let lab = Lab::empty();
+    lab.sh("mkdir other");
+    let (mut bystander, other) = tethered(&lab, &[], &["--dir", "other"]);
+    let harms = [
+        "chmod o+w a/b/c",
+        "rmdir a/b/c",
+        "mv a/b/c a/b/old; mkdir a/b/c",
+        "mkdir a/b/new; mv -T a/b/new a/b/c",
+        "mv a/b a/elsewhere",
+        "ln -sfn other link",
+        "rm hop",
+    ];
+    for prefix in [Some(Vec::new()), limited(&[("fanotify_groups", 0)])].into_iter().flatten() {
+        for harm in harms {
+            lab.sh("rm -rf a link hop; mkdir -p a/b/c; ln -s a/b hop; ln -s hop link");
+            let (mut talk, grandchild) = tethered(&lab, &prefix, &["--dir", "other", "--dir", "link/c"]);
+            lab.sh("chmod 750 a/b/c; touch a/b/c/f a/b/g; rm a/b/c/f a/b/g");
+            lab.sh(harm);
+            assert_eq!((talk.end(), is_alive(grandchild)), (Some(4), false), "{harm}");
+            assert!(talk.line().contains("dir_lost"));
+        }
+    }
+    assert!(bystander.child.try_wait().is_ok_and(|status| status.is_none()) && is_alive(other));
+    kill_process(bystander.pid(), Signal::TERM).expect("a signal");
+    assert_eq!((bystander.end(), is_alive(other)), (Some(143), false));
+}
+
+#[test]
+fn the_owners_end_kills_a_group_that_ignores_term() {
+    let lab = Lab::empty();
+    let owner = Talk::start(&mut lab.command("cat"));
+    let owner_pid = owner.pid().to_string();
+    let arguments = [
+        "tether",
+        "--owner-pid",
+        &owner_pid,
+        "--grace",
+        "100ms",
+        "--",
+        "sh",
+        "-c",
+        "trap '' TERM; sleep 600 & echo $!; wait",
+    ];
+    let mut talk = Talk::start(&mut command(&lab, &[], &arguments));
+    let grandchild = talk.pid_line();
+    drop(owner);
+    assert_eq!((talk.end(), is_alive(grandchild)), (Some(4), false));
+    run(&lab, &["tether", "--json", "--owner-pid", &owner_pid, "--", "touch", "ran"]).assert_error(
+        3,
+        "owner_gone",
+        &[&owner_pid],
+    );
+}
+
+#[test]
+fn a_bad_start_runs_nothing() {
+    let lab = Lab::empty();
+    lab.sh("mkdir -m777 open; touch file");
+    for (dir, why) in
+        [("open", "world-writable"), ("missing", "No such"), ("file", "Not a directory"), ("", "cannot be opened")]
+    {
+        let ran = run(&lab, &["tether", "--json", &format!("--dir={dir}"), "--", "touch", "ran"]);
+        if dir.is_empty() { assert_eq!(ran.code, Some(2)) } else { ran.assert_error(3, "unsafe_dir", &[dir, why]) }
+    }
+    run(&lab, &["tether", "--json", "--", "./file"]).assert_error(4, "start_failed", &["chmod"]);
+    if let Some(prefix) = limited(&[("fanotify_groups", 0), ("inotify_watches", 0)]) {
+        let ran = Ran::of(&mut command(&lab, &prefix, &["tether", "--json", "--dir", ".", "--", "touch", "ran"]));
+        ran.assert_error(4, "watch_budget", &["treewake budget"]);
+    }
+    assert!(!lab.root.join("ran").exists());
+}
+
+#[test]
+fn signals_are_forwarded_and_the_status_is_passed_on() {
+    let lab = Lab::empty();
+    for (signal, name) in [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::HUP, "HUP")] {
+        let script = format!("trap 'exit 9' {name}; echo; read");
+        let defaults = ["env".into(), "--default-signal".into()];
+        let mut talk = Talk::start(&mut command(&lab, &defaults, &["tether", "--", "bash", "-c", &script]));
+        talk.line();
+        kill_process(talk.pid(), signal).expect("a signal");
+        assert_eq!(talk.end(), Some(9), "{name}");
+    }
+    let ran = run(&lab, &["tether", "--", "sh", "-c", "sleep 600 & echo $!; exit 5"]);
+    assert_eq!((ran.code, is_alive(pid(&ran.out))), (Some(5), false));
+
+    let talk = Talk::start(&mut command(&lab, &[], &["tether", "--", "sh", "-c", "echo $$; exec sleep 600"]));
+    let child = talk.pid_line();
+    drop(talk);
+    await_end(child);
+}
+
+#[test]
+fn work_in_its_directory_does_not_wake_it() {
+    let lab = Lab::empty();
+    let (mut talk, _) = tethered(&lab, &[], &["--dir", "."]);
+    // Other tests remove their own labs, which are no siblings of the root, but they also mount.
+    eventually("a thousand writes woke nothing", || {
+        let before = status_line(talk.pid(), "voluntary_ctxt_switches");
+        lab.sh("for i in {1..1000}; do echo >f$i; done; rm f*");
+        before == status_line(talk.pid(), "voluntary_ctxt_switches")
+    });
+    kill_process(talk.pid(), Signal::TERM).expect("a signal");
+    assert_eq!(talk.end(), Some(143));
+}
+
+#[test]
+fn the_command_reads_the_terminal_and_follows_job_control() {
+    let lab = Lab::empty();
+    let mut terminal = shell(&lab);
+    for input in ["", "</dev/null"] {
+        let script = "exec </dev/tty; read a; echo one $a; read b; echo two $b; exit 6";
+        terminal.send(&format!("treewake tether -- sh -c '{script}' {input}\nfirst\n"));
+        terminal.expect("one first");
+        terminal.send("\x1a");
+        terminal.expect("Stopped");
+        terminal.send("bg\n");
+        terminal.expect("Stopped");
+        terminal.send("fg; echo status $?\nsecond\n");
+        terminal.expect("two second");
+        terminal.expect("status 6");
+    }
+    terminal
+        .send("sh -c 'treewake tether -- sh -c \"stty echo; kill -9 \\$\\$\"; read c; echo three $c; stty'\nthird\n");
+    terminal.expect("three third");
+    terminal.expect("-echo");
+}

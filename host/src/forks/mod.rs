@@ -1,0 +1,78 @@
+//! Counting the processes that a command's whole tree starts.
+
+mod account;
+mod compare;
+mod host;
+mod run;
+mod tally;
+
+use std::num::NonZeroU32;
+use std::process::Command;
+use std::time::Duration;
+
+pub use self::account::{Account, CpuTime, Method, Share};
+pub use self::compare::{Comparison, Side};
+pub use self::host::HostRate;
+use crate::error::Result;
+
+/// How to count. The command keeps its streams, its process group and its signals. Several threads can count at once.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Forks {
+    method: Option<Method>,
+    budget: Option<u64>,
+    limit: Option<Duration>,
+    waits_for_all: bool,
+    relays_signals: bool,
+}
+
+impl Forks {
+    /// Counts with perf, or with ptrace where that is forbidden, until the command ends.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses this method, or fails.
+    pub fn method(self, method: Method) -> Self {
+        Self { method: Some(method), ..self }
+    }
+
+    /// The most processes that pass, the command's own included.
+    pub fn budget(self, processes: u64) -> Self {
+        Self { budget: Some(processes), ..self }
+    }
+
+    /// Ends the whole tree after this long, for a loop that never ends.
+    pub fn stop_after(self, time: Duration) -> Self {
+        Self { limit: Some(time), ..self }
+    }
+
+    /// Counts until the last descendant has ended.
+    pub fn wait_all(self, waits_for_all: bool) -> Self {
+        Self { waits_for_all, ..self }
+    }
+
+    /// For a program that stands in for the command: its signals are passed on, it stops when the command is stopped
+    /// from the terminal, and it outlives Ctrl-C to report. A process can have one such run at a time.
+    pub fn relay_signals(self, relays_signals: bool) -> Self {
+        Self { relays_signals, ..self }
+    }
+
+    /// Runs the command once.
+    pub fn run(&self, command: Command) -> Result<Account> {
+        run::run(self, command)
+    }
+
+    /// Runs a command several times, and gives the median of each figure. An interrupted run is the last.
+    pub fn run_many(&self, runs: NonZeroU32, mut command: impl FnMut() -> Command) -> Result<Account> {
+        self.repeat(runs, || self.run(command()))
+    }
+
+    fn repeat(&self, runs: NonZeroU32, mut run: impl FnMut() -> Result<Account>) -> Result<Account> {
+        let mut accounts = vec![run()?];
+        while accounts.len() < runs.get() as usize && !accounts.iter().any(|account| account.interrupted) {
+            accounts.push(run()?);
+        }
+        Ok(Account::median(accounts))
+    }
+}

@@ -1,0 +1,84 @@
+//! The list of sessions that are accounted for.
+
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, ErrorKind, Result, shown};
+
+const LARGEST: u64 = 32 << 20;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Mapped {
+    pids: Vec<u32>,
+    dirs: Vec<PathBuf>,
+}
+
+impl Mapped {
+    pub(super) fn read(file: &Path) -> Result<Self> {
+        let mut text = Vec::new();
+        let read = std::fs::File::open(file).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut text));
+        if read.map_err(|error| Error::io(format_args!("read {}", shown(file)), &error))? as u64 > LARGEST {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                format!("{} is over 32 MiB; name a list of pids and directories", shown(file)),
+            ));
+        }
+        Ok(Self::parse(&text, std::env::home_dir().as_deref()))
+    }
+
+    fn parse(text: &[u8], home: Option<&Path>) -> Self {
+        let (mut mapped, text) = (Self::default(), as_utf8(text));
+        let lines =
+            text.split(|byte| b"\r\n".contains(byte)).map(|line| line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line));
+        for line in lines.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty() && !line.starts_with(b"#")) {
+            let unquoted = [b"\"", b"'"].into_iter().find_map(|quote| line.strip_prefix(quote)?.strip_suffix(quote));
+            let line = unquoted.unwrap_or(line);
+            if let Some(pid) = str::from_utf8(line).ok().and_then(|line| line.parse().ok()) {
+                mapped.pids.push(pid);
+                continue;
+            }
+            let dir = Path::new(OsStr::from_bytes(line));
+            let dir = home.zip(dir.strip_prefix("~").ok()).map_or(dir.into(), |(home, rest)| home.join(rest));
+            mapped.dirs.extend(dir.canonicalize().or_else(|_| std::path::absolute(dir)));
+        }
+        mapped
+    }
+
+    pub(super) fn has(&self, pid: u32, cwd: Option<&Path>) -> bool {
+        self.pids.contains(&pid) || cwd.is_some_and(|cwd| self.dirs.iter().any(|dir| cwd.starts_with(dir)))
+    }
+}
+
+/// Windows' tools save text as UTF-16, with a mark that says so.
+fn as_utf8(text: &[u8]) -> Vec<u8> {
+    let unit = match text {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return text.into(),
+    };
+    String::from_utf16_lossy(&text.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).into_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_as_people_type_them() {
+        let expected = Mapped { pids: vec![42], dirs: vec!["/no/home/a b".into()] };
+        let utf16: Vec<_> = "\u{feff}42\r\n/no/home/a b".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let texts = [
+            "42\n/no/home/a b\n",
+            "\u{feff}42\r\n\r\n/no/home/a b/\r\n",
+            "# mine\r 42\t\r~/a b",
+            "\n\n\"42\"\n'/no//home/./a b'  ",
+        ];
+        for text in texts.map(str::as_bytes).into_iter().chain([&utf16[..]]) {
+            assert_eq!(Mapped::parse(text, Some("/no/home".as_ref())), expected, "{}", text.escape_ascii());
+        }
+        assert!(expected.has(42, None) && expected.has(1, Some("/no/home/a b/c".as_ref())));
+        assert!(!expected.has(4, Some("/no/home/a bc".as_ref())));
+    }
+}

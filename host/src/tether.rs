@@ -1,0 +1,171 @@
+//! A watchdog that ends its own command when that has lost its directory or its owner.
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, io};
+
+use treewake_engine::platform::WatchFault;
+use treewake_platform::HeldDirectory;
+use treewake_platform::process::Process;
+use treewake_platform::watch::Tripwire;
+
+use crate::error::{Error, ErrorKind, Result, shown};
+use crate::group::{News, ProcessGroup};
+
+/// The kernel follows no more links than this for one path.
+const MOST_LINKS: usize = 40;
+
+/// Runs a command for as long as its directories and its owner last. It sleeps on kernel events, and starts nothing else.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Tether {
+    dirs: Vec<PathBuf>,
+    owner: Option<u32>,
+    grace: Duration,
+}
+
+impl Default for Tether {
+    fn default() -> Self {
+        Self { dirs: Vec::new(), owner: None, grace: Duration::from_secs(5) }
+    }
+}
+
+impl Tether {
+    /// Tied to nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends the command when this directory is removed, replaced or made world-writable.
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dirs.push(dir.into());
+        self
+    }
+
+    /// Ends the command when this process ends.
+    pub fn owner_pid(self, pid: u32) -> Self {
+        Self { owner: Some(pid), ..self }
+    }
+
+    /// The time between SIGTERM and SIGKILL, which is five seconds unless set.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
+    /// Runs the command in a process group of its own, and returns its status as a shell gives it. What is left of the
+    /// group then is ended too. Meanwhile this process's SIGINT, SIGTERM, SIGHUP and SIGQUIT are forwarded, so a
+    /// process can run one tether at a time.
+    pub fn run(&self, command: Command) -> Result<u8> {
+        let owner = self.owner.map(open_owner).transpose()?;
+        let mut wire = Tripwire::new().map_err(|error| Error::io("watch directories", &error))?;
+        let dirs = self.dirs.iter().map(|dir| Guarded::open(dir, &mut wire)).collect::<Result<Vec<_>>>()?;
+        let mut group = ProcessGroup::spawn(command, false)?;
+        let mut supervise = || loop {
+            match group.news() {
+                Some(News::Ended(status)) => return Ok(status),
+                Some(News::Signalled(signal)) => group.signal(signal),
+                None => {
+                    let fds: Vec<_> = owner.iter().map(Process::as_fd).chain([group.as_fd()]).collect();
+                    let must_rewatch = wire.wait(&fds);
+                    if let Some(owner) = owner.as_ref().filter(|owner| owner.ends_by(Duration::ZERO)) {
+                        let message = format!(
+                            "the owner, process {}, ended, so the command was ended; run it again under a live one",
+                            owner.pid()
+                        );
+                        return Err(Error::new(ErrorKind::OwnerEnded, message));
+                    }
+                    dirs.iter().try_for_each(|dir| dir.check(must_rewatch.then_some(&mut wire)))?;
+                }
+            }
+        };
+        let outcome = supervise();
+        group.end(self.grace);
+        outcome
+    }
+}
+
+fn open_owner(pid: u32) -> Result<Process> {
+    let gone = || {
+        let message = format!("the owner, process {pid}, is not running; give the pid of a live process");
+        Error::new(ErrorKind::OwnerGone, message)
+    };
+    match Process::open(pid) {
+        Ok(owner) if !owner.ends_by(Duration::ZERO) => Ok(owner),
+        Err(error) if !Process::is_missing(&error) => Err(Error::io(format_args!("watch process {pid}"), &error)),
+        _ => Err(gone()),
+    }
+}
+
+struct Guarded {
+    path: PathBuf,
+    held: HeldDirectory,
+}
+
+impl Guarded {
+    fn open(given: &Path, wire: &mut Tripwire) -> Result<Self> {
+        let refused = |why: String| {
+            let remedy = "name a directory that exists and that others cannot write to (chmod o-w)";
+            Error::new(ErrorKind::UnsafeDir, format!("'{}' {why}; {remedy}", shown(given)))
+        };
+        let opened = std::path::absolute(given).and_then(|path| Ok(Self { held: HeldDirectory::open(&path)?, path }));
+        let dir = opened.map_err(|error| refused(format!("cannot be opened as a directory: {error}")))?;
+        dir.watch(wire).map_err(|fault| dir.unwatchable(fault))?;
+        dir.harm().map_or(Ok(dir), |harm| Err(refused(harm.into())))
+    }
+
+    fn watch(&self, wire: &mut Tripwire) -> Result<(), WatchFault> {
+        let physical = self.path.canonicalize().map_err(|error| WatchFault::Path((&error).into()))?;
+        wire.guard(&physical, way_to(&self.path).iter().map(PathBuf::as_path))
+    }
+
+    fn unwatchable(&self, fault: WatchFault) -> Error {
+        match fault {
+            WatchFault::Fatal(error) => Error::new(ErrorKind::WatchBudget, error.to_string()),
+            WatchFault::Path(fault) => Error::new(
+                ErrorKind::UnsafeDir,
+                format!("'{}' cannot be watched: {fault}; give this user read access", shown(&self.path)),
+            ),
+        }
+    }
+
+    fn harm(&self) -> Option<&'static str> {
+        match fs::metadata(&self.path) {
+            Ok(found) if !self.held.is(&found) => Some("was replaced"),
+            Ok(found) => (found.mode() & 0o002 != 0).then_some("is world-writable"),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Some("can no longer be reached"),
+            Err(_) => Some("was removed or moved"),
+        }
+    }
+
+    /// Watches first, and then looks. A watch that cannot be placed again leaves the old ones.
+    fn check(&self, wire: Option<&mut Tripwire>) -> Result<()> {
+        let _ = wire.map(|wire| self.watch(wire));
+        self.harm().map_or(Ok(()), |harm| {
+            let path = shown(&self.path);
+            Err(Error::new(
+                ErrorKind::DirLost,
+                format!("'{path}' {harm}, so the command was ended; put it right, and run the command again"),
+            ))
+        })
+    }
+}
+
+/// Every directory and link that looking up `path` passes.
+fn way_to(path: &Path) -> Vec<PathBuf> {
+    let (mut way, mut paths) = (Vec::new(), vec![path.to_owned()]);
+    for _ in 0..=MOST_LINKS {
+        let Some(path) = paths.pop() else { break };
+        for step in path.ancestors() {
+            let physical =
+                step.parent().zip(step.file_name()).and_then(|(dir, name)| Some(dir.canonicalize().ok()?.join(name)));
+            if let Some(step) = physical.filter(|step| !way.contains(step)) {
+                paths.extend(fs::read_link(&step).map(|target| step.with_file_name("").join(target)));
+                way.push(step);
+            }
+        }
+    }
+    way
+}

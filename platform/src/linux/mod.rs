@@ -1,0 +1,4 @@
+//! What only Linux has.
+
+pub(crate) mod follow;
+pub(crate) mod procfs;
