@@ -1,51 +1,188 @@
-//! The table.
+//! The results, as tables and as JSON.
 
-use std::fmt;
-use std::time::Duration;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::Path;
 
+use anyhow::Result;
+use indicatif::HumanCount;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::peers::Kind;
+use crate::probe::Sample;
+use crate::{Arguments, chart};
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Unit {
+    Seconds,
+    Bytes,
+    Count,
+    Ratio,
+}
+
+impl Unit {
+    pub(crate) fn show(self, value: f64) -> String {
+        let (value, unit) = match (self, value.abs()) {
+            (Self::Count, _) => return HumanCount(value as u64).to_string(),
+            (_, 0.0) => return "0".into(),
+            (Self::Ratio, _) => return format!("{value:.*} ×", if value < 0.1 { 3 } else { 2 }),
+            (Self::Seconds, ..1e-3) => (value * 1e6, "µs"),
+            (Self::Seconds, ..1.0) => (value * 1e3, "ms"),
+            (Self::Seconds, _) => (value, "s"),
+            (Self::Bytes, ..1024.0) => (value, "B"),
+            (Self::Bytes, ..1_048_576.0) => (value / 1024.0, "KiB"),
+            (Self::Bytes, _) => (value / 1_048_576.0, "MiB"),
+        };
+        format!("{value:.*} {unit}", usize::from(value.abs() < 100.0) + usize::from(value.abs() < 10.0))
+    }
+}
+
+/// A figure, or why there is none.
+pub(crate) type Cell = Result<f64, String>;
+
+/// One measure. Less is better.
+#[derive(Serialize)]
 pub(crate) struct Row {
+    scenario: &'static str,
     pub(crate) measure: String,
-    pub(crate) ours: String,
-    pub(crate) beside: String,
+    pub(crate) unit: Unit,
+    /// treewake's first.
+    #[serde(serialize_with = "as_map")]
+    pub(crate) cells: Vec<(String, Cell)>,
+    #[serde(skip)]
+    is_of_watchers: bool,
+}
+
+fn as_map<S: serde::Serializer>(cells: &[(String, Cell)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(
+        cells.iter().map(|(name, cell)| (name, cell.as_ref().map_or_else(|why| json!(why), |figure| json!(figure)))),
+    )
 }
 
 impl Row {
-    pub(crate) fn new(measure: impl Into<String>, ours: impl Into<String>, beside: impl Into<String>) -> Self {
-        Self { measure: measure.into(), ours: ours.into(), beside: beside.into() }
+    pub(crate) fn new(measure: impl Into<String>, unit: Unit, ours: f64) -> Self {
+        Self {
+            scenario: "",
+            measure: measure.into(),
+            unit,
+            cells: vec![("treewake".into(), Ok(ours))],
+            is_of_watchers: false,
+        }
     }
 
-    /// Our time beside each peer's, with the ratio. A peer with no time is missing.
-    pub(crate) fn timed(measure: &str, ours: Duration, peers: &[(&str, Option<Duration>)]) -> Self {
-        let peer = |&(name, theirs): &(&str, Option<Duration>)| match theirs {
-            Some(theirs) => format!("{name} {} ({:.3} ×)", time(theirs), ours.div_duration_f64(theirs)),
-            None => format!("{name} missing"),
+    /// A figure that is not a number is that of a missing peer.
+    pub(crate) fn beside(mut self, name: &str, theirs: f64) -> Self {
+        self.cells.push((name.into(), if theirs.is_nan() { Err("missing".into()) } else { Ok(theirs) }));
+        self
+    }
+
+    /// One figure of each watcher's result, in the order of [`Kind::ALL`].
+    pub(crate) fn of_watchers<T>(
+        measure: impl Into<String>,
+        unit: Unit,
+        results: &[Result<T, String>],
+        figure: impl Fn(&T) -> f64,
+    ) -> Self {
+        let cell = |(kind, result): (&Kind, &Result<T, String>)| {
+            (kind.name().into(), result.as_ref().map(&figure).map_err(String::clone))
         };
-        Self::new(measure, time(ours), peers.iter().map(peer).collect::<Vec<_>>().join("; "))
+        Self {
+            cells: Kind::ALL.iter().zip(results).map(cell).collect(),
+            is_of_watchers: true,
+            ..Self::new(measure, unit, 0.0)
+        }
+    }
+
+    fn ours(&self) -> f64 {
+        self.cells[0].1.clone().unwrap_or(f64::NAN)
+    }
+
+    fn show(&self, cell: &Cell) -> String {
+        cell.as_ref().map_or_else(String::clone, |&figure| self.unit.show(figure))
     }
 }
 
-impl fmt::Display for Row {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "| {} | {} | {} |", self.measure, self.ours, self.beside)
+/// How some processes fared over one scenario.
+#[derive(Serialize)]
+pub(crate) struct Timeline {
+    pub(crate) scenario: &'static str,
+    pub(crate) series: Vec<(String, Vec<Sample>)>,
+}
+
+pub(crate) struct Report {
+    setting: serde_json::Value,
+    versions: BTreeMap<&'static str, String>,
+    rows: RefCell<Vec<Row>>,
+    pub(crate) timelines: RefCell<Vec<Timeline>>,
+}
+
+impl Report {
+    pub(crate) fn new(arguments: &Arguments) -> Self {
+        let file = |path| std::fs::read_to_string(path).unwrap_or_default();
+        let cpu = file("/proc/cpuinfo")
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1.to_owned()));
+        let (cores, kernel) =
+            (std::thread::available_parallelism().map_or(1, usize::from), file("/proc/sys/kernel/osrelease"));
+        let setting = json!({"seed": arguments.seed, "scale": arguments.scale, "cpu": cpu, "cores": cores, "kernel": kernel.trim()});
+        let versions = arguments.peers.as_deref().map(crate::peers::versions).unwrap_or_default();
+        Self { setting, versions, rows: RefCell::default(), timelines: RefCell::default() }
     }
-}
 
-pub(crate) fn print_header() {
-    println!("| Measure | treewake | Beside (treewake's ratio to it) |\n|---|---|---|");
-}
-
-pub(crate) fn time(time: Duration) -> String {
-    match time.as_micros() {
-        ..1000 => format!("{time:.0?}"),
-        _ => format!("{time:.2?}"),
+    pub(crate) fn add(&self, scenario: &'static str, row: Row) {
+        self.rows.borrow_mut().push(Row { scenario, ..row });
     }
-}
 
-pub(crate) fn mebibytes(kibibytes: Option<u64>) -> String {
-    kibibytes.map_or("missing".into(), |size| format!("{:.1} MiB", size as f64 / 1024.0))
-}
+    /// A peer's figure is bold where it beats treewake's.
+    pub(crate) fn markdown(&self) -> String {
+        let (rows, mut text) = (self.rows.borrow(), String::new());
+        let (of_watchers, others): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.is_of_watchers);
+        let mut line = |cells: Vec<String>| _ = writeln!(text, "| {} |", cells.join(" | "));
+        let bold = |row: &Row, cell: &Cell| match row.show(cell) {
+            shown if cell.as_ref().is_ok_and(|&theirs| theirs < row.ours()) && shown != row.unit.show(row.ours()) => {
+                format!("**{shown}**")
+            }
+            shown => shown,
+        };
+        if let Some(first) = of_watchers.first() {
+            line(["Measure".into()].into_iter().chain(first.cells.iter().map(|(name, _)| name.clone())).collect());
+            line(["---".into()].into_iter().chain(first.cells.iter().map(|_| "--:".into())).collect());
+        }
+        for row in &of_watchers {
+            line([row.measure.clone()].into_iter().chain(row.cells.iter().map(|(_, cell)| bold(row, cell))).collect());
+        }
+        text += "\n| Measure | treewake | Beside (treewake's ratio to it) |\n| --- | --: | --- |\n";
+        for row in others {
+            let peer = |(name, cell): &(String, Cell)| {
+                let ratio = cell
+                    .iter()
+                    .filter(|theirs| **theirs > 0.0)
+                    .map(|theirs| format!(" ({})", Unit::Ratio.show(row.ours() / theirs)));
+                format!("{name} {}{}", row.show(cell), ratio.collect::<String>())
+            };
+            let peers: Vec<_> = row.cells[1..].iter().map(peer).collect();
+            let _ = writeln!(text, "| {} | {} | {} |", row.measure, row.show(&row.cells[0].1), peers.join("; "));
+        }
+        let versions: Vec<_> = self.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
+        text + &format!("\nPeers: {}.\n", if versions.is_empty() { "none".into() } else { versions.join(", ") })
+    }
 
-pub(crate) fn median(mut samples: Vec<Duration>) -> Option<Duration> {
-    samples.sort();
-    samples.get(samples.len() / 2).copied()
+    pub(crate) fn write(&self, dir: &Path, failed: &[&str]) -> Result<()> {
+        let (rows, timelines) = (self.rows.borrow(), self.timelines.borrow());
+        let all = json!({"format": 1, "setting": self.setting, "versions": self.versions, "failed": failed, "rows": *rows, "timelines": *timelines});
+        std::fs::write(dir.join("results.json"), all.to_string())?;
+        std::fs::write(dir.join("results.md"), self.markdown())?;
+        for rows in rows.chunk_by(|a, b| a.scenario == b.scenario) {
+            if let Some(chart) = chart::bars(rows.iter().filter(|row| row.cells.len() > 1)) {
+                std::fs::write(dir.join(format!("{}.svg", rows[0].scenario)), chart)?;
+            }
+        }
+        for timeline in timelines.iter() {
+            std::fs::write(dir.join(format!("{}-rss.svg", timeline.scenario)), chart::memory(timeline))?;
+        }
+        Ok(())
+    }
 }

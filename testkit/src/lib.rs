@@ -8,7 +8,7 @@ mod terminal;
 use std::time::Duration;
 
 pub use lab::Lab;
-pub use oracle::{Entry, Source, apply, digest, entries, path_of, source_of};
+pub use oracle::{Entry, Source, apply, digest, entries, path_of, replay, source_of};
 pub use sandbox::{forbid_system_calls, limited, unprivileged};
 
 pub use terminal::Terminal;

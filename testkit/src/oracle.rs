@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -21,13 +22,13 @@ pub fn entries<'a>(root: &Path, paths: impl Iterator<Item = &'a [u8]>) -> Source
             .symlink_metadata()
             .ok()
             .filter(|_| full.parent().and_then(|dir| dir.canonicalize().ok()).as_deref() == full.parent())?;
-        let (mode, bytes) = match metadata.permissions().mode() & 0o100 {
-            _ if metadata.is_symlink() => ("120000", full.read_link().ok()?.into_os_string().into_vec()),
+        let mut hasher = blake3::Hasher::new();
+        let (mode, hasher) = match metadata.permissions().mode() & 0o100 {
+            _ if metadata.is_symlink() => ("120000", hasher.update(full.read_link().ok()?.as_os_str().as_bytes())),
             _ if !metadata.is_file() => return None,
-            0 => ("100644", std::fs::read(&full).ok()?),
-            _ => ("100755", std::fs::read(&full).ok()?),
+            bit => (if bit == 0 { "100644" } else { "100755" }, hasher.update_reader(File::open(&full).ok()?).ok()?),
         };
-        Some((path.to_vec(), (mode.to_owned(), bytes.len() as u64, blake3::hash(&bytes).to_string())))
+        Some((path.to_vec(), (mode.to_owned(), hasher.count(), hasher.finalize().to_string())))
     };
     paths.filter_map(entry).collect()
 }
@@ -73,18 +74,25 @@ pub fn source_of(manifest: &Value) -> Source {
     source
 }
 
-/// Applies a JSON answer's changes, checking each against what was there, and then the digest.
+/// Applies a JSON answer's changes, if it has any. The error is the first that does not fit what was there.
+pub fn replay(source: &mut Source, answer: &Value) -> Result<(), String> {
+    for change in answer["changes"].as_array().into_iter().flatten() {
+        let (old, new) = (source.remove(&path_of(change)), entry_of(change));
+        let op = if old.is_none() { "added" } else { new.as_ref().map_or("removed", |_| "modified") };
+        if old != entry_of(&change["old"]) || old == new || change["op"] != op {
+            return Err(format!("{change} after {old:?}"));
+        }
+        source.extend(new.map(|new| (path_of(change), new)));
+    }
+    Ok(())
+}
+
+/// Replays an answer, and checks its order and its digest too.
 pub fn apply(source: &mut Source, answer: &Value) {
     if answer["reset"] == true {
         source.clear();
     }
-    let changes = answer["changes"].as_array().expect("changes");
-    assert!(changes.is_sorted_by(|a, b| path_of(a) < path_of(b)));
-    for change in changes {
-        let (old, new) = (source.remove(&path_of(change)), entry_of(change));
-        let op = if old.is_none() { "added" } else { new.as_ref().map_or("removed", |_| "modified") };
-        assert!(old == entry_of(&change["old"]) && old != new && change["op"] == op, "{change} after {old:?}");
-        source.extend(new.map(|new| (path_of(change), new)));
-    }
+    assert!(answer["changes"].as_array().expect("changes").is_sorted_by(|a, b| path_of(a) < path_of(b)));
+    assert_eq!(replay(source, answer), Ok(()));
     assert_eq!(answer["digest"], digest(source));
 }

@@ -9,14 +9,16 @@ mod digest;
 mod names;
 mod order;
 mod reclaim;
+mod wide;
 
 use slab::Slab;
 
 pub use self::changes::Change;
 use self::changes::Logged;
-pub use self::digest::DigestBuilder;
 use self::names::{Name, Names};
+use self::order::Child;
 pub use self::order::FilePath;
+use self::wide::Wide;
 use crate::entry::{Digest, Entry, Mode};
 use crate::error::Error;
 use crate::limits::{MAX_NODES, RESERVED_CHANGES};
@@ -108,6 +110,7 @@ pub(crate) struct Dir<S> {
     files: Vec<FileId>,
     /// Sorted by name with a slash added.
     dirs: Vec<DirId>,
+    wide: Option<Box<Wide>>,
     parent: DirId,
     name: Name,
     depth: u16,
@@ -176,8 +179,8 @@ impl<S: Default> Default for Tree<S> {
 
 impl<S: Default> Dir<S> {
     fn new(parent: DirId, name: Name, depth: u16, path_len: u16) -> Self {
-        let (files, dirs) = (Vec::new(), Vec::new());
-        Self { state: S::default(), digest: None, files, dirs, parent, name, depth, path_len, flags: Flags::empty() }
+        let (files, dirs, flags) = (Vec::new(), Vec::new(), Flags::empty());
+        Self { state: S::default(), digest: None, files, dirs, wide: None, parent, name, depth, path_len, flags }
     }
 }
 
@@ -351,6 +354,7 @@ impl<S: Default> Tree<S> {
             (file.size, file.hash) = (entry.size, entry.hash);
         }
         let parent = file.parent;
+        self.note_line(parent, Child::File(id), old.is_some() != entry.is_some());
         self.mark_stale(parent);
     }
 

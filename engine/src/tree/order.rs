@@ -13,7 +13,7 @@ pub(super) fn compare((a, a_is_dir): (&[u8], bool), (b, b_is_dir): (&[u8], bool)
     a[..common].cmp(&b[..common]).then_with(|| next(a, a_is_dir).cmp(&next(b, b_is_dir)))
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Child {
     File(FileId),
     Dir(DirId),
@@ -85,6 +85,26 @@ impl<S> Tree<S> {
             *deeper = (self.dir(deeper.0).parent, (self.dir_name(deeper.0), true));
         }
         compare(a.1, b.1)
+    }
+
+    fn key(&self, child: Child) -> (&[u8], bool) {
+        match child {
+            Child::File(file) => (self.file_name(file), false),
+            Child::Dir(dir) => (self.dir_name(dir), true),
+        }
+    }
+
+    pub(super) fn compare_children(&self, a: Child, b: Child) -> Ordering {
+        compare(self.key(a), self.key(b))
+    }
+
+    /// The position just before a child.
+    pub(super) fn position_of(&self, dir: DirId, child: Child) -> Position {
+        let (dir, is_before) = (self.dir(dir), |other| self.compare_children(other, child).is_lt());
+        Position {
+            files: dir.files.partition_point(|&file| is_before(Child::File(file))),
+            dirs: dir.dirs.partition_point(|&dir| is_before(Child::Dir(dir))),
+        }
     }
 
     pub(super) fn next_child(&self, dir: DirId, position: &mut Position) -> Option<Child> {

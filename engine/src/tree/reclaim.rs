@@ -60,6 +60,7 @@ impl<S> Tree<S> {
         self.files = packed;
         self.peak_files = self.files.len();
         self.dirs.shrink_to_fit();
+        self.dirs.iter_mut().flat_map(|(_, dir)| &mut dir.wide).for_each(|wide| wide.forget());
         let file_names = self.files.iter_mut().map(|(_, file)| &mut file.name);
         self.names.compact(file_names.chain(self.dirs.iter_mut().map(|(_, dir)| &mut dir.name)));
     }

@@ -49,10 +49,35 @@ fn the_digest_is_the_documented_one() {
 }
 
 #[test]
-fn a_wide_directory_hashes_as_one_stream() {
-    let model: Model = (0..2000).map(|n| (format!("f{n}").into_bytes(), entry(n as u8))).collect();
-    let lines = model.iter().flat_map(|(name, entry)| [b"100644 ", &name[..], b"\0", entry.hash.as_bytes()].concat());
-    assert_eq!(built(&model).digest(), Digest::of(&lines.collect::<Vec<_>>()));
+fn a_wide_directory_hashes_as_one_stream_through_any_edits() {
+    treewake_testkit::for_seeds(40, |seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        // Lines of 64 bytes end where leaves do, and the longest span two.
+        let (names, padding) = (random.usize(200..3000), [0, 20, 1000][seed as usize % 3]);
+        let path = |n: usize| format!("{n:04}{}{}", "x".repeat(padding), if n.is_multiple_of(9) { "d/f" } else { "" });
+        let (mut tree, mut model) = (Tree::default(), Model::new());
+        for round in 0..30 {
+            let (span, removals) = (random.usize(..names), [0, 0, 30, 100][random.usize(..4)]);
+            let edits = if round == 0 { 0..names } else { span..names.min(span + [1, 3, 2000][random.usize(..3)]) };
+            for path in edits.chain([random.usize(..names)]).map(|n| path(n).into_bytes()) {
+                let file = file_at(&mut tree, &path);
+                if random.u8(..100) < removals {
+                    tree.remove_file(file);
+                    model.remove(&path);
+                } else {
+                    model.insert(path.clone(), entry(random.u8(..)));
+                    tree.set_entry(file, Some(model[&path]));
+                }
+            }
+            tree.settle();
+            let plain = model.iter().map(|(path, entry)| (path.clone(), ("100644".into(), 1, entry.hash.to_string())));
+            assert_eq!(tree.digest().to_string(), treewake_testkit::digest(&plain.collect()), "round {round}");
+            tree.commit();
+            if random.u8(..8) == 0 {
+                tree.compact(|_, _| {});
+            }
+        }
+    });
 }
 
 #[test]

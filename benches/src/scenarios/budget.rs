@@ -1,0 +1,76 @@
+//! Doing with few watches, under the real limits of a user namespace.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use treewake_testkit::limited;
+
+use super::trials;
+use crate::Rig;
+use crate::report::{Row, Unit};
+use crate::timing::{SETTLING, medians, time_of};
+use crate::trees::{self, NARROW, write};
+use crate::watcher::{Setup, Watcher};
+
+/// In 150 directories, which is more than the largest of the small budgets.
+const FILES: usize = 3000;
+
+/// With no fanotify marks, so that treewake has no more than a peer.
+fn within(watches: u32) -> Result<Vec<String>> {
+    limited(&[("inotify_watches", watches), ("fanotify_marks", 0)]).context("user namespaces are not available")
+}
+
+/// An edit in every directory, and new directories that are written to once they could have been watched.
+fn work(watcher: &mut Watcher) -> Result<()> {
+    (0..20).try_for_each(|index| std::fs::create_dir(watcher.root.join(format!("new{index}"))))?;
+    std::thread::sleep(SETTLING);
+    (0..20).try_for_each(|index| write(&watcher.root, &format!("new{index}/file"), "new"))?;
+    (0..FILES).step_by(NARROW).try_for_each(|index| write(&watcher.root, &trees::path(index, NARROW), "edited"))
+}
+
+fn misses(rig: &Rig, what: &str, watches: u32, work: impl Fn(&mut Watcher) -> Result<()>) -> Result<()> {
+    let root = trees::fresh(rig, FILES)?;
+    let restored = || {
+        rig.lab.sh_in(&root, "git checkout -q .; git clean -fdq");
+        Ok(&root)
+    };
+    let setup = Setup { prefix: &within(watches)?, patience: Some(Duration::from_secs(5)), ..Setup::default() };
+    let results = trials(rig, setup, restored, work)?;
+    rig.add(Row::of_watchers(format!("missed: 170 files, {what}"), Unit::Count, &results, |(_, missed)| *missed));
+    Ok(())
+}
+
+pub(super) fn fixed(rig: &Rig) -> Result<()> {
+    let budgets = [(0, "no watch"), (1, "1 watch"), (107, "107 watches"), (20_000, "plenty of watches")];
+    budgets.into_iter().try_for_each(|(watches, what)| misses(rig, what, watches, work))
+}
+
+/// The neighbour is a treewake in the same namespace, with more directories than there are watches left.
+pub(super) fn neighbour(rig: &Rig) -> Result<()> {
+    rig.lab.sh("mkdir neighbour; cd neighbour; mkdir {1..4000}");
+    misses(rig, "a neighbour takes the rest mid-run", 4000, |watcher| {
+        let prefix = ["nsenter", "--preserve-credentials", "-Ut", &watcher.pid().to_string()].map(String::from);
+        let _neighbour =
+            Watcher::treewake(rig, &rig.lab.root.join("neighbour"), Setup { prefix: &prefix, ..Setup::default() })?;
+        work(watcher).and_then(|()| watcher.catch_up())
+    })
+}
+
+/// The rig holds the watches itself, as many of 200,000 as the host's limit allows.
+pub(super) fn survey(rig: &Rig) -> Result<()> {
+    let dirs = rig.scaled(5000);
+    rig.lab.sh(&format!("mkdir {{1..{dirs}}}"));
+    let instances = (0..40).map(|_| inotify::init(CreateFlags::CLOEXEC)).collect::<Result<Vec<_>, _>>()?;
+    let wanted = instances
+        .iter()
+        .flat_map(|instance| (1..=dirs).map(move |name| (instance, rig.lab.root.join(name.to_string()))));
+    let held =
+        wanted.filter(|(instance, dir)| inotify::add_watch(instance, dir, WatchFlags::DELETE_SELF).is_ok()).count();
+    let mut budget = || time_of(rig.treewake().args(["budget", "--json"]));
+    let mut cat = || time_of(rig.lab.command("sh").args(["-c", "cat /proc/[0-9]*/fdinfo/* 2>/dev/null || :"]));
+    let [ours, theirs] = medians(5, [&mut budget, &mut cat])?;
+    let measure = format!("`budget` with {} watches held", Unit::Count.show(held as f64));
+    rig.add(Row::new(measure, Unit::Seconds, ours).beside("`cat` of every fdinfo", theirs));
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! From a write to the line that names it.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use crate::Rig;
+use crate::peers::Kind;
+use crate::report::{Row, Unit};
+use crate::timing::percentile;
+use crate::trees::{self, NARROW, SMALL};
+use crate::watcher::{Setup, Watcher};
+
+pub(super) const EAGER: Setup<'_> = Setup { prefix: &[], flags: &[], is_eager: true, patience: None };
+
+/// Replaces eight bytes of a 4 KB file, after a pause in which caches go cold. `None` if it is not reported.
+pub(super) fn time_edit(watcher: &mut Watcher, path: &str) -> Result<Option<f64>> {
+    let (file, bytes) = (File::options().write(true).open(watcher.root.join(path))?, fastrand::u64(..).to_ne_bytes());
+    sleep(Duration::from_millis(2));
+    let began = Instant::now();
+    file.write_all_at(&bytes, 0)?;
+    let patience = Duration::from_secs(if watcher.kind == Kind::Treewake { 60 } else { 2 });
+    Ok(watcher.await_path(path, began, patience).map(|at| (at - began).as_secs_f64()))
+}
+
+/// Each watcher has a tree of its own, and they take turns.
+pub(super) fn to_event(rig: &Rig) -> Result<()> {
+    let setups = rig
+        .watchers()
+        .iter()
+        .map(|&kind| (kind, EAGER))
+        .chain([(Kind::Treewake, Setup { flags: &["--backend", "inotify"], ..EAGER })]);
+    let start = |(kind, setup)| {
+        Ok(Watcher::start(rig, kind, &trees::fresh(rig, SMALL)?, setup)?.map(|watcher| (watcher, Vec::new())))
+    };
+    let (mut watchers, mut random) = (setups.map(start).collect::<Result<Vec<_>>>()?, rig.random());
+    rustix::fs::syncfs(File::open(&rig.lab.root)?)?;
+    for _ in 0..rig.scaled(1000) {
+        let (path, mut turns) =
+            (trees::path(random.usize(..SMALL), NARROW), Vec::from_iter(watchers.iter_mut().flatten()));
+        random.shuffle(&mut turns);
+        for (watcher, samples) in turns {
+            samples.extend(time_edit(watcher, &path)?);
+        }
+    }
+    let with_inotify = watchers.pop().and_then(Result::ok).context("treewake")?.1;
+    for (name, percent) in [("median", 50), ("99th percentile", 99)] {
+        rig.add(Row::of_watchers(format!("write to event, {name}"), Unit::Seconds, &watchers, |(_, samples)| {
+            percentile(samples, percent)
+        }));
+    }
+    let median = |kind: Kind| {
+        watchers
+            .get(kind as usize)
+            .and_then(|started| started.as_ref().ok())
+            .map_or(f64::NAN, |(_, samples)| percentile(samples, 50))
+    };
+    for (backend, ours) in [("fanotify", median(Kind::Treewake)), ("inotify", percentile(&with_inotify, 50))] {
+        rig.add(
+            Row::new(format!("write to event, median, {backend}"), Unit::Seconds, ours)
+                .beside("inotifywait", median(Kind::Inotifywait)),
+        );
+    }
+    Ok(())
+}
+
+/// Small edits are timed alone, while a huge file is written, and from then until it has been hashed.
+pub(super) fn beside_huge_file(rig: &Rig) -> Result<()> {
+    let (root, mebibytes, mut random) = (trees::fresh(rig, SMALL)?, rig.scaled(4096).max(8), rig.random());
+    let (before, mut watcher) = (rig.lab.git_source(&root), Watcher::treewake(rig, &root, EAGER)?);
+    let mut edits_until = |watcher: &mut Watcher, is_over: &dyn Fn(&Watcher, usize) -> bool| {
+        let mut samples = Vec::new();
+        while samples.is_empty() || !is_over(watcher, samples.len()) {
+            samples
+                .push(time_edit(watcher, &trees::path(random.usize(..SMALL), NARROW))?.context("an edit was missed")?);
+        }
+        anyhow::Ok(samples)
+    };
+    let (mut alone, mut written, mut hashed) = (Vec::new(), Vec::new(), Vec::new());
+    let write_huge = |round: u8| {
+        let (mut file, piece) = (File::create(root.join("huge"))?, vec![round; 1 << 20]);
+        (0..mebibytes).try_for_each(|_| file.write_all(&piece)).and_then(|()| file.sync_all())
+    };
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| write_huge(1));
+        written = edits_until(&mut watcher, &|_, _| writer.is_finished())?;
+        anyhow::Ok(writer.join().ok().context("the writer")??)
+    })?;
+    let mut name = "huge".to_owned();
+    for round in 0..3 {
+        let (renamed, count) = (format!("huge{round}"), rig.scaled(700));
+        std::fs::rename(root.join(std::mem::replace(&mut name, renamed)), root.join(&name))?;
+        hashed.extend(edits_until(&mut watcher, &|watcher, _| watcher.has_named(&name))?);
+        alone.extend(edits_until(&mut watcher, &|_, done| done >= count)?);
+    }
+    watcher.check_stream(&before, &rig.lab.git_source(&root))?;
+    let size = Unit::Bytes.show((mebibytes << 20) as f64);
+    for (what, samples) in [("hashed", hashed), ("written", written)] {
+        let measure = format!("a small edit while a file of {size} is {what}, 99th percentile");
+        rig.add(
+            Row::new(measure, Unit::Seconds, percentile(&samples, 99)).beside("without it", percentile(&alone, 99)),
+        );
+    }
+    Ok(())
+}

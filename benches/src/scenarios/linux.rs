@@ -1,0 +1,136 @@
+//! Linux's source tree.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Advice, fadvise};
+use serde_json::json;
+use treewake_testkit::digest;
+
+use super::scale::start_each;
+use crate::Rig;
+use crate::helper::Helper;
+use crate::peers::{Kind, Watchman};
+use crate::probe::{growth, sampling};
+use crate::report::{Row, Unit};
+use crate::timing::{SETTLING, is_installed, medians, time_of};
+use crate::watcher::{Setup, Watcher};
+
+/// One process a core. It fails on the tree's links to directories, which costs it no time.
+const B3SUM: &str = "git ls-files -z | xargs -0 -P $(nproc) -n 2000 b3sum --num-threads 1 2>/dev/null || :";
+/// Files that changed less than this long ago are read again, as git rereads those as new as its index.
+const RACY_WINDOW: Duration = Duration::from_millis(2100);
+
+fn watchman(rig: &Rig) -> Result<Option<(Watcher, Watchman)>> {
+    let started =
+        rig.arguments.peers.as_ref().map(|_| Watcher::start(rig, Kind::Watchman, rig.linux()?, Setup::default()));
+    let connect = |server: Watcher| Watchman::connect(&server.scratch).map(|connection| (server, connection));
+    Ok(started.transpose()?.and_then(Result::ok).and_then(connect))
+}
+
+/// treewake is ready when it has every hash. watchman is also asked for that.
+pub(super) fn watching(rig: &Rig) -> Result<()> {
+    let root = rig.linux()?;
+    rig.lab.git_source(root);
+    let (ready, sample) = start_each(rig, root, "Linux", 5)?;
+    let mut theirs = [f64::NAN; 2];
+    if let Some((server, mut connection)) = watchman(rig)? {
+        let began = std::time::Instant::now();
+        connection.ask(&json!(["query", root, {"expression": ["type", "f"], "fields": ["content.sha1hex"]}]))?;
+        theirs[0] = server.ready_seconds + began.elapsed().as_secs_f64();
+        sleep(SETTLING);
+        theirs[1] = server.sample().rss;
+    }
+    rig.add(
+        Row::new("Linux: time until every file's hash is known", Unit::Seconds, ready).beside("watchman", theirs[0]),
+    );
+    rig.add(Row::new("Linux: RSS then", Unit::Bytes, sample.rss).beside("watchman", theirs[1]));
+    Ok(())
+}
+
+pub(super) fn manifest(rig: &Rig) -> Result<()> {
+    let (root, source) = (rig.linux()?, rig.lab.git_source(rig.linux()?));
+    let answer = rig.treewake().args(["manifest", "--cold", "--digest"]).arg(root).output()?;
+    ensure!(answer.stdout.trim_ascii() == digest(&source).as_bytes(), "the digest is not that of git's list");
+    let evict = || {
+        rustix::fs::syncfs(File::open(root)?)?;
+        let mut files =
+            source.iter().filter(|(_, entry)| entry.0 != "120000").map(|(path, _)| root.join(OsStr::from_bytes(path)));
+        files.try_for_each(|file| anyhow::Ok(fadvise(File::open(file)?, 0, None, Advice::DontNeed)?))
+    };
+    for (cache, rounds, prepare) in [("warm", 9, &(|| Ok(())) as &dyn Fn() -> Result<()>), ("cold", 3, &evict)] {
+        let mut ours = || prepare().and_then(|()| time_of(rig.treewake().args(["manifest", "--cold"]).arg(root)));
+        let mut b3sum = || match is_installed("b3sum") {
+            true => prepare().and_then(|()| time_of(rig.lab.command("sh").args(["-c", B3SUM]).current_dir(root))),
+            false => Ok(f64::NAN),
+        };
+        let [ours, theirs] = medians(rounds, [&mut ours, &mut b3sum])?;
+        rig.add(
+            Row::new(format!("Linux: `manifest --cold`, {cache} cache"), Unit::Seconds, ours)
+                .beside("parallel b3sum", theirs),
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn helper(rig: &Rig) -> Result<()> {
+    let root = rig.linux()?;
+    let mut git = || time_of(rig.lab.command("git").args(["status", "--porcelain"]).current_dir(root));
+    sleep(RACY_WINDOW);
+    let mut peer = watchman(rig)?;
+    let clock = peer.as_mut().map(|(_, connection)| connection.watch(root)).transpose()?;
+    let mut since = || {
+        let Some(((server, _), clock)) = peer.as_ref().zip(clock.as_ref()) else { return Ok(f64::NAN) };
+        let socket = format!("--sockname={}", server.scratch.join("sockname").display());
+        time_of(
+            rig.lab
+                .command("watchman")
+                .args([&socket, "--no-spawn", "--no-local", "--no-pretty", "since"])
+                .arg(root)
+                .arg(clock),
+        )
+    };
+    let helper = Helper::start(rig, root, &[])?;
+    let [ours, by_git, theirs] = medians(31, [&mut || helper.time_query(), &mut git, &mut since])?;
+    rig.add(
+        Row::new("Linux: `changes --since`, whole process", Unit::Seconds, ours)
+            .beside("`git status`", by_git)
+            .beside("`watchman since`", theirs),
+    );
+    drop(peer);
+
+    let owner = ["--owner-pid", &std::process::id().to_string()].map(String::from);
+    let mut restart = || helper.ask("stop", &[]).and_then(|_| time_of(helper.command("start", &[]).args(&owner)));
+    let [ours, by_git] = medians(15, [&mut restart, &mut git])?;
+    rig.add(Row::new("Linux: `start` on stored state", Unit::Seconds, ours).beside("`git status`", by_git));
+    rig.add(Row::new("Linux: a helper's RSS with a seal and 64 cursors", Unit::Bytes, helper.rss_when_full()?));
+    drop(helper);
+
+    let polling = Helper::start(rig, root, &["--backend", "poll", "--poll-interval", "1h"])?;
+    let [ours, by_git] = medians(15, [&mut || polling.time_query(), &mut git])?;
+    rig.add(Row::new("Linux: a query with every directory polled", Unit::Seconds, ours).beside("`git status`", by_git));
+    Ok(())
+}
+
+pub(super) fn branch_switch(rig: &Rig) -> Result<()> {
+    let root = rig.linux()?;
+    let (before, mut watcher) = (rig.lab.git_source(root), Watcher::treewake(rig, root, Setup::default())?);
+    let (took, series) = sampling(&[watcher.pid()], Duration::MAX, || {
+        let took = time_of(rig.lab.command("git").args(["checkout", "-q", "other"]).current_dir(root));
+        watcher.catch_up().and(took)
+    });
+    let checked = watcher.check_stream(&before, &rig.lab.git_source(root));
+    rig.lab.sh_in(root, "git checkout -q main");
+    let (series, took) = (series.first().context("its looks")?, checked.and(took)?);
+    let cpu = growth(series, |sample| sample.cpu_seconds);
+    rig.add(
+        Row::new("Linux: CPU for an exact branch switch of 10,000 paths", Unit::Seconds, cpu)
+            .beside("git's time", took),
+    );
+    rig.add(Row::new("Linux: wake-ups for that", Unit::Count, growth(series, |sample| sample.wake_ups)));
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! Timing whole commands.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+/// Long enough for a process to finish what follows its last output.
+pub(crate) const SETTLING: Duration = Duration::from_millis(500);
+
+/// How many seconds a command takes. It must succeed.
+pub(crate) fn time_of(command: &mut Command) -> Result<f64> {
+    let began = Instant::now();
+    let status = command.stdout(Stdio::null()).status()?;
+    ensure!(status.success(), "{command:?} failed");
+    Ok(began.elapsed().as_secs_f64())
+}
+
+/// Not a number if there is no sample.
+pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted.get(sorted.len() * percent / 100).copied().unwrap_or(f64::NAN)
+}
+
+/// The median of each measurement. They take turns, so that a noisy neighbour slows them all.
+pub(crate) fn medians<const N: usize>(
+    rounds: usize,
+    mut measure: [&mut dyn FnMut() -> Result<f64>; N],
+) -> Result<[f64; N]> {
+    let mut samples = [const { Vec::new() }; N];
+    for _ in 0..rounds {
+        for (measure, samples) in measure.iter_mut().zip(&mut samples) {
+            samples.push(measure()?);
+        }
+    }
+    Ok(samples.map(|samples| percentile(&samples, 50)))
+}
+
+pub(crate) fn is_installed(program: &str) -> bool {
+    std::env::var_os("PATH").is_some_and(|path| std::env::split_paths(&path).any(|dir| dir.join(program).exists()))
+}
