@@ -99,6 +99,7 @@ pub(crate) enum BackendName {
     Auto,
     Fanotify,
     Inotify,
+    Fsevents,
     Poll,
 }
 
@@ -108,6 +109,7 @@ impl From<BackendName> for Backend {
             BackendName::Auto => Self::Auto,
             BackendName::Fanotify => Self::Fanotify,
             BackendName::Inotify => Self::Inotify,
+            BackendName::Fsevents => Self::Fsevents,
             BackendName::Poll => Self::Poll,
         }
     }
@@ -122,7 +124,7 @@ enum ChurnName {
 #[derive(Args)]
 #[command(next_help_heading = "Observing")]
 pub(crate) struct ObserveArguments {
-    /// How changes are learned of; auto takes fanotify where it works, else inotify, else polls [default: auto]
+    /// How changes are learned of; auto takes the best that works, and polls the rest [default: auto]
     #[arg(long)]
     backend: Option<BackendName>,
     /// Hold at most this many kernel watches, and poll the other directories

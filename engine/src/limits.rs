@@ -34,6 +34,8 @@ pub const JOURNAL_SEGMENT: u64 = 2 << 20;
 
 /// Steady writing delays a batch by at most this many settle times.
 pub(crate) const SETTLE_CEILING: u32 = 10;
+/// After events, the next ones are left to gather for a quarter of the settle time, and at most for this long.
+pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(5);
 /// A file that changes under this many reads in a row is `unstable`.
 pub(crate) const UNSTABLE_AFTER: u8 = 3;
 /// How often a barrier tries again after transient errors before it reports them as problems.

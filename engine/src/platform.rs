@@ -220,6 +220,8 @@ bitflags::bitflags! {
         const WRITTEN = 32;
         /// The file was closed after writing.
         const CLOSED = 64;
+        /// The filesystem also finds the name in other spellings, so only a listing tells what it is called now.
+        const RESPELT = 128;
     }
 }
 

@@ -36,6 +36,8 @@ pub enum ErrorKind {
     WatchBudget,
     /// The kernel or the filesystem does not offer the backend.
     BackendUnavailable,
+    /// It needs a facility that only Linux has.
+    Unsupported,
     /// A system call failed.
     Io,
     /// The root has no state.
@@ -87,6 +89,7 @@ impl ErrorKind {
             Self::Timeout => 1,
             Self::Usage => 2,
             Self::NoState
+            | Self::Unsupported
             | Self::IdentityMismatch
             | Self::OptionsMismatch
             | Self::UnsafeState

@@ -72,6 +72,7 @@ impl Coverage {
         let backend = match system.facility() {
             Some(Facility::Fanotify) => Backend::Fanotify,
             Some(Facility::Inotify) => Backend::Inotify,
+            Some(Facility::Fsevents) => Backend::Fsevents,
             None => Backend::Poll,
         };
         let watches = system.watches();
@@ -123,11 +124,11 @@ impl Churn {
 
 /// Why directories are polled, with the numbers and the remedy, if any are.
 pub(crate) fn polling(engine: &Engine<System>) -> Option<String> {
-    let Statistics { polled_dirs, source_watches, .. } = engine.statistics();
+    let Statistics { polled_dirs, source_watches, streamed_dirs, .. } = engine.statistics();
     (polled_dirs > 0).then(|| {
         format!(
             "{polled_dirs} of {} directories are polled: {}",
-            polled_dirs + source_watches,
+            polled_dirs + source_watches + streamed_dirs,
             engine.platform().polling_reason()
         )
     })

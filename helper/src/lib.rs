@@ -32,6 +32,8 @@ mod contact;
 mod error;
 mod explain;
 mod figures;
+#[cfg(fuzzing)]
+mod fuzzing;
 mod identity;
 mod json;
 mod manifest;
@@ -51,6 +53,8 @@ pub use commits::{CommitEvent, CommitObserver, ReceiptCheck, Receipts};
 pub use error::{Error, ErrorKind, Phase, Result};
 pub use explain::{Explanation, Rule};
 pub use figures::{Churn, ChurnMode, Coverage, Figures, Progress, Queue};
+#[cfg(fuzzing)]
+pub use fuzzing::fuzz_messages;
 pub use identity::Identity;
 pub use manifest::{File, Manifest};
 pub use options::{Backend, Options};

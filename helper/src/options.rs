@@ -16,13 +16,15 @@ use crate::policy::Policy;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Backend {
-    /// fanotify where it works, else inotify, else polling. Coverage never reports this one.
+    /// fanotify where it works, else inotify, or on macOS FSEvents, and else polling. Coverage never reports this one.
     #[default]
     Auto,
     /// Unprivileged fanotify, whose budget editors do not use.
     Fanotify,
     /// inotify.
     Inotify,
+    /// FSEvents, on macOS.
+    Fsevents,
     /// Sweeps of the tree, with no watch at all.
     Poll,
 }
@@ -34,17 +36,21 @@ impl Backend {
             Self::Auto => "auto",
             Self::Fanotify => "fanotify",
             Self::Inotify => "inotify",
+            Self::Fsevents => "fsevents",
             Self::Poll => "poll",
         }
     }
 
-    /// The one facility that it names.
-    pub(crate) fn facility(self) -> Option<Facility> {
-        match self {
-            Self::Auto | Self::Poll => None,
-            Self::Fanotify => Some(Facility::Fanotify),
-            Self::Inotify => Some(Facility::Inotify),
-        }
+    /// The one facility that it names, unless that is another system's.
+    pub(crate) fn facility(self) -> Result<Option<Facility>> {
+        let (facility, kind, system) = match self {
+            Self::Auto | Self::Poll => return Ok(None),
+            Self::Fanotify => (Facility::Fanotify, ErrorKind::Unsupported, "Linux"),
+            Self::Inotify => (Facility::Inotify, ErrorKind::Unsupported, "Linux"),
+            Self::Fsevents => (Facility::Fsevents, ErrorKind::BackendUnavailable, "macOS"),
+        };
+        let foreign = || Error::new(kind, format!("only {system} has {}; choose another --backend", self.as_str()));
+        facility.is_native().then_some(Some(facility)).ok_or_else(foreign)
     }
 }
 
@@ -178,7 +184,7 @@ impl Tuning {
             ));
         }
         let watching =
-            WatchOptions { facility: backend.facility(), most: self.max_watches.unwrap_or(usize::MAX), may_poll };
+            WatchOptions { facility: backend.facility()?, most: self.max_watches.unwrap_or(usize::MAX), may_poll };
         Ok(SystemOptions { watching: (backend != Backend::Poll).then_some(watching), ..SystemOptions::default() })
     }
 }

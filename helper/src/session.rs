@@ -51,8 +51,12 @@ impl Session {
         deadlines: &[Option<Duration>],
         others: [Option<Readiness<'_>>; N],
     ) -> Result<[bool; N]> {
-        let deadline = deadlines.iter().copied().flatten().min();
-        self.engine.platform_mut().wait(deadline, others).map_err(|error| Error::io("wait for events", &error))
+        let nap = Some(self.engine.nap_until()).filter(|&until| until > clock::elapsed());
+        let deadline = deadlines.iter().copied().flatten().chain(nap).min();
+        self.engine
+            .platform_mut()
+            .wait(deadline, nap.is_some(), others)
+            .map_err(|error| Error::io("wait for events", &error))
     }
 
     /// Takes the first scan further, for a bounded time. Returns how far it has come, unless it has ended.

@@ -1,4 +1,5 @@
 //! The only test of its process, so that nothing else opens a descriptor meanwhile.
+#![cfg(target_os = "linux")]
 
 use treewake::{Backend, CommitObserver};
 use treewake_testkit::Lab;

@@ -1,4 +1,5 @@
 //! Cold reads by both methods, and a container's view of the kernel. Each test forbids system calls on its own thread.
+#![cfg(target_os = "linux")]
 
 use std::fs::File;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use treewake_platform::census;
-use treewake_platform::holders::{Holding, holdings, limit};
+use treewake_platform::holders::{Holding, holdings, is_offered, limit};
 use treewake_platform::watch::Facility;
 
 use crate::error::{Error, Result};
@@ -96,7 +96,7 @@ impl Budget {
         let most = |facility: Facility, things| limit(facility, things).map_or(0, |limit| limit.most);
         // Asking takes a group for a moment, and closing that takes tens of milliseconds, so it waits until it matters.
         let fanotify_most = |things| {
-            if watchers.is_empty() || Facility::Fanotify.is_offered() { most(Facility::Fanotify, things) } else { 0 }
+            if watchers.is_empty() || is_offered(Facility::Fanotify) { most(Facility::Fanotify, things) } else { 0 }
         };
         let inotify = InotifyBudget {
             max_watches: most(Facility::Inotify, "watches"),
@@ -122,7 +122,7 @@ fn holders_of(holdings: &[Holding]) -> Vec<Holder> {
             holders.entry(pid).or_insert_with(|| Holder { pid, command: command_of(pid), ..Holder::default() });
         match facility {
             Facility::Inotify => (holder.watches, holder.instances) = (holder.watches + watches, holder.instances + 1),
-            Facility::Fanotify => (holder.marks, holder.groups) = (holder.marks + watches, holder.groups + 1),
+            _ => (holder.marks, holder.groups) = (holder.marks + watches, holder.groups + 1),
         }
     }
     let mut holders: Vec<_> = holders.into_values().collect();

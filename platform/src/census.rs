@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 
-pub use crate::os::procfs::{boot_id, command_line, cwd, last_input, look, pids, terminal_path, uptime, user};
+pub use crate::os::census::{boot_id, command_line, cwd, last_input, look, pids, terminal_path, uptime, user};
 
 /// A process's short name, which the kernel cuts at 15 bytes.
 pub type Name = ArrayVec<u8, 16>;

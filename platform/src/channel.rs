@@ -2,28 +2,17 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::io::Errno;
+use rustix::net::{self, SocketAddrUnix};
 
 use crate::clock;
-
-/// Returns false if `deadline` comes first.
-pub(crate) fn await_readable(fd: BorrowedFd<'_>, deadline: Option<Duration>) -> io::Result<bool> {
-    Ok(retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::IN)], clock::timeout(deadline).as_ref()))? > 0)
-}
-
-/// Sleeps until one of `fds` is readable, a signal comes, or `deadline`.
-pub fn await_any<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, deadline: Option<Duration>) {
-    let mut fds: Vec<_> = fds.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    // After a failure the caller looks, and comes back.
-    let _ = poll(&mut fds, clock::timeout(deadline).as_ref());
-}
+use crate::os::sockets as os;
+pub use crate::os::sockets::notify_supervisor;
+use crate::wait::{Want, await_one};
 
 /// Reads until `is_whole` holds, the input ends or `time` has gone by.
 pub fn read_until(source: impl AsFd, time: Duration, is_whole: impl Fn(&[u8]) -> bool) -> Vec<u8> {
@@ -32,7 +21,7 @@ pub fn read_until(source: impl AsFd, time: Duration, is_whole: impl Fn(&[u8]) ->
     while clock::elapsed() < deadline
         && bytes.len() < LONGEST
         && !is_whole(&bytes)
-        && await_readable(source.as_fd(), Some(deadline)).unwrap_or(false)
+        && await_one((source.as_fd(), Want::Input), Some(deadline)).unwrap_or(false)
     {
         let Ok(count @ 1..) = rustix::io::read(&source, &mut piece) else { break };
         bytes.extend_from_slice(&piece[..count]);
@@ -82,7 +71,7 @@ impl<F: AsFd> Lines<F> {
             if self.unread.len() > longest {
                 return Err(io::ErrorKind::InvalidData.into());
             }
-            if !await_readable(self.source.as_fd(), deadline)? {
+            if !await_one((self.source.as_fd(), Want::Input), deadline)? {
                 return Ok(Heard::Nothing);
             }
             let mut piece = [0; 4096];
@@ -100,19 +89,13 @@ impl<F: AsFd> Lines<F> {
 #[derive(Debug)]
 pub struct Socket(OwnedFd);
 
-const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-
 impl Socket {
     /// An address holds about a hundred bytes, so a longer path is reached through its open directory.
     fn at(path: &Path, attach: impl FnOnce(&OwnedFd, &SocketAddrUnix) -> Result<(), Errno>) -> io::Result<Self> {
-        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
+        let socket = os::open()?;
         match (SocketAddrUnix::new(path), path.parent().zip(path.file_name())) {
             (Err(_), Some((dir, name))) => {
-                let dir = File::open(dir)?;
-                attach(
-                    &socket,
-                    &SocketAddrUnix::new(Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))?,
-                )?;
+                os::within(File::open(dir)?.as_fd(), name, |address| attach(&socket, address))?
             }
             (address, _) => attach(&socket, &address?)?,
         }
@@ -131,35 +114,27 @@ impl Socket {
 
     /// Takes a connection, or gives [`io::ErrorKind::WouldBlock`].
     pub fn accept(&self) -> io::Result<Self> {
-        Ok(Self(net::accept_with(&self.0, FLAGS)?))
+        Ok(Self(os::accept(self.0.as_fd())?))
     }
 
     /// Sends what fits. A peer that has gone is an error, and no signal.
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(net::send(&self.0, bytes, SendFlags::NOSIGNAL)?)
+        Ok(net::send(&self.0, bytes, os::SEND_FLAGS)?)
     }
 
     /// Whether the other end is still there.
     pub fn is_open(&self) -> bool {
-        poll(&mut [PollFd::new(&self.0, PollFlags::empty())], clock::timeout(Some(Duration::ZERO)).as_ref()) == Ok(0)
+        await_one((self.as_fd(), Want::Nothing), Some(Duration::ZERO)).is_ok_and(|has_gone| !has_gone)
     }
 
     /// The pid at the other end, if our namespace has one for it.
     pub fn peer_pid(&self) -> Option<u32> {
-        self.peer().and_then(|peer| u32::try_from(peer.pid).ok()).filter(|&pid| pid != 0)
+        os::peer(self.as_fd()).and_then(|(pid, _)| u32::try_from(pid).ok()).filter(|&pid| pid != 0)
     }
 
     /// Whether the other end is this user's.
     pub fn is_own_user(&self) -> bool {
-        self.peer().is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
-    }
-
-    /// rustix cannot express the pid of zero that a peer in another namespace has.
-    fn peer(&self) -> Option<libc::ucred> {
-        let (mut peer, mut len) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
-        let (fd, value) = (self.0.as_raw_fd(), (&raw mut peer).cast());
-        // SAFETY: `value` is a writable `ucred` and `len` its size, and the kernel promises to write no more.
-        (unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &raw mut len) } == 0).then_some(peer)
+        os::peer(self.as_fd()).is_some_and(|(_, user)| user == rustix::process::geteuid().as_raw())
     }
 }
 
@@ -167,16 +142,4 @@ impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
-}
-
-/// Tells systemd, if it is listening, in `sd_notify`'s protocol.
-pub fn notify_supervisor(state: &str) {
-    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
-    let address = name
-        .as_bytes()
-        .strip_prefix(b"@")
-        .map_or_else(|| SocketAddrUnix::new(&name), SocketAddrUnix::new_abstract_name);
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, FLAGS, None);
-    // A supervisor that hears nothing acts on that by itself.
-    let _ = socket.and_then(|socket| net::sendto(&socket, state.as_bytes(), SendFlags::NOSIGNAL, &address?));
 }

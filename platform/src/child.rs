@@ -8,7 +8,8 @@ use std::time::Duration;
 use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use crate::census;
-use crate::process::{Process, die_with_parent};
+use crate::os::process::die_with_parent;
+use crate::process::Process;
 use crate::signals::Signal;
 use crate::terminal::Terminal;
 

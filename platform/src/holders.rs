@@ -1,10 +1,6 @@
-//! The limits on kernel watches, and the descriptors that use them up, from `/proc`.
+//! The limits on kernel watches, and the descriptors that use them up. Only Linux has these.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
-
-use crate::os::procfs;
+pub use crate::os::holders::{holdings, is_offered, limit};
 use crate::watch::Facility;
 
 /// One limit of one facility.
@@ -16,80 +12,15 @@ pub struct Limit {
     pub sysctl: String,
 }
 
-/// The limit on `things`, which is `watches`, `instances`, `marks` or `groups`. `None` if the kernel has no such limit.
-pub fn limit(facility: Facility, things: &str) -> Option<Limit> {
-    let name = facility.as_str();
-    let read = |sysctl: String| {
-        let most = fs::read_to_string(format!("/proc/sys/{}", sysctl.replace('.', "/"))).ok()?.trim().parse().ok()?;
-        Some(Limit { most, sysctl })
-    };
-    [format!("fs.{name}.max_user_{things}"), format!("user.max_{name}_{things}")]
-        .into_iter()
-        .filter_map(read)
-        .min_by_key(|limit| limit.most)
-}
-
 /// One inotify instance or fanotify group.
 #[derive(Clone, Copy, Debug)]
 pub struct Holding {
     /// The first process that has it open.
     pub pid: u32,
+    /// The number that it has there.
+    pub fd: u32,
     /// Which it is.
     pub facility: Facility,
     /// Its watches or marks.
     pub watches: u64,
-    fd: u32,
-}
-
-/// What this user's processes hold, and how many of them could not be read. One that ends meanwhile holds nothing.
-pub fn holdings() -> io::Result<(Vec<Holding>, u64)> {
-    let (mut holdings, mut unreadable) = (Vec::new(), 0);
-    for pid in procfs::pids()?.into_iter().filter(|&pid| is_own_user(pid)) {
-        let added = add_holdings(pid, &mut holdings);
-        unreadable += u64::from(added.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied));
-    }
-    Ok((holdings, unreadable))
-}
-
-/// Budgets are the effective user's. Kernel threads, which have no memory of their own, use none.
-fn is_own_user(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let numbers = |key| procfs::parse_numbers(&status, key);
-    numbers("Uid:").get(1) == Some(&rustix::process::geteuid().as_raw().into()) && !numbers("VmSize:").is_empty()
-}
-
-fn add_holdings(pid: u32, holdings: &mut Vec<Holding>) -> io::Result<()> {
-    for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
-        let entry = entry?;
-        let facility = match fs::read_link(entry.path()) {
-            Ok(target) if target.as_os_str().as_bytes() == b"anon_inode:inotify" => Facility::Inotify,
-            Ok(target) if target.as_os_str().as_bytes() == b"anon_inode:[fanotify]" => Facility::Fanotify,
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
-            _ => continue,
-        };
-        let Some(fd) = entry.file_name().to_str().and_then(|fd| fd.parse().ok()) else { continue };
-        let holding = Holding { pid, facility, watches: 0, fd };
-        if !holdings.iter().any(|known| known.facility == facility && is_shared(known, &holding))
-            && let Ok(lines) = count_lines(&format!("/proc/{pid}/fdinfo/{fd}"), facility)
-        {
-            holdings.push(Holding { watches: lines, ..holding });
-        }
-    }
-    Ok(())
-}
-
-/// Where `kcmp` is forbidden, a shared descriptor counts twice, which errs towards a tight budget.
-fn is_shared(a: &Holding, b: &Holding) -> bool {
-    const KCMP_FILE: libc::c_long = 0;
-    let [pids, fds] = [[a.pid, b.pid], [a.fd, b.fd]].map(|numbers| numbers.map(libc::c_long::from));
-    // SAFETY: with this type of comparison, the call takes only numbers.
-    unsafe { libc::syscall(libc::SYS_kcmp, pids[0], pids[1], KCMP_FILE, fds[0], fds[1]) == 0 }
-}
-
-/// Each watch is a line that starts with its facility's name. A group has one more, for its flags.
-fn count_lines(path: &str, facility: Facility) -> io::Result<u64> {
-    let mut text = Vec::new();
-    File::open(path)?.read_to_end(&mut text)?;
-    let lines = memchr::memmem::find_iter(&text, &format!("\n{} ", facility.as_str())).count() as u64;
-    Ok(lines.saturating_sub((facility == Facility::Fanotify).into()))
 }

@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::root::PASSAGE;
+use crate::os::files::{PASSAGE, keeps_birth};
 
 /// Which directory is at a path, across reboots. The device is left out, because its number can change at boot.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -24,8 +24,7 @@ impl DirectoryId {
     pub fn of(path: &Path) -> io::Result<Self> {
         let metadata =
             Some(path.symlink_metadata()?).filter(|found| found.is_dir()).ok_or(io::ErrorKind::NotADirectory)?;
-        // On overlayfs a directory is born again at the first write in it.
-        let is_stable = rustix::fs::statfs(path)?.f_type != libc::OVERLAYFS_SUPER_MAGIC as rustix::fs::FsWord;
+        let is_stable = keeps_birth(path)?;
         let birth =
             metadata.created().ok().filter(|_| is_stable).and_then(|birth| birth.duration_since(UNIX_EPOCH).ok());
         Ok(Self { inode: metadata.ino(), birth: birth.map(|birth| birth.as_nanos() as u64) })

@@ -1,6 +1,22 @@
-//! The engine's platform trait on a real system, and the few process primitives that its callers need.
+//! The engine's platform trait on a real system, and the process primitives that its callers need.
 //!
 //! This crate knows nothing of rules or manifests. It is internal: programs use the `treewake` crate.
+//!
+//! What differs between systems is in `linux/` and `macos/`, and only one of them is compiled. Each supplies:
+//!
+//! | Module | Supplies | Linux | macOS |
+//! |---|---|---|---|
+//! | `bell` | a descriptor to wake a wait with | eventfd | a pipe |
+//! | `wait` | waiting for descriptors | poll, epoll | kqueue |
+//! | `watch` | covers for directories, commits, tripwires | fanotify, inotify | FSEvents, kqueue |
+//! | `files` | opening without links, listing, cold reads, syncing | openat2, io_uring | `O_NOFOLLOW_ANY`, `F_FULLFSYNC` |
+//! | `sockets` | long addresses, and who the peer is | `/proc`, `SO_PEERCRED` | a thread's own directory, `LOCAL_PEERPID` |
+//! | `process` | a handle on one exact process | pidfd | kqueue |
+//! | `census` | looking at processes | `/proc` | libproc |
+//! | `follow`, `holders` | a process tree's steps, and who holds watches | perf, ptrace, `/proc` | an error |
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+compile_error!("treewake runs on Linux and macOS; on Windows, use WSL");
 
 pub mod census;
 pub mod channel;
@@ -13,10 +29,10 @@ mod lanes;
 pub mod lineage;
 mod lock;
 mod memory;
-#[path = "linux/mod.rs"]
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 mod os;
 pub mod output;
-pub mod poller;
 mod pool;
 pub mod process;
 mod read;
@@ -26,20 +42,17 @@ mod stat;
 mod store;
 mod system;
 pub mod terminal;
+pub mod wait;
 mod wake;
 pub mod watch;
 
 pub use inode::{DirectoryId, HeldDirectory};
 pub use lock::Lock;
 pub use memory::trim as trim_memory;
+#[cfg(target_os = "linux")]
+pub use os::parsers;
 pub use read::hash_regular_file;
 pub use root::Progress;
 pub use store::Folder;
 pub use system::{Readiness, System, SystemOptions};
 pub use wake::{Bell, Stop};
-
-/// The parsers of what the kernel writes, for benchmarks and fuzzing.
-pub mod parsers {
-    pub use crate::os::follow::record::{Body as PerfBody, Record as PerfRecord, parse as parse_perf};
-    pub use crate::os::procfs::{parse_cpus, parse_host, parse_numbers, parse_stat};
-}

@@ -5,8 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::census::Name;
-pub use crate::os::follow::{follow, follow_host};
-pub use crate::os::procfs::host_counters;
+pub use crate::os::follow::{follow, follow_host, host_counters};
 
 /// A kernel's way of telling about a process tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +74,8 @@ pub type Sink<'a> = &'a (dyn Fn(Step) -> ControlFlow<()> + Sync);
 pub enum NotFollowed {
     /// Each means that was tried, and what the kernel said.
     Refused(Vec<(Means, io::Error)>),
+    /// This system has no means.
+    Unsupported(io::Error),
     /// The command could not be started.
     Unstartable(io::Error),
 }

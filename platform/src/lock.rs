@@ -1,6 +1,6 @@
 //! Locks on open files. The kernel drops one when its holder ends, however that happens.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_short};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -14,6 +14,10 @@ use crate::clock;
 /// How often a waiter looks for a sign that the holder is getting on.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
+const EXCLUSIVE: c_short = libc::F_WRLCK as _;
+const SHARED: c_short = libc::F_RDLCK as _;
+const FREE: c_short = libc::F_UNLCK as _;
+
 /// A lock on one byte of a file, held until the drop.
 #[derive(Debug)]
 pub struct Lock {
@@ -21,17 +25,17 @@ pub struct Lock {
     path: PathBuf,
 }
 
-fn request(file: &File, command: c_int, kind: c_int, byte: u32) -> io::Result<c_int> {
+fn request(file: &File, command: c_int, kind: c_short, byte: u32) -> io::Result<c_short> {
     // SAFETY: `flock` is plain integers, for which zeros are valid.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-    (lock.l_type, lock.l_start, lock.l_len) = (kind as _, (byte >> 1) as _, 1);
+    (lock.l_type, lock.l_start, lock.l_len) = (kind, (byte >> 1) as _, 1);
     // SAFETY: the descriptor is borrowed for the call, and these commands read and write only the `flock`.
     while unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } != 0 {
         Some(io::Error::last_os_error())
             .filter(|error| error.kind() != io::ErrorKind::Interrupted)
             .map_or(Ok(()), Err)?;
     }
-    Ok(lock.l_type.into())
+    Ok(lock.l_type)
 }
 
 impl Lock {
@@ -43,7 +47,7 @@ impl Lock {
     /// Takes a file's lock, unless it is held.
     pub fn try_take(path: &Path) -> io::Result<Option<Self>> {
         let lock = Self::open(path)?;
-        match request(&lock.file, libc::F_OFD_SETLK, libc::F_WRLCK, 0) {
+        match request(&lock.file, libc::F_OFD_SETLK, EXCLUSIVE, 0) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(None),
             result => result.map(|_| Some(lock)),
         }
@@ -57,7 +61,7 @@ impl Lock {
         }
         // The kernel has no time-out for this wait. If we give up, the thread drops the lock as soon as it gets it.
         let (lock, (sender, taken)) = (Self::open(path)?, channel());
-        let wait = move || sender.send(request(&lock.file, libc::F_OFD_SETLKW, libc::F_WRLCK, 0).map(|_| lock));
+        let wait = move || sender.send(request(&lock.file, libc::F_OFD_SETLKW, EXCLUSIVE, 0).map(|_| lock));
         std::thread::Builder::new().name("treewake-lock".into()).spawn(wait)?;
         let sign = || path.metadata().and_then(|metadata| metadata.modified()).ok();
         let (mut last_sign, mut since) = (sign(), clock::elapsed());
@@ -78,14 +82,14 @@ impl Lock {
     /// Takes a share of the lock that `key` picks among a file's many.
     pub fn share(path: &Path, key: u32) -> io::Result<Self> {
         let lock = Self::open(path)?;
-        request(&lock.file, libc::F_OFD_SETLK, libc::F_RDLCK, key).map(|_| lock)
+        request(&lock.file, libc::F_OFD_SETLK, SHARED, key).map(|_| lock)
     }
 
     /// Whether anyone holds a lock, without taking it or writing anything. A file's own lock has the key zero.
     pub fn is_held(path: &Path, key: u32) -> io::Result<bool> {
         match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            file => Ok(request(&file?, libc::F_OFD_GETLK, libc::F_WRLCK, key)? != libc::F_UNLCK),
+            file => Ok(request(&file?, libc::F_OFD_GETLK, EXCLUSIVE, key)? != FREE),
         }
     }
 

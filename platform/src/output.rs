@@ -1,14 +1,15 @@
 //! Writing to a stream that is shared with other processes, and whose reader may stall.
 
-use std::io::{self, IoSlice, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FileType;
-use rustix::io::{Errno, ReadWriteFlags};
+use rustix::io::Errno;
 
 use crate::clock;
+use crate::os::files::write_without_waiting;
+use crate::wait::{Want, wait};
 use crate::wake::Stop;
 
 /// How long, in all, a stalled reader is waited for after a stop.
@@ -52,18 +53,18 @@ impl Output {
         loop {
             let pending_stop = self.stop.as_ref().filter(|stop| !stop.is_raised());
             let is_stopping = self.stop.is_some() && pending_stop.is_none();
-            let stop_fd = pending_stop.map_or(self.fd, Stop::as_fd);
-            let mut fds = [PollFd::new(&self.fd, PollFlags::OUT), PollFd::new(&stop_fd, PollFlags::IN)];
-            let (count, began) = (1 + usize::from(pending_stop.is_some()), clock::elapsed());
-            let result = poll(&mut fds[..count], clock::timeout(is_stopping.then(|| began + self.patience)).as_ref());
+            let wishes =
+                [(self.fd, Want::Room)].into_iter().chain(pending_stop.map(|stop| (stop.as_fd(), Want::Input)));
+            let began = clock::elapsed();
+            let [has_room, ..] = wait(wishes, is_stopping.then(|| began + self.patience))?;
             if is_stopping {
                 self.patience = self.patience.saturating_sub(clock::elapsed() - began);
             }
-            match result {
-                Ok(0) => return Err(io::ErrorKind::TimedOut.into()),
-                Ok(_) if !fds[0].revents().is_empty() => return Ok(()),
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(errno) => return Err(errno.into()),
+            if has_room {
+                return Ok(());
+            }
+            if is_stopping && self.patience.is_zero() {
+                return Err(io::ErrorKind::TimedOut.into());
             }
         }
     }
@@ -73,7 +74,7 @@ impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // Where the kernel can promise not to wait, a line costs one system call, and a batch is not cut into pieces.
         if self.piece == Some(PIPE_PIECE)
-            && let Ok(written) = rustix::io::pwritev2(self.fd, &[IoSlice::new(bytes)], u64::MAX, ReadWriteFlags::NOWAIT)
+            && let Some(written) = write_without_waiting(self.fd, bytes)
         {
             return Ok(written);
         }

@@ -2,24 +2,23 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, getrlimit, pidfd_open, pidfd_send_signal, setrlimit};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::census;
-use crate::channel::await_readable;
-use crate::os::procfs;
+use crate::os::process as os;
+pub use crate::os::process::{pin_to_cpu, resident_bytes};
+use crate::wait::{Want, await_one};
 
 /// What tells one process from every other, ever.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessId {
     /// In its own namespace.
     pub pid: u32,
-    /// In hundredths of a second since boot.
+    /// In hundredths of a second, by the clock of [`census::uptime`].
     start_time: u64,
     boot_id: String,
     pid_namespace: u64,
@@ -32,12 +31,12 @@ impl ProcessId {
     }
 
     fn of(pid: u32) -> Option<Self> {
-        let started = census::look(pid).ok().filter(|_| procfs::is_ours())?.started;
+        let started = census::look(pid).ok()?.started;
         Some(Self {
             pid,
             start_time: started.as_millis() as u64 / 10,
             boot_id: census::boot_id()?,
-            pid_namespace: std::fs::metadata("/proc/self/ns/pid").ok()?.ino(),
+            pid_namespace: os::pid_namespace()?,
         })
     }
 }
@@ -45,15 +44,15 @@ impl ProcessId {
 /// A handle on one process. It never comes to mean another.
 #[derive(Debug)]
 pub struct Process {
-    pid: u32,
+    pid: Pid,
     fd: OwnedFd,
 }
 
 impl Process {
     /// Whichever process has this pid now.
     pub fn open(pid: u32) -> io::Result<Self> {
-        let raw = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
-        Ok(Self { pid, fd: pidfd_open(raw, PidfdFlags::empty())? })
+        let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
+        Ok(Self { pid, fd: os::open(pid)? })
     }
 
     /// Whether an error of [`Self::open`] means that no process has the pid. A thread's id is none.
@@ -69,7 +68,7 @@ impl Process {
 
     /// Its pid in our namespace.
     pub fn pid(&self) -> u32 {
-        self.pid
+        self.pid.as_raw_pid() as u32
     }
 
     /// Whichever process has this pid, unless that one started after `uptime`.
@@ -79,7 +78,7 @@ impl Process {
 
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
-        Ok(pidfd_send_signal(&self.fd, signal)?)
+        Ok(os::signal(self.fd.as_fd(), self.pid, signal)?)
     }
 
     /// Asks it to end.
@@ -99,7 +98,7 @@ impl Process {
 
     /// Waits for its end, and says whether that came by `deadline`.
     pub fn ends_by(&self, deadline: Duration) -> bool {
-        await_readable(self.fd.as_fd(), Some(deadline)).unwrap_or(false)
+        await_one((self.fd.as_fd(), Want::Input), Some(deadline)).unwrap_or(false)
     }
 }
 
@@ -108,23 +107,6 @@ impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
-}
-
-/// This process's resident memory, in bytes.
-pub fn resident_bytes() -> Option<u64> {
-    Some(procfs::parse_numbers(&std::fs::read("/proc/self/status").ok()?, "VmRSS:").first()? * 1024)
-}
-
-/// Asks for SIGTERM when the thread that started this process ends.
-pub(crate) fn die_with_parent() {
-    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
-}
-
-/// Keeps this thread, and those that it starts, on one CPU.
-pub fn pin_to_cpu(cpu: usize) -> io::Result<()> {
-    let mut set = CpuSet::new();
-    set.set(Some(cpu).filter(|&cpu| cpu < CpuSet::MAX_CPU).ok_or(rustix::io::Errno::INVAL)?);
-    Ok(sched_setaffinity(None, &set)?)
 }
 
 /// Takes as many descriptors as this process may have, up to what hundreds of clients or helpers need.
@@ -141,8 +123,8 @@ pub fn detach() -> io::Result<OwnedFd> {
     // It fails only for a process that leads a group already, which was then started by hand.
     let _ = rustix::process::setsid();
     let number = |entry: io::Result<std::fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
-    let open: Vec<i32> =
-        std::fs::read_dir("/proc/self/fd").map_or_else(|_| (0..1024).collect(), |dir| dir.filter_map(number).collect());
+    let open: Vec<i32> = std::fs::read_dir(os::OWN_DESCRIPTORS)
+        .map_or_else(|_| (0..1024).collect(), |dir| dir.filter_map(number).collect());
     // SAFETY: the call takes no pointer, and only fails for a number that is not open.
     for fd in open.into_iter().filter(|&fd| fd > 2 && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0) {
         // SAFETY: it lacks `FD_CLOEXEC`, which all that Rust opens has, so it was inherited and nothing here owns it.

@@ -4,15 +4,13 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use treewake_engine::platform::{Fault, Kind, Stat};
 
+use crate::os::files::{PASSAGE, SPARE_ATIME, open_without_links, refresh_stat, remote_filesystem};
 use crate::stat::{convert, fault, transient, with_c_path};
-use crate::watch::remote_filesystem;
 
-/// A directory that is only passed through, which needs no permission to read it.
-pub(crate) const PASSAGE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 /// If something else has just taken a file's place, opening it must neither block nor adopt a terminal.
 pub(crate) const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
@@ -31,7 +29,7 @@ pub(crate) struct Root {
     fd: OwnedFd,
     path: Box<[u8]>,
     identity: (u64, u64),
-    has_openat2: bool,
+    opens_in_one_call: bool,
     /// Only a file's owner may ask not to touch its access time. After one refusal we stop asking.
     spares_atime: AtomicBool,
     /// Some of the tree is on a filesystem that caches what its server said, so each stat must ask anew.
@@ -47,13 +45,13 @@ impl Root {
     pub(crate) fn open(path: &[u8], own_outputs: Vec<(u64, u64)>) -> Result<Self, Errno> {
         let fd = with_c_path(path, c"/", |path| rustix::fs::open(path, PASSAGE | OFlags::CLOEXEC, Mode::empty()))?;
         let stat = convert(&rustix::fs::fstat(&fd)?);
-        let probe = rustix::fs::openat2(&fd, c".", PASSAGE | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        let probe = open_without_links(fd.as_fd(), c".", PASSAGE | OFlags::CLOEXEC);
         Ok(Self {
             is_remote: AtomicBool::new(remote_filesystem(fd.as_fd()).is_some()),
             fd,
             path: path.into(),
             identity: (stat.device, stat.inode),
-            has_openat2: probe.is_ok(),
+            opens_in_one_call: probe.is_ok(),
             spares_atime: AtomicBool::new(true),
             own_outputs,
             files: AtomicU64::new(0),
@@ -66,6 +64,11 @@ impl Root {
         &self.path
     }
 
+    #[cfg(target_os = "macos")]
+    pub(crate) fn device(&self) -> u64 {
+        self.identity.0
+    }
+
     pub(crate) fn is_intact(&self) -> bool {
         match with_c_path(&self.path, c"/", |path| self.stat_at(CWD, path)) {
             // The open descriptor keeps the inode's number from being reused.
@@ -74,6 +77,7 @@ impl Root {
         }
     }
 
+    #[cfg(target_os = "linux")]
     pub(crate) fn note_remote(&self) {
         self.is_remote.store(true, Ordering::Relaxed);
     }
@@ -84,11 +88,8 @@ impl Root {
 
     /// Opens a path inside the root. A link anywhere on it is an error.
     pub(crate) fn open_inside(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
-        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        if self.has_openat2 {
-            let open = |path: &CStr, flags| {
-                rustix::fs::openat2(&self.fd, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-            };
+        if self.opens_in_one_call {
+            let open = |path: &CStr, flags| open_without_links(self.fd.as_fd(), path, flags | OFlags::CLOEXEC);
             return with_c_path(path, c".", |path| self.sparing_atime(flags, |flags| open(path, flags)));
         }
         let (dirs, name) = split(path);
@@ -107,8 +108,8 @@ impl Root {
     }
 
     fn sparing_atime(&self, flags: OFlags, open: impl Fn(OFlags) -> Result<OwnedFd, Errno>) -> Result<OwnedFd, Errno> {
-        if !flags.contains(OFlags::PATH) && self.spares_atime.load(Ordering::Relaxed) {
-            match open(flags | OFlags::NOATIME) {
+        if !flags.contains(PASSAGE) && self.spares_atime.load(Ordering::Relaxed) {
+            match open(flags | SPARE_ATIME) {
                 Err(Errno::PERM) => self.spares_atime.store(false, Ordering::Relaxed),
                 result => return result,
             }
@@ -123,13 +124,7 @@ impl Root {
 
     pub(crate) fn stat_at(&self, dir: BorrowedFd<'_>, name: &CStr) -> Result<Stat, Errno> {
         if self.is_remote.load(Ordering::Relaxed) {
-            // This renews the cache that the plain stat reads.
-            let _ = rustix::fs::statx(
-                dir,
-                name,
-                AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC,
-                StatxFlags::BASIC_STATS,
-            );
+            refresh_stat(dir, name);
         }
         rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map(|raw| self.interpret(&raw))
     }
@@ -167,15 +162,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_link_is_followed_with_or_without_openat2() {
+    fn no_link_is_followed_in_one_call_or_name_by_name() {
         let top = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(top.path().join("a/b")).unwrap();
         std::fs::write(top.path().join("a/b/f"), "x").unwrap();
         std::os::unix::fs::symlink("b", top.path().join("a/link")).unwrap();
         std::os::unix::fs::symlink("f", top.path().join("a/b/g")).unwrap();
         let mut root = Root::open(top.path().as_os_str().as_bytes(), Vec::new()).unwrap();
-        for has_openat2 in [root.has_openat2, false] {
-            root.has_openat2 = has_openat2;
+        for opens_in_one_call in [root.opens_in_one_call, false] {
+            root.opens_in_one_call = opens_in_one_call;
             assert!(root.open_inside(b"a/b/f", READING).is_ok() && root.open_inside(b"", PASSAGE).is_ok());
             for (path, flags) in [("a/link/f", READING), ("a/b/g", READING), ("a/link", PASSAGE)] {
                 assert_eq!(

@@ -89,9 +89,7 @@ impl Caught {
 
 extern "C" fn on_caught(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: with `SA_SIGINFO` the kernel promises a valid `siginfo_t`.
-    let info = unsafe { &*info };
-    // SAFETY: the field is an integer, which is zero for a signal that the kernel raised.
-    let was_sent = info.si_code <= 0 || unsafe { info.si_pid() } != 0;
+    let was_sent = crate::os::process::was_sent(unsafe { &*info });
     CAUGHT.fetch_or((1 | u64::from(was_sent) << 32) << signal, Ordering::Relaxed);
     BELL.get().into_iter().for_each(Bell::ring);
 }

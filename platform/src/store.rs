@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use treewake_engine::ledger::Store;
 
+use crate::os::files::sync;
+
 /// A folder of files that only this user can read.
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -31,7 +33,7 @@ impl Folder {
     pub fn create(&self) -> io::Result<()> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
         // A parent that may be entered but not read cannot be synced, and was not made here.
-        self.path.parent().and_then(|parent| File::open(parent).ok()).map_or(Ok(()), |parent| parent.sync_all())
+        self.path.parent().and_then(|parent| File::open(parent).ok()).map_or(Ok(()), |parent| sync(&parent))
     }
 
     /// Why others could tamper with it, if they could.
@@ -72,7 +74,7 @@ impl Store for Folder {
     }
 
     fn sync(&self, file: &mut File) -> io::Result<()> {
-        file.sync_data()
+        sync(file)
     }
 
     /// A sync can take seconds on a disk that builds keep busy. If none can start, the kernel's own write-back stands in.
@@ -80,13 +82,13 @@ impl Store for Folder {
         if let (1, Ok(file)) = (Arc::strong_count(&self.syncing), file.try_clone()) {
             let syncing = Arc::clone(&self.syncing);
             let builder = std::thread::Builder::new().name("treewake-sync".into()).stack_size(64 << 10);
-            let _ = builder.spawn(move || drop((file.sync_data(), syncing)));
+            let _ = builder.spawn(move || drop((sync(&file), syncing)));
         }
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         fs::rename(self.path.join(from), self.path.join(to))?;
-        File::open(&self.path)?.sync_all()
+        sync(&File::open(&self.path)?)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

@@ -8,9 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{CWD, Mode, OFlags};
-use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use treewake_engine::job::Job;
 use treewake_engine::limits::READ_BUFFER;
@@ -26,6 +24,7 @@ use crate::pool::Pool;
 use crate::read::hash_small;
 use crate::root::{Progress, READING, Root};
 use crate::stat::{convert, fault, with_c_path};
+use crate::wait::{MOST_WISHES, Want, wait};
 use crate::watch::{Facility, Ladder, WatchOptions};
 use crate::{clock, git};
 
@@ -91,31 +90,28 @@ impl System {
         })
     }
 
-    /// Sleeps until there is an event, a lane's result, a signal or `deadline`, or one of at most four `others` is ready.
-    /// Says which of those are.
+    /// Sleeps until there is a lane's result, a signal or `deadline`, or one of at most four `others` is ready, or unless it
+    /// `is_napping` an event. Says which of the others are.
     pub fn wait<const N: usize>(
         &mut self,
         deadline: Option<Duration>,
+        is_napping: bool,
         others: [Option<Readiness<'_>>; N],
     ) -> io::Result<[bool; N]> {
-        let mut fds = ArrayVec::<PollFd<'_>, 10>::new();
-        fds.push(PollFd::new(self.lanes.bell(), PollFlags::IN));
-        fds.extend(others.iter().flatten().map(|other| match *other {
-            Readiness::Readable(fd) => PollFd::from_borrowed_fd(fd, PollFlags::IN),
-            Readiness::StdoutClosed => PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty()),
+        let mut wishes = ArrayVec::<_, MOST_WISHES>::new();
+        wishes.push((self.lanes.bell().as_fd(), Want::Input));
+        wishes.extend(others.iter().flatten().map(|other| match *other {
+            Readiness::Readable(fd) => (fd, Want::Input),
+            Readiness::StdoutClosed => (rustix::stdio::stdout(), Want::Nothing),
         }));
-        fds.extend(self.ladder.iter().flat_map(Ladder::descriptors));
-        match poll(&mut fds, clock::timeout(deadline).as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(errno) => return Err(errno.into()),
-        }
-        let mounts_changed = fds.iter().any(|fd| fd.revents().contains(PollFlags::PRI));
-        let mut ready = fds.into_iter().map(|fd| !fd.revents().is_empty());
-        if ready.next() == Some(true) {
+        wishes.extend(self.ladder.iter().filter(|_| !is_napping).flat_map(Ladder::descriptors));
+        let met = wait(wishes.iter().copied(), deadline)?;
+        let mounts_changed = wishes.into_iter().zip(met).any(|((_, want), is_met)| is_met && want == Want::Notice);
+        let mut met = met.into_iter();
+        if met.next() == Some(true) {
             self.lanes.bell().clear();
         }
-        let others = others.map(|other| other.is_some() && ready.next() == Some(true));
-        drop(ready);
+        let others = others.map(|other| other.is_some() && met.next() == Some(true));
         self.ladder.iter_mut().filter(|_| mounts_changed).for_each(Ladder::look_at_mounts);
         Ok(others)
     }
@@ -221,15 +217,15 @@ impl Events for System {
 
 impl Tallies for System {
     fn start_tally(&mut self, path: &[u8], exclusion: Exclusion, is_new: bool) {
-        self.ladder.iter_mut().for_each(|ladder| ladder.tally().start(path, exclusion, is_new));
+        self.ladder.iter_mut().for_each(|ladder| ladder.start_tally(path, exclusion, is_new));
     }
 
     fn end_tally(&mut self, path: &[u8]) {
-        self.ladder.iter_mut().for_each(|ladder| ladder.tally().end(path));
+        self.ladder.iter_mut().for_each(|ladder| ladder.end_tally(path));
     }
 
     fn tally(&mut self, now: Duration, may_arm: bool) -> TallyWork {
-        self.ladder.as_mut().map(|ladder| ladder.tend_tally(now, may_arm)).unwrap_or_default()
+        self.ladder.as_mut().map(|ladder| ladder.tally(now, may_arm)).unwrap_or_default()
     }
 }
 

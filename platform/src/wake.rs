@@ -5,34 +5,32 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::event::{EventfdFlags, eventfd};
-
 /// A descriptor that is readable from a ring until it is cleared.
 #[derive(Debug)]
-pub struct Bell(OwnedFd);
+pub struct Bell((OwnedFd, Option<OwnedFd>));
 
 impl Bell {
     /// One that has not rung.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+        crate::os::bell::open().map(Self)
     }
 
     /// This is safe in a signal handler.
     pub fn ring(&self) {
-        // It fails only when the counter is full, and then it is readable anyway.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        // It fails only when it is full, and then it is readable anyway.
+        let _ = rustix::io::write(self.0.1.as_ref().unwrap_or(&self.0.0), &1u64.to_ne_bytes());
     }
 
     /// Forgets every ring so far.
     pub fn clear(&self) {
-        // It fails only when there was nothing to clear.
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+        let mut rings = [0; 256];
+        while rustix::io::read(self, &mut rings) == Ok(rings.len()) {}
     }
 }
 
 impl AsFd for Bell {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.0.0.as_fd()
     }
 }
 

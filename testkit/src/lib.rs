@@ -2,6 +2,7 @@
 
 mod lab;
 mod oracle;
+#[cfg(target_os = "linux")]
 mod sandbox;
 mod terminal;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use lab::Lab;
 pub use oracle::{Entry, Source, apply, digest, entries, path_of, replay, source_of};
+#[cfg(target_os = "linux")]
 pub use sandbox::{forbid_system_calls, limited, unprivileged};
 
 pub use terminal::Terminal;

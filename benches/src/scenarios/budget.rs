@@ -50,7 +50,7 @@ pub(super) fn fixed(rig: &Rig) -> Result<()> {
 pub(super) fn neighbour(rig: &Rig) -> Result<()> {
     rig.lab.sh("mkdir neighbour; cd neighbour; mkdir {1..4000}");
     misses(rig, "a neighbour takes the rest mid-run", 4000, |watcher| {
-        let prefix = ["nsenter", "--preserve-credentials", "-Ut", &watcher.pid().to_string()].map(String::from);
+        let prefix = ["nsenter", "--preserve-credentials", "-U", "-t", &watcher.pid().to_string()].map(String::from);
         let _neighbour =
             Watcher::treewake(rig, &rig.lab.root.join("neighbour"), Setup { prefix: &prefix, ..Setup::default() })?;
         work(watcher).and_then(|()| watcher.catch_up())

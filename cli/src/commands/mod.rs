@@ -4,6 +4,7 @@ mod ack;
 mod await_commits;
 mod budget;
 mod changes;
+mod completions;
 mod explain;
 mod forget;
 mod forks;
@@ -11,6 +12,7 @@ pub(crate) mod guard;
 mod idle;
 mod log;
 mod ls;
+mod man;
 mod manifest;
 mod prepare;
 mod seal;
@@ -69,6 +71,10 @@ pub(crate) enum Command {
     Tether(tether::Arguments),
     /// Report forgotten terminal sessions
     Idle(idle::Arguments),
+    /// Print a shell's completion script
+    Completions(completions::Arguments),
+    /// Print the manual page
+    Man(man::Arguments),
     /// What `start` spawns
     #[command(hide = true)]
     Serve { orders: OsString },
@@ -97,6 +103,8 @@ impl Command {
             Self::Forks(arguments) => forks::run(arguments, console),
             Self::Tether(arguments) => tether::run(arguments),
             Self::Idle(arguments) => idle::run(arguments, console),
+            Self::Completions(arguments) => completions::run(arguments, console),
+            Self::Man(_) => man::run(console),
             Self::Serve { orders } => Ok(treewake::serve_detached(orders).map(|()| Answer::Yes)?),
         }
     }

@@ -1,4 +1,5 @@
 //! The binary, from outside, against git and the real kernel.
+#![cfg(target_os = "linux")]
 
 mod bad_input;
 mod budgets;
@@ -9,6 +10,7 @@ mod explain;
 mod filesystems;
 mod fixture;
 mod forks;
+mod help;
 mod helpers;
 mod hostile;
 mod idle;

@@ -31,8 +31,8 @@ impl Covers {
         self.polled
     }
 
-    pub(super) fn has_stream(&self) -> bool {
-        self.streamed > 0
+    pub(super) fn streamed(&self) -> usize {
+        self.streamed
     }
 }
 

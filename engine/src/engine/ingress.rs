@@ -12,6 +12,9 @@ use crate::ring::{Consumer, Producer, ring};
 use crate::rules::{Markers, Rules};
 use crate::tree::{DirId, Tree};
 
+/// In the ring, this stands for a listing of the directory. No name can be it.
+pub(super) const RELIST: &[u8] = b"/";
+
 /// What events have marked for the next round.
 pub(super) struct Marks {
     producer: Producer,
@@ -108,7 +111,7 @@ impl Classifier<'_> {
             self.marked = true;
             let queued = &mut self.tree.file_mut(file).marks.queued;
             *queued = *queued || self.marks.push(dir, name);
-            return;
+            return self.check_spelling(dir, hint);
         }
         if let Some(category) = self.exclusion(dir, name, hint) {
             self.counters.count(category, hint);
@@ -119,6 +122,15 @@ impl Classifier<'_> {
         }
         self.marked = true;
         self.marks.push(dir, name);
+        self.check_spelling(dir, hint);
+    }
+
+    /// After a rename that only changes case, a stat finds both names.
+    fn check_spelling(&mut self, dir: DirId, hint: Hint) {
+        let ignores_case = || self.tree.state(dir).scope.ignore_case();
+        if hint.contains(Hint::RESPELT) || (hint.intersects(Hint::CREATED | Hint::REMOVED) && ignores_case()) {
+            self.marks.push(dir, RELIST);
+        }
     }
 
     /// The category, if the name is excluded as whichever kind it may be.
@@ -178,8 +190,8 @@ impl<P: Platform> Engine<P> {
         let Self { tree, rules, cursor, counters, marks, .. } = self;
         let mut classifier =
             Classifier { tree, rules, cursor, counters, marks, counts_churn: self.counts_churn, marked: false };
-        let (mut anchor_hit, mut rewatch) = (false, false);
-        let more = self.platform.drain(|event| match event {
+        let (mut anchor_hit, mut rewatch, mut has_heard) = (false, false, false);
+        let mut classify = |event: Event<'_>| match event {
             Event::Watched(watch, name, hint) => {
                 anchor_hit |= self.anchors.iter().any(|anchor| anchor.is_hit(watch, name));
                 self.inputs.hit_by(watch, name).for_each(|owner| classifier.doubt_rules(owner));
@@ -199,7 +211,14 @@ impl<P: Platform> Engine<P> {
             }
             Event::Overflow => classifier.marks.producer.flag_loss(),
             Event::Rewatch => rewatch = true,
+        };
+        let more = self.platform.drain(|event| {
+            has_heard = true;
+            classify(event);
         });
+        if has_heard {
+            self.schedule.heard(self.now);
+        }
         if classifier.marked {
             self.schedule.mark(self.now);
             self.marks.high_water = self.marks.high_water.max(self.marks.consumer.used());

@@ -96,6 +96,8 @@ pub struct Ticket(u64);
 pub struct Statistics {
     /// Watches on source directories.
     pub source_watches: usize,
+    /// Directories that one stream covers.
+    pub streamed_dirs: usize,
     /// Directories that only polling covers.
     pub polled_dirs: usize,
     /// How often events were lost. All losses before one rescan count once.
@@ -226,6 +228,11 @@ impl<P: Platform> Engine<P> {
         Ok(if more_queued || self.is_arming { Step::Busy } else { Step::Idle(deadline) })
     }
 
+    /// Until this time a wait need not end for events. Reading many at once costs far less than waking for each.
+    pub fn nap_until(&self) -> Duration {
+        self.schedule.nap_until
+    }
+
     /// Asks for a [`Step::Settled`] that has every write which finished before this call.
     pub fn barrier(&mut self) -> Ticket {
         self.barrier.request()
@@ -272,6 +279,7 @@ impl<P: Platform> Engine<P> {
     pub fn statistics(&self) -> Statistics {
         Statistics {
             source_watches: self.covers.watches(),
+            streamed_dirs: self.covers.streamed(),
             polled_dirs: self.covers.polled(),
             overflows: self.marks.overflows,
             rescans: self.schedule.rescans(),

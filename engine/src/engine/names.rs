@@ -1,6 +1,7 @@
 //! Working off one dirty name. What the event said is forgotten by now: a stat and a read decide.
 
 use super::Engine;
+use super::ingress::RELIST;
 use super::sweep::Reach;
 use crate::error::Error;
 use crate::platform::{Fault, Kind, Place, Platform, Reading, Stat};
@@ -20,6 +21,10 @@ impl<P: Platform> Engine<P> {
         }
         if name.is_empty() || !self.tree.state(dir).entered {
             self.visit(dir, Reach::Deep);
+            return Ok(());
+        }
+        if name == RELIST {
+            self.visit(dir, Reach::Shallow);
             return Ok(());
         }
         self.tree.seek(&mut self.cursor, dir);

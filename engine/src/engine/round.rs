@@ -91,7 +91,7 @@ impl<P: Platform> Engine<P> {
         let (mut agenda, publishes) = self.schedule.start_round(self.now, starts_barrier);
         if starts_barrier {
             self.barrier.phase = Phase::Working;
-            agenda.sweep_all |= !self.ready || self.covers.has_stream();
+            agenda.sweep_all |= !self.ready || self.covers.streamed() > 0;
             agenda.poll = true;
         }
         let cpu_before = (agenda.sweep_all || agenda.poll).then(|| self.platform.cpu_time());

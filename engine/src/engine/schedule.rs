@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Settings;
-use crate::limits::{LONGEST_BACKOFF, LONGEST_RETRY, POLL_REST_FACTOR, SETTLE_CEILING};
+use crate::limits::{LONGEST_BACKOFF, LONGEST_NAP, LONGEST_RETRY, POLL_REST_FACTOR, SETTLE_CEILING};
 use crate::time::{Now, backoff};
 
 /// What a round is to do, besides the marks.
@@ -29,6 +29,7 @@ pub(super) struct Schedule {
     audit: Option<Duration>,
     poll_interval: Duration,
     burst: Option<Burst>,
+    pub(super) nap_until: Duration,
     /// The one pending rescan, and when it may start.
     rescan_at: Option<Duration>,
     rescans: u64,
@@ -54,6 +55,7 @@ impl Schedule {
             audit: settings.audit,
             poll_interval: settings.poll_interval,
             burst: None,
+            nap_until: Duration::ZERO,
             rescan_at: None,
             rescans: 0,
             rescan_streak: 0,
@@ -68,6 +70,11 @@ impl Schedule {
 
     pub(super) fn rescans(&self) -> u64 {
         self.rescans
+    }
+
+    /// Events came, so more are likely. A batch would wait for those anyway.
+    pub(super) fn heard(&mut self, now: Now) {
+        self.nap_until = now.after((self.settle / 4).min(LONGEST_NAP));
     }
 
     /// An event marked something.

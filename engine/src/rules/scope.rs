@@ -90,7 +90,7 @@ impl Scope {
         *self = Self { ignores, ..new };
     }
 
-    pub(super) fn ignore_case(&self) -> bool {
+    pub(crate) fn ignore_case(&self) -> bool {
         self.repo.as_ref().is_some_and(|repo| repo.ignore_case)
     }
 

@@ -41,6 +41,8 @@ pub(crate) enum Notice {
 pub(crate) struct Disk {
     inodes: Vec<Option<Inode>>,
     pub(crate) wall: i64,
+    /// A name is found in any case, and keeps the one that it was given.
+    pub(crate) folds_case: bool,
     pub(crate) notices: Vec<Notice>,
 }
 
@@ -72,11 +74,29 @@ impl Disk {
         ino
     }
 
+    fn child<'a>(&self, children: &'a BTreeMap<String, Ino>, name: &str) -> Option<(&'a String, &'a Ino)> {
+        children.iter().find(|(known, _)| *known == name || (self.folds_case && known.eq_ignore_ascii_case(name)))
+    }
+
+    /// With each name that exists as the disk has it.
+    fn spelt(&self, path: &str) -> String {
+        path.split('/').skip(1).fold(String::new(), |dir, name| {
+            match self.walk(&dir, false).map(|ino| &self.inode(ino).node) {
+                Ok(Node::Dir(children)) => {
+                    format!("{dir}/{}", self.child(children, name).map_or(name, |(known, _)| known))
+                }
+                _ => format!("{dir}/{name}"),
+            }
+        })
+    }
+
     /// With `checked`, permissions apply.
     fn walk(&self, path: &str, checked: bool) -> Result<Ino, Fault> {
         path.split('/').skip(1).try_fold(0, |dir, name| match self.inode(dir) {
             Inode { node: Node::Dir(_), denied: true, .. } if checked => Err(Fault::Denied),
-            Inode { node: Node::Dir(children), .. } => children.get(name).copied().ok_or(Fault::Absent),
+            Inode { node: Node::Dir(children), .. } => {
+                self.child(children, name).map(|(_, &ino)| ino).ok_or(Fault::Absent)
+            }
             _ => Err(Fault::Absent),
         })
     }
@@ -113,10 +133,11 @@ impl Disk {
 
     fn notify(&mut self, path: &str, ino: Ino, hint: Hint) {
         let kind = if self.is_dir(ino) { Hint::DIRECTORY } else { Hint::FILE };
-        self.notices.extend(self.holder(path).map(|dir| Notice::Child(dir, path.to_owned(), hint | kind)));
+        self.notices.extend(self.holder(path).map(|dir| Notice::Child(dir, self.spelt(path), hint | kind)));
     }
 
     fn set_child(&mut self, path: &str, ino: Ino, present: bool) {
+        let path = &self.spelt(path);
         self.notify(path, ino, if present { Hint::CREATED } else { Hint::REMOVED });
         if let Some(Node::Dir(children)) = self.holder(path).map(|dir| &mut self.change(dir).node) {
             let name = split(path).1;
@@ -198,16 +219,25 @@ impl Disk {
     pub(crate) fn rename(&mut self, from: &str, to: &str) {
         let within = |inner: &str, outer: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
         let Ok(ino) = self.walk(from, false) else { return };
-        if self.holder(to).is_none() || within(from, to) || within(to, from) {
+        let (old, new) = (self.spelt(from), self.spelt(to));
+        let is_respelling = old == new && split(&old).1 != split(to).1;
+        if self.holder(to).is_none() || (!is_respelling && (within(&old, &new) || within(&new, &old))) {
             return;
         }
         match self.walk(to, false) {
+            Ok(_) if is_respelling => {}
             Ok(old) if self.is_dir(old) || self.is_dir(ino) => self.remove(to),
             Ok(old) => self.drop_link(old),
             Err(_) => {}
         }
+        let told = self.notices.len();
         self.set_child(from, ino, false);
         self.set_child(to, ino, true);
+        for notice in &mut self.notices[told..] {
+            if let Notice::Child(.., hint) = notice {
+                *hint |= Hint::RENAMED;
+            }
+        }
         self.change(ino);
         self.notices.push(Notice::Moved(ino));
     }

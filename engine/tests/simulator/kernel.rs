@@ -6,6 +6,7 @@ use fastrand::Rng;
 use treewake_engine::platform::{Event, Hint, Interest, WatchId};
 
 use crate::disk::{Ino, Notice};
+use crate::fsevents::Stream;
 use crate::work::ROOT;
 
 struct Watch {
@@ -28,8 +29,9 @@ pub(crate) struct Kernel {
     watches: BTreeMap<WatchId, Watch>,
     queue: VecDeque<(Target, Hint)>,
     pub(crate) capacity: usize,
-    /// Events come by path for the whole root, as from FSEvents.
+    /// Events come by path for the whole root, and may name only a directory.
     pub(crate) is_stream: bool,
+    pub(crate) fsevents: Option<Stream>,
     pub(crate) owed: usize,
 }
 
@@ -59,10 +61,11 @@ impl Kernel {
     }
 
     pub(crate) fn queued(&self) -> usize {
-        self.queue.len()
+        self.queue.len() + self.fsevents.as_ref().map_or(0, Stream::queued)
     }
 
     pub(crate) fn deliver(&mut self, notice: &Notice, random: &mut Rng) {
+        self.fsevents.iter_mut().for_each(|stream| stream.deliver(notice, self.capacity, random));
         let (ino, name, hint) = match notice {
             Notice::Child(dir, path, hint) => (*dir, path.rsplit('/').next().unwrap_or_default(), *hint),
             Notice::Written(ino) | Notice::Chmod(ino) | Notice::Moved(ino) | Notice::Deleted(ino) => {
@@ -90,6 +93,8 @@ impl Kernel {
         let is_wanted = watch.interests.iter().any(wants);
         watch.ino.take_if(|_| matches!(notice, Notice::Deleted(_)));
         if is_wanted {
+            // kqueue names nothing.
+            let name = if self.fsevents.is_some() { "" } else { name };
             self.enqueue(Target::Watched(id, name.into()), hint, random);
         }
     }
@@ -105,6 +110,7 @@ impl Kernel {
     }
 
     pub(crate) fn drain(&mut self, most: usize, mut sink: impl FnMut(Event<'_>)) {
+        self.fsevents.iter_mut().for_each(|stream| stream.drain(most, &mut sink));
         for (target, hint) in self.queue.drain(..most.min(self.queue.len())) {
             self.owed = self.owed.saturating_sub(1);
             sink(match &target {

@@ -28,6 +28,8 @@ pub(crate) enum Covering {
     Scarce,
     Polling,
     Stream,
+    /// As on macOS: that stream for the tree, and watches outside it.
+    Fsevents,
 }
 
 pub(crate) struct World {
@@ -169,6 +171,9 @@ pub(crate) struct Machine {
 impl Machine {
     pub(crate) fn new(world: &Rc<RefCell<World>>, covering: Covering) -> Self {
         world.borrow_mut().kernel.is_stream |= covering == Covering::Stream;
+        if covering == Covering::Fsevents {
+            world.borrow_mut().kernel.fsevents = Some(Default::default());
+        }
         let (jobs, lanes, git_environment, cpu_time, tallied) = Default::default();
         Self { world: Rc::clone(world), covering, jobs, lanes, git_environment, cpu_time, tallied }
     }
@@ -215,6 +220,12 @@ impl Files for Machine {
 
 impl Events for Machine {
     fn watch(&mut self, path: &[u8], _: bool) -> Result<Cover, WatchFault> {
+        if let Some(stream) = self.world().kernel.fsevents.as_mut().filter(|_| self.covering == Covering::Fsevents) {
+            if stream.exclusions.cover(path) {
+                stream.restart();
+            }
+            return Ok(Cover::Stream);
+        }
         if !self.has_watch() {
             return Ok(if self.covering == Covering::Stream { Cover::Stream } else { Cover::Poll });
         }
@@ -227,7 +238,7 @@ impl Events for Machine {
     }
 
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
-        if !self.has_watch() {
+        if !self.has_watch() && self.covering != Covering::Fsevents {
             return Ok(None);
         }
         let mut world = self.world();
@@ -301,6 +312,14 @@ impl Jobs for Machine {
 
     fn rest(&mut self) {
         assert!(self.jobs.is_empty(), "told to rest with jobs outstanding");
+        let World { disk, kernel, .. } = &mut *self.world();
+        let is_dir = |path: &String| disk.find(path).is_ok_and(|ino| disk.stat(ino).kind == Kind::Directory);
+        let tops = disk.paths_below(ROOT).into_iter().filter(is_dir).map(|path| Vec::from(&path[ROOT.len() + 1..]));
+        if let Some(stream) = kernel.fsevents.as_mut().filter(|_| self.covering == Covering::Fsevents)
+            && stream.exclusions.plan(tops.filter(|name| !name.contains(&b'/')).collect())
+        {
+            stream.restart();
+        }
     }
 
     fn lanes(&self) -> usize {

@@ -1,6 +1,7 @@
 //! The engine on a simulated platform. `TREEWAKE_SEED` replays one seed, and `TREEWAKE_SEEDS` sets how many run.
 
 mod disk;
+mod fsevents;
 mod kernel;
 mod machine;
 mod rig;
@@ -19,6 +20,7 @@ fn simulate(covering: Covering, seed: u64) {
     let mut world = World::new(seed);
     let mut random = world.random.fork();
     world.kernel.capacity = [4, 30, 1000][random.usize(..3)];
+    world.disk.folds_case = covering == Covering::Fsevents;
     let mut policy = Policy::default();
     (policy.builtin, policy.gitignore) = (random.u8(..4) > 0, random.u8(..8) > 0);
     if random.u8(..4) == 0 {
@@ -79,4 +81,16 @@ fn polled_trees_stay_exact() {
 #[test]
 fn trees_under_one_coarse_stream_stay_exact() {
     for_seeds(100, |seed| simulate(Covering::Stream, seed));
+}
+
+#[test]
+fn trees_under_fsevents_stay_exact_on_a_disk_that_ignores_case() {
+    use treewake_engine::platform::Hint;
+    use treewake_shims::Claim;
+    assert!(
+        Claim::all()
+            .iter_names()
+            .all(|(name, claim)| Hint::from_name(name).map(|hint| hint.bits()) == Some(claim.bits()))
+    );
+    for_seeds(200, |seed| simulate(Covering::Fsevents, seed));
 }

@@ -143,9 +143,6 @@ impl Rig {
         assert_eq!((self.engine.tree().digest(), self.problems()), (fresh.engine.tree().digest(), Vec::new()));
         assert_eq!(self.engine.platform().tallied, fresh.engine.platform().tallied);
         let (ours, dirs) = (self.engine.statistics(), fresh.engine.statistics().polled_dirs);
-        assert!(
-            self.world().kernel.is_stream || ours.source_watches + ours.polled_dirs == dirs,
-            "{ours:?} for {dirs} directories"
-        );
+        assert!(ours.source_watches + ours.polled_dirs + ours.streamed_dirs == dirs, "{ours:?} for {dirs} directories");
     }
 }

@@ -197,3 +197,14 @@ fn compaction_keeps_problems_and_lanes_with_their_files() {
     rig.assert_exact();
     assert!(rig.world().kernel.watches() < 10);
 }
+
+#[test]
+fn a_rename_that_only_changes_case_leaves_no_ghost_where_git_ignores_case() {
+    let mut rig = scanned(&[("d/a", "0"), (".git/config", "[core]\nignorecase")]);
+    rig.edit(|disk| {
+        disk.folds_case = true;
+        disk.rename(&at("d/a"), &at("d/A"));
+    });
+    rig.run_for(millis(100));
+    assert_eq!(Vec::from_iter(rig.believed().keys()), ["d/A"]);
+}

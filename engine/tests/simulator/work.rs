@@ -66,6 +66,10 @@ pub(crate) fn edit(disk: &mut Disk, random: &mut Rng) {
     let mode = [Mode::File, Mode::File, Mode::Executable, Mode::Symlink][random.usize(..4)];
     let is_rule = |path: &str| path.ends_with("/.gitignore");
     match random.u8(..40) {
+        0..3 if disk.folds_case && path.ends_with(['a', 'b', 'A', 'B']) => {
+            let (rest, last) = path.split_at(path.len() - 1);
+            disk.rename(&path, &format!("{rest}{}", char::from(last.as_bytes()[0] ^ 0x20)));
+        }
         0..8 if !is_rule(&path) => disk.write(&path, mode, &content),
         0..16 => {
             disk.mkdir_all(fresh.rsplit_once('/').map_or(ROOT, |(dir, _)| dir));

@@ -109,7 +109,8 @@ impl CommitObserver {
     pub fn arm(files: impl IntoIterator<Item: AsRef<Path>>, backend: Backend) -> Result<Self> {
         let never_polls = || Error::new(ErrorKind::Usage, "waiting for a commit never polls; choose another --backend");
         let mut watcher =
-            CommitWatcher::new((backend != Backend::Poll).then(|| backend.facility()).ok_or_else(never_polls)?);
+            CommitWatcher::new((backend != Backend::Poll).then(|| backend.facility()).ok_or_else(never_polls)??)
+                .map_err(|error| Error::io("wait for events", &error))?;
         let mut subjects: Vec<Subject> = Vec::new();
         for given in files {
             let given = given.as_ref();
@@ -259,7 +260,7 @@ fn spot(watcher: &mut CommitWatcher, path: &Path) -> Result<Spot> {
         };
         Error::new(kind, format!("cannot watch the directory {}: {fault}; {remedy}", shown(dir)))
     };
-    let watch = watcher.watch(dir.as_os_str().as_bytes()).map_err(|refusal| match refusal {
+    let watch = watcher.watch(dir.as_os_str().as_bytes(), name.as_bytes()).map_err(|refusal| match refusal {
         WatchFault::Path(fault) => bad(fault),
         WatchFault::Fatal(error) => Error::engine(error),
     })?;
@@ -279,7 +280,7 @@ fn follow_link(watcher: &mut CommitWatcher, subject: &mut Subject) -> Result<boo
     }
     let new = target.map(|target| spot(watcher, &target)).transpose()?;
     if let Some(old) = std::mem::replace(&mut subject.target, new) {
-        watcher.unwatch(old.watch, old.dir.as_os_str().as_bytes());
+        watcher.unwatch(old.watch, old.dir.as_os_str().as_bytes(), old.name.as_bytes());
     }
     Ok(subject.target.is_some())
 }

@@ -9,7 +9,7 @@ use treewake_engine::ledger::Token;
 use treewake_engine::{Digest, Ticket};
 use treewake_platform::channel::{Heard, Lines, Socket};
 use treewake_platform::clock;
-use treewake_platform::poller::{Poller, Want};
+use treewake_platform::wait::{Poller, Want};
 
 use crate::figures::Progress;
 use crate::wire::{self, LONGEST_REQUEST, Reply};

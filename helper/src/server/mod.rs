@@ -40,11 +40,12 @@ pub(crate) fn serve(orders: &Orders, report: Reporter<'_>) -> Result<()> {
     report(Report::Phase(Phase::Lock), None);
     let owner = orders.launch.owner_pid.map(find_owner).transpose()?;
     if let Some(cpu) = orders.launch.cpu {
-        let unusable = |_| {
-            Error::new(
+        let unusable = |error: std::io::Error| match error.raw_os_error() {
+            None => Error::new(ErrorKind::Unsupported, format!("{error}; leave out --cpu")),
+            Some(_) => Error::new(
                 ErrorKind::Usage,
                 format!("there is no CPU {cpu} that this process may use; see `taskset -cp $$`"),
-            )
+            ),
         };
         process::pin_to_cpu(cpu).map_err(unusable)?;
     }

@@ -6,10 +6,10 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use treewake_platform::channel::await_any;
 use treewake_platform::lineage::{Ending, Means, NotFollowed, Step, follow};
 use treewake_platform::process::Process;
 use treewake_platform::signals::{Caught, Signal, suspend};
+use treewake_platform::wait::await_any;
 use treewake_platform::{Bell, census, clock};
 
 use super::Forks;
@@ -178,6 +178,7 @@ pub(super) fn run(forks: &Forks, command: Command) -> Result<Account> {
     let mut progress = minder.mind(&shared, signals.as_ref());
     match progress.outcome.take() {
         Some(Err(NotFollowed::Unstartable(error))) => return Err(Error::unstartable(&program, &error)),
+        Some(Err(NotFollowed::Unsupported(error))) => return Err(Error::io("count processes", &error)),
         Some(Err(NotFollowed::Refused(refusals))) => return Err(refused(&refusals)),
         _ => {}
     }
@@ -214,12 +215,6 @@ fn method_of(means: Means) -> Method {
 }
 
 fn refused(refusals: &[(Means, std::io::Error)]) -> Error {
-    if let Some((_, error)) = refusals
-        .iter()
-        .find(|(_, error)| error.kind() == std::io::ErrorKind::Unsupported && error.raw_os_error().is_none())
-    {
-        return Error::io("count processes", error);
-    }
     let describe = |(means, error): &(Means, _)| {
         let needs = match means {
             Means::Perf => "kernel.perf_event_paranoid at 2 or less, and perf_event_open",

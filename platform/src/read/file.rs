@@ -14,7 +14,8 @@ use treewake_engine::job::Prior;
 use treewake_engine::limits::LARGE_FILE;
 use treewake_engine::platform::{Fault, Kind, Reading, Stat};
 
-use crate::root::{PASSAGE, Progress, READING, Root, split};
+use crate::os::files::PASSAGE;
+use crate::root::{Progress, READING, Root, split};
 use crate::stat::{fault, transient, with_c_path};
 
 /// An open regular file.

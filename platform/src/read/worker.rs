@@ -1,12 +1,11 @@
 //! Running the engine's jobs, on whichever thread.
 
-use std::io::IoSliceMut;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::fs::{FileType, OFlags, RawDir};
-use rustix::io::{Errno, ReadWriteFlags};
+use rustix::fs::{FileType, OFlags};
+use rustix::io::Errno;
+use treewake_engine::Mode;
 use treewake_engine::job::{Job, Listing, Reads};
 use treewake_engine::limits::{LARGE_FILE, READ_BUFFER};
 use treewake_engine::platform::{Fault, Kind, Reading};
@@ -14,7 +13,8 @@ use treewake_engine::platform::{Fault, Kind, Reading};
 use super::cold::{MOST_IN_FLIGHT, Window};
 use super::file::OpenFile;
 use crate::memory::Buffer;
-use crate::root::{PASSAGE, Progress, Root};
+use crate::os::files::{PASSAGE, disk_reads, for_each_entry, read_if_cached};
+use crate::root::{Progress, Root};
 use crate::stat::{fault, transient, with_c_path};
 
 pub(crate) struct Worker {
@@ -26,8 +26,8 @@ pub(crate) struct Worker {
     window: Option<Window>,
     /// The filesystem cannot say whether a read would wait, so the last job stands as evidence for the next.
     must_guess: bool,
-    /// The blocks that this thread had read from disk before its last job, and whether that job added any.
-    disk_reads: (i64, bool),
+    /// How much had been read from disk before its last job, and whether that job added any.
+    disk_reads: (u64, bool),
 }
 
 impl Worker {
@@ -54,24 +54,25 @@ impl Worker {
 
     fn list(&self, listing: &mut Listing) -> Result<(), Fault> {
         let dir = self.root.open_inside(listing.path(), OFlags::RDONLY | OFlags::DIRECTORY).map_err(fault)?;
-        let mut buffer = [MaybeUninit::uninit(); 32 << 10];
-        let mut entries = RawDir::new(&dir, &mut buffer);
-        while let Some(entry) = entries.next() {
-            let entry = entry.map_err(fault)?;
-            let name = entry.file_name();
-            let is_dir = match entry.file_type() {
-                _ if name == c"." || name == c".." => continue,
-                FileType::RegularFile | FileType::Symlink => false,
-                FileType::Directory => true,
-                FileType::Unknown => match self.root.stat_at(dir.as_fd(), name).map(|stat| stat.kind) {
-                    Ok(Kind::Other) | Err(Errno::NOENT) => continue,
-                    kind => kind.map_err(fault)? == Kind::Directory,
+        let listed = for_each_entry(dir.as_fd(), |name, kind| {
+            let kind = match kind {
+                _ if name == c"." || name == c".." => Kind::Other,
+                FileType::RegularFile | FileType::Symlink => Kind::File(Mode::File),
+                FileType::Directory => Kind::Directory,
+                FileType::Unknown => match self.root.stat_at(dir.as_fd(), name) {
+                    Err(Errno::NOENT) => Kind::Other,
+                    stat => stat?.kind,
                 },
-                _ => continue,
+                _ => Kind::Other,
             };
-            if is_dir { listing.add_dir(name.to_bytes()) } else { listing.add_file(name.to_bytes()) }
-        }
-        Ok(())
+            match kind {
+                Kind::File(_) => listing.add_file(name.to_bytes()),
+                Kind::Directory => listing.add_dir(name.to_bytes()),
+                Kind::Other => {}
+            }
+            Ok(())
+        });
+        listed.map_err(fault)
     }
 
     fn read(&mut self, reads: &mut Reads, buffer: &mut [u8]) {
@@ -108,7 +109,7 @@ impl Worker {
             window.flush(&root, buffer, |index, reading| reads.answer(index, reading));
         }
         if self.must_guess {
-            let blocks = blocks_read();
+            let blocks = disk_reads();
             self.disk_reads = (blocks, blocks > self.disk_reads.0);
         }
         root.advance(progress);
@@ -121,20 +122,12 @@ impl Worker {
         }
         if !self.must_guess {
             let expected = buffer.len().min(file.stat.size as usize);
-            match rustix::io::preadv2(&file.fd, &mut [IoSliceMut::new(buffer)], 0, ReadWriteFlags::NOWAIT) {
+            match read_if_cached(file.fd.as_fd(), buffer) {
                 Ok(count) => return (count >= expected).then_some(count),
                 Err(Errno::AGAIN) => return None,
-                Err(_) => (self.must_guess, self.disk_reads) = (true, (blocks_read(), false)),
+                Err(_) => (self.must_guess, self.disk_reads) = (true, (disk_reads(), false)),
             }
         }
         (!self.disk_reads.1).then_some(0)
     }
-}
-
-fn blocks_read() -> i64 {
-    // SAFETY: `rusage` is plain integers, for which zeros are valid.
-    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-    // SAFETY: `usage` is writable and of the right type. After a failure it is still zeros.
-    unsafe { libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage) };
-    usage.ru_inblock as _
 }

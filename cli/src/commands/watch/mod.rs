@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::Args;
-use treewake::{Event, Problem, Root, Summary, View, Watcher};
+use treewake::{Backend, Event, Problem, Root, Summary, View, Watcher};
 use treewake_platform::{clock, signals};
 
 use crate::arguments::{ObserveArguments, RootArgument};
@@ -76,8 +76,14 @@ fn warn_of_polling(console: &mut Console, view: &View<'_>, was_polling: &mut boo
 fn print_ready(console: &mut Console, root: &Root, view: &View<'_>) -> io::Result<()> {
     let (palette, coverage) = (console.palette, view.coverage());
     let dirs = coverage.watches - coverage.aux_watches + coverage.polled_dirs;
-    let (files, dirs) = (counted(view.files(), "file"), counted(dirs, "directory"));
-    let details = format_args!("{files} in {dirs}, {}, digest {}", coverage.backend.as_str(), short(view.digest()));
+    // One stream covers any number.
+    let dirs = if coverage.backend == Backend::Fsevents {
+        String::new()
+    } else {
+        format!(" in {}", counted(dirs, "directory"))
+    };
+    let files = counted(view.files(), "file");
+    let details = format_args!("{files}{dirs}, {}, digest {}", coverage.backend.as_str(), short(view.digest()));
     let (label, root) = (palette.paint(GOOD, "watching"), palette.paint(STRONG, path(root.path())));
     writeln!(console.out, "{label} {root}  {}", palette.paint(DIM, details))
 }

@@ -2,7 +2,7 @@
 
 mod perf;
 mod ptrace;
-pub(crate) mod record;
+pub mod record;
 mod ring;
 
 use std::io;
@@ -11,6 +11,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 pub use self::perf::follow_host;
+pub use super::procfs::host_counters;
 use crate::child::shell_status;
 use crate::lineage::{Ending, Means, NotFollowed, Sink};
 

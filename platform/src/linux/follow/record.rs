@@ -1,6 +1,6 @@
 //! Parsing perf's records in place.
 
-use crate::watch::Malformed;
+use crate::os::parsers::Malformed;
 
 pub(super) const HEADER: usize = 8;
 const LOST: u32 = 2;

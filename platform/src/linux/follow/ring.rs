@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::record::{self, HEADER, Record};
-use crate::watch::Malformed;
+use crate::os::parsers::Malformed;
 
 /// What every user may lock for each CPU. It holds the records of about 4,000 processes.
 const LARGEST_RING: usize = 512 << 10;

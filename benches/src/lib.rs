@@ -1,0 +1,128 @@
+//! The stress rig: drives whole processes beside their peers, in one run, and fails on any missed or false change.
+#![cfg(target_os = "linux")]
+
+mod chart;
+mod helper;
+mod peers;
+mod probe;
+mod report;
+mod scenarios;
+mod timing;
+mod trees;
+mod watcher;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use indicatif::{ProgressBar, ProgressStyle};
+use treewake_testkit::Lab;
+
+use crate::peers::Kind;
+use crate::report::{Report, Row};
+use crate::scenarios::{Nature, SCENARIOS};
+
+#[derive(Parser)]
+struct Arguments {
+    /// The binary to measure
+    #[arg(long)]
+    treewake: PathBuf,
+    /// Where `scripts/install-peers` put the peers. Without it, none is run
+    #[arg(long, value_name = "DIR")]
+    peers: Option<PathBuf>,
+    /// The repository that `scripts/linux-tree` makes. Its files are rewritten
+    #[arg(long, value_name = "DIR")]
+    tree: Option<PathBuf>,
+    /// Where the table, the JSON and the charts go, and where large trees are kept for the next run
+    #[arg(long, value_name = "DIR")]
+    output: PathBuf,
+    /// Decides every random choice
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Multiplies each count, size and duration
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Only the scenarios that check exactness and bounded memory
+    #[arg(long)]
+    untimed: bool,
+    /// The scenarios to run [default: all]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(SCENARIOS.iter().map(|(name, ..)| *name)))]
+    scenarios: Vec<String>,
+}
+
+/// What every scenario is given.
+struct Rig<'a> {
+    arguments: &'a Arguments,
+    lab: Lab,
+    bar: &'a ProgressBar,
+    scenario: &'static str,
+    report: &'a Report,
+}
+
+impl Rig<'_> {
+    fn scaled(&self, count: usize) -> usize {
+        ((count as f64 * self.arguments.scale) as usize).max(1)
+    }
+
+    /// Each watcher is given the same choices.
+    fn random(&self) -> fastrand::Rng {
+        fastrand::Rng::with_seed(self.arguments.seed)
+    }
+
+    /// treewake first.
+    fn watchers(&self) -> &'static [Kind] {
+        &Kind::ALL[..if self.arguments.peers.is_some() { Kind::ALL.len() } else { 1 }]
+    }
+
+    fn linux(&self) -> Result<&Path> {
+        self.arguments.tree.as_deref().context("it needs --tree")
+    }
+
+    fn treewake(&self) -> std::process::Command {
+        self.lab.command(&self.arguments.treewake)
+    }
+
+    fn doing(&self, what: &str) {
+        self.bar.set_message(format!("{}: {what}", self.scenario));
+    }
+
+    fn add(&self, row: Row) {
+        self.report.add(self.scenario, row);
+    }
+}
+
+/// Runs the scenarios that the command line names.
+pub fn run() -> Result<()> {
+    let mut arguments = Arguments::parse();
+    ensure!(arguments.scale > 0.0 && arguments.scale <= 100.0, "give a --scale above 0, and at most 100");
+    std::fs::create_dir_all(&arguments.output).context("cannot make --output")?;
+    let Arguments { treewake, output, peers, tree, .. } = &mut arguments;
+    for path in [treewake, output].into_iter().chain(peers).chain(tree) {
+        *path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
+    }
+    let is_wanted = |&&(name, nature, _): &&(&str, Nature, _)| match &arguments.scenarios[..] {
+        [] if arguments.untimed => nature == Nature::Untimed,
+        [] => nature != Nature::OnLinux || arguments.tree.is_some(),
+        named => named.iter().any(|wanted| wanted == name),
+    };
+    let wanted: Vec<_> = SCENARIOS.iter().filter(is_wanted).collect();
+    let bar = ProgressBar::new(wanted.len() as u64);
+    bar.set_style(ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {wide_msg}")?);
+    let (report, mut failed) = (Report::new(&arguments), Vec::new());
+    for &(scenario, _, run) in wanted {
+        let (rig, began) =
+            (Rig { arguments: &arguments, lab: Lab::empty(), bar: &bar, scenario, report: &report }, Instant::now());
+        bar.enable_steady_tick(Duration::from_secs(1));
+        rig.doing("starting");
+        let outcome = run(&rig).map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".into());
+        failed.extend((outcome != "ok").then_some(scenario));
+        bar.suspend(|| eprintln!("{scenario}: {outcome} ({:.0?})", began.elapsed()));
+        bar.inc(1);
+        report.write(&arguments.output, &failed)?;
+    }
+    bar.finish_and_clear();
+    print!("{}", report.markdown());
+    ensure!(failed.is_empty(), "with --seed {}, these failed: {}", arguments.seed, failed.join(" "));
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Linux's ways of opening, listing, reading and writing.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::num::NonZeroU64;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{Advice, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, StatxFlags};
+use rustix::io::{Errno, ReadWriteFlags};
+
+pub(crate) use super::uring::Prefetcher;
+pub(crate) use super::watch::remote_filesystem;
+
+/// A directory that is only passed through, which needs no permission to read it.
+pub(crate) const PASSAGE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+pub(crate) const SPARE_ATIME: OFlags = OFlags::NOATIME;
+
+/// Opens a path with no link anywhere on it, in one call, unless a sandbox or an old kernel forbids that.
+pub(crate) fn open_without_links(dir: BorrowedFd<'_>, path: &CStr, flags: OFlags) -> Result<OwnedFd, Errno> {
+    rustix::fs::openat2(dir, path, flags | OFlags::NOFOLLOW, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// Makes a network filesystem ask its server, so that the next stat is not from its cache.
+pub(crate) fn refresh_stat(dir: BorrowedFd<'_>, name: &CStr) {
+    let _ =
+        rustix::fs::statx(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
+}
+
+pub(crate) fn for_each_entry(
+    dir: BorrowedFd<'_>,
+    mut visit: impl FnMut(&CStr, FileType) -> Result<(), Errno>,
+) -> Result<(), Errno> {
+    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+    let mut entries = RawDir::new(dir, &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
+        visit(entry.file_name(), entry.file_type())?;
+    }
+    Ok(())
+}
+
+/// Reads a file's start. `EAGAIN` means that this would wait for the disk, and another error that there is no telling.
+pub(crate) fn read_if_cached(file: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<usize, Errno> {
+    rustix::io::preadv2(file, &mut [IoSliceMut::new(buffer)], 0, ReadWriteFlags::NOWAIT)
+}
+
+/// It grows when this thread reads from a disk.
+pub(crate) fn disk_reads() -> u64 {
+    // SAFETY: `rusage` is plain integers, for which zeros are valid.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: `usage` is writable and of the right type. After a failure it is still zeros.
+    unsafe { libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage) };
+    usage.ru_inblock as u64
+}
+
+/// It is only advice: without it the read is slower, not wrong.
+pub(crate) fn begin_reading(file: BorrowedFd<'_>, size: u64) {
+    let _ = rustix::fs::fadvise(file, 0, NonZeroU64::new(size), Advice::WillNeed);
+}
+
+/// `None` if it would wait, or if the kernel cannot promise that it would not.
+pub(crate) fn write_without_waiting(stream: BorrowedFd<'_>, bytes: &[u8]) -> Option<usize> {
+    rustix::io::pwritev2(stream, &[IoSlice::new(bytes)], u64::MAX, ReadWriteFlags::NOWAIT).ok()
+}
+
+/// Returns when what was written would survive a power cut.
+pub(crate) fn sync(file: &File) -> io::Result<()> {
+    file.sync_data()
+}
+
+/// On overlayfs a directory is born again at the first write in it.
+pub(crate) fn keeps_birth(dir: &Path) -> io::Result<bool> {
+    Ok(rustix::fs::statfs(dir)?.f_type as u32 != libc::OVERLAYFS_SUPER_MAGIC as u32)
+}

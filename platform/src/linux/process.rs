@@ -1,0 +1,50 @@
+//! pidfds, and this process's own settings.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, set_parent_process_death_signal};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::procfs;
+
+/// Lists this process's descriptors.
+pub(crate) const OWN_DESCRIPTORS: &str = "/proc/self/fd";
+
+/// A descriptor that is readable once the process has ended.
+pub(crate) fn open(pid: Pid) -> Result<OwnedFd, Errno> {
+    pidfd_open(pid, PidfdFlags::empty())
+}
+
+pub(crate) fn signal(handle: BorrowedFd<'_>, _: Pid, signal: Signal) -> Result<(), Errno> {
+    pidfd_send_signal(handle, signal)
+}
+
+/// Names the space in which our pids have their meaning, unless `/proc` is another's.
+pub(crate) fn pid_namespace() -> Option<u64> {
+    Some(std::fs::metadata("/proc/self/ns/pid").ok().filter(|_| procfs::is_ours())?.ino())
+}
+
+/// This process's resident memory, in bytes.
+pub fn resident_bytes() -> Option<u64> {
+    Some(procfs::parse_numbers(&std::fs::read("/proc/self/status").ok()?, "VmRSS:").first()? * 1024)
+}
+
+/// Asks for SIGTERM when the thread that started this process ends.
+pub(crate) fn die_with_parent() {
+    let _ = set_parent_process_death_signal(Some(Signal::TERM));
+}
+
+/// Keeps this thread, and those that it starts, on one CPU.
+pub fn pin_to_cpu(cpu: usize) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    set.set(Some(cpu).filter(|&cpu| cpu < CpuSet::MAX_CPU).ok_or(Errno::INVAL)?);
+    Ok(sched_setaffinity(None, &set)?)
+}
+
+/// Whether a signal came from a process, and not from a terminal or the kernel.
+pub(crate) fn was_sent(info: &libc::siginfo_t) -> bool {
+    info.si_code <= 0
+}

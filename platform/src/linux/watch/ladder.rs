@@ -1,0 +1,195 @@
+//! Who gets a watch: source before all else, within the user's cap, and polling for whatever is left.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::FileType;
+use treewake_engine::platform::{Cover, Event, Fault, Interest, Place, Tallies, TallyWork, WatchFault, WatchId};
+use treewake_engine::{Counters, Exclusion};
+
+use super::mounts::{Mounts, remote_filesystem};
+use super::refusal::Shortage;
+use super::tally::Tally;
+use super::watcher::{Miss, Watcher, open_outside};
+use super::{Facility, Mask};
+use crate::os::files::PASSAGE;
+use crate::root::Root;
+use crate::stat::{fault, transient};
+use crate::wait::{Want, Wish};
+use crate::watch::WatchOptions;
+
+pub(crate) struct Ladder {
+    root: Arc<Root>,
+    options: WatchOptions,
+    source: Watcher,
+    /// Made when the first excluded tree is named.
+    tally: Option<Tally>,
+    mounts: Option<Mounts>,
+    mounts_changed: bool,
+    /// Why the last directory that got no watch got none.
+    shortage: Option<Shortage>,
+    /// The budget ran out in this round. The next one asks again, which is how we climb back.
+    is_spent: bool,
+    is_first: bool,
+}
+
+impl Ladder {
+    pub(crate) fn new(root: &Arc<Root>, options: WatchOptions) -> Self {
+        let (source, mounts) = (Watcher::new(options.facility), Mounts::open(root.path()));
+        Self {
+            root: Arc::clone(root),
+            options,
+            source,
+            tally: None,
+            mounts,
+            mounts_changed: false,
+            shortage: None,
+            is_spent: false,
+            is_first: true,
+        }
+    }
+
+    pub(crate) fn facility(&self) -> Option<Facility> {
+        self.source.facility()
+    }
+
+    pub(crate) fn watches(&self) -> usize {
+        self.source.watches() + self.tally.as_ref().map_or(0, Tally::watches)
+    }
+
+    pub(crate) fn polling_reason(&self) -> Option<String> {
+        self.shortage.as_ref().map(Shortage::describe)
+    }
+
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = Wish<'_>> {
+        let queues = self.source.descriptors().chain(self.tally.iter().flat_map(Tally::descriptors));
+        queues.map(|fd| (fd, Want::Input)).chain(self.mounts.as_ref().map(Mounts::descriptor))
+    }
+
+    pub(crate) fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<Cover, WatchFault> {
+        if self.is_spent && !was_watched {
+            return Ok(Cover::Poll);
+        }
+        let (root, is_first) = (Arc::clone(&self.root), std::mem::take(&mut self.is_first));
+        let dir = root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
+        let shortage = match self.place(dir.as_fd(), Mask::Source, &[root.path(), b"/", path]) {
+            Ok(watch) => return Ok(Cover::Watch(watch)),
+            Err(Miss::Path(fault)) => return Err(WatchFault::Path(fault)),
+            Err(Miss::Refused(shortage)) => shortage,
+        };
+        // A named backend that gives not even the first watch has not been used.
+        let is_named = self.options.facility.is_some();
+        let is_unused = is_named && is_first && !matches!(shortage, Shortage::Cap(_));
+        if is_unused || !self.options.may_poll {
+            return Err(WatchFault::Fatal(shortage.error(is_named)));
+        }
+        if matches!(shortage, Shortage::Remote(_)) {
+            root.note_remote();
+        }
+        (self.is_spent, self.shortage) = (self.is_spent || shortage.is_of_budget(), Some(shortage));
+        Ok(Cover::Poll)
+    }
+
+    pub(crate) fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
+        if self.is_spent {
+            return Ok(None);
+        }
+        let inode = open_outside(path, interest == Interest::Link).map_err(fault)?;
+        let kind = FileType::from_raw_mode(rustix::fs::fstat(&inode).map_err(transient)?.st_mode);
+        let mask = match (interest, kind) {
+            (Interest::Itself | Interest::Link, FileType::RegularFile | FileType::Symlink) => Mask::File,
+            // A device, such as a null one named as the excludes file, is written to by everyone.
+            (Interest::Itself | Interest::Link, _) => Mask::Departure,
+            (Interest::Arrivals, FileType::Directory) => Mask::Arrivals,
+            (Interest::Removals, FileType::Directory) => Mask::Removals,
+            _ => return Err(Fault::Absent),
+        };
+        match self.place(inode.as_fd(), mask, &[path]) {
+            Ok(watch) => Ok(Some(watch)),
+            Err(Miss::Path(fault)) => Err(fault),
+            Err(Miss::Refused(_)) => Ok(None),
+        }
+    }
+
+    fn place(&mut self, inode: BorrowedFd<'_>, mask: Mask, path: &[&[u8]]) -> Result<WatchId, Miss> {
+        if let Some(kind) = remote_filesystem(inode) {
+            return Err(Miss::Refused(Shortage::Remote(kind)));
+        }
+        loop {
+            let has_room = self.watches() < self.options.most;
+            match self.source.place(inode, mask, path, has_room) {
+                Err(Miss::Refused(shortage))
+                    if shortage.is_of_budget() && self.tally.as_mut().is_some_and(Tally::give_way) => {}
+                Err(Miss::Refused(_)) if !has_room => return Err(Miss::Refused(Shortage::Cap(self.options.most))),
+                placed => return placed,
+            }
+        }
+    }
+
+    pub(crate) fn unwatch(&mut self, id: WatchId, last_seen: Place<'_>) {
+        let (root, before) = (&self.root, self.source.watches());
+        match last_seen {
+            Place::Inside(path) => {
+                self.source.unwatch(id, &[root.path(), b"/", path], || root.open_inside(path, PASSAGE))
+            }
+            Place::Outside(path) => self.source.unwatch(id, &[path], || open_outside(path, false)),
+            Place::OutsideLink(path) => self.source.unwatch(id, &[path], || open_outside(path, true)),
+        }
+        self.is_spent &= self.source.watches() == before;
+    }
+
+    pub(crate) fn rest(&mut self) {
+        self.source.shed_orphans(std::mem::take(&mut self.is_spent));
+    }
+
+    pub(crate) fn look_at_mounts(&mut self) {
+        if self.mounts.as_mut().is_some_and(Mounts::look) {
+            // The marks of a filesystem that was unmounted went without a word.
+            self.source.drop_all_marks();
+            self.tally.iter_mut().for_each(Tally::lose_track);
+            self.mounts_changed = true;
+        }
+    }
+
+    pub(crate) fn drain(&mut self, mut sink: impl FnMut(Event<'_>)) -> bool {
+        if std::mem::take(&mut self.mounts_changed) {
+            sink(Event::Rewatch);
+        }
+        self.source.drain(sink)
+    }
+
+    pub(crate) fn fence(&mut self) {
+        if self.mounts.as_ref().is_some_and(Mounts::has_news) {
+            self.look_at_mounts();
+        }
+        self.source.fence();
+    }
+
+    pub(crate) fn fence_passed(&self) -> bool {
+        self.source.fence_passed() && !self.mounts_changed
+    }
+
+    fn counter(&mut self) -> &mut Tally {
+        self.tally.get_or_insert_with(|| Tally::new(&self.root, self.options.facility))
+    }
+
+    pub(crate) fn tallied(&mut self) -> Option<(&Counters, bool)> {
+        Some(self.counter().counts())
+    }
+}
+
+impl Tallies for Ladder {
+    fn start_tally(&mut self, path: &[u8], exclusion: Exclusion, is_new: bool) {
+        self.counter().start(path, exclusion, is_new);
+    }
+
+    fn end_tally(&mut self, path: &[u8]) {
+        self.counter().end(path);
+    }
+
+    fn tally(&mut self, now: Duration, may_arm: bool) -> TallyWork {
+        let room = may_arm.then(|| self.options.most.saturating_sub(self.source.watches()));
+        self.tally.as_mut().map(|tally| tally.work(now, room)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,281 @@
+//! A set of watches on one fanotify group and one inotify instance: placing them, removing them and draining them.
+
+use std::ffi::CStr;
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use arrayvec::ArrayVec;
+use rustix::fs::inotify::ReadFlags;
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
+use treewake_engine::limits::EVENT_BUFFER;
+use treewake_engine::platform::{Event, Fault, Hint, WatchId};
+
+use super::queue::Queue;
+use super::refusal::{Refusal, Shortage};
+use super::table::Table;
+use super::{Facility, Mask, fanotify, inotify};
+use crate::stat::{fault, with_c_path};
+
+/// fanotify cannot remove the mark of a directory that moved away. When such marks have cost this many events, or are
+/// this many and a quarter of all, every mark is dropped and placed again.
+const ORPHAN_EVENTS: usize = 1024;
+const ORPHAN_MARKS: usize = 64;
+
+/// Why no watch was placed.
+pub(super) enum Miss {
+    Path(Fault),
+    Refused(Shortage),
+}
+
+pub(super) struct Watcher {
+    /// In order of preference.
+    facilities: &'static [Facility],
+    /// By facility. A queue is opened at its first use, so that one that is not needed is left to others.
+    queues: [Option<Queue>; 2],
+    table: Table,
+    buffer: Box<[u8]>,
+    orphan_events: usize,
+    /// Events of marks that were removed may still be queued.
+    removed_marks: bool,
+    must_rewatch: bool,
+}
+
+impl Watcher {
+    /// With `only`, the other facility is never used.
+    pub(super) fn new(only: Option<Facility>) -> Self {
+        Self {
+            facilities: super::FACILITIES.chunks(1).find(|one| Some(one[0]) == only).unwrap_or(super::FACILITIES),
+            queues: [None, None],
+            table: Table::default(),
+            buffer: vec![0; EVENT_BUFFER].into(),
+            orphan_events: 0,
+            removed_marks: false,
+            must_rewatch: false,
+        }
+    }
+
+    /// The least preferred facility that covers any source.
+    pub(super) fn facility(&self) -> Option<Facility> {
+        self.facilities.iter().copied().rfind(|&facility| self.table.covers_source_with(facility))
+    }
+
+    pub(super) fn watches(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.queues.iter().flatten().map(Queue::as_fd)
+    }
+
+    /// Watches an open inode. `path` spells it out, for where there is no `/proc`. Without `has_room`, only an inode that
+    /// is watched already succeeds.
+    pub(super) fn place(
+        &mut self,
+        inode: BorrowedFd<'_>,
+        mask: Mask,
+        path: &[&[u8]],
+        has_room: bool,
+    ) -> Result<WatchId, Miss> {
+        let mut refusals = ArrayVec::<_, 2>::new();
+        for &facility in self.facilities {
+            let refusal = match self.open_queue(facility) {
+                Err(refusal) => refusal,
+                Ok(()) => match self.place_with(facility, inode, mask, path, has_room) {
+                    Ok(watch) => return Ok(watch),
+                    Err(Errno::NOSPC) => Refusal::NoWatch,
+                    Err(errno @ (Errno::ACCESS | Errno::NOENT | Errno::NOMEM | Errno::IO | Errno::STALE)) => {
+                        return Err(Miss::Path(fault(errno)));
+                    }
+                    Err(errno) => Refusal::Unsupported(errno),
+                },
+            };
+            refusals.push((facility, refusal));
+        }
+        Err(Miss::Refused(Shortage::Kernel(
+            refusals.into_iter().map(|(facility, why)| (facility, why, self.table.count(facility))).collect(),
+        )))
+    }
+
+    fn open_queue(&mut self, facility: Facility) -> Result<(), Refusal> {
+        let queue = &mut self.queues[facility as usize];
+        if queue.is_none() {
+            let opened = match facility {
+                Facility::Fanotify => fanotify::open().map(|fd| Queue::new(fd, fanotify::HEADER)),
+                _ => inotify::open().map(|fd| Queue::new(fd, inotify::HEADER)),
+            };
+            *queue = Some(opened.map_err(|errno| match errno {
+                // The same number is given when it is our own descriptors that have run out.
+                Errno::MFILE if open_outside(b"/", false).is_ok() => Refusal::NoQueue,
+                _ => Refusal::Unsupported(errno),
+            })?);
+        }
+        Ok(())
+    }
+
+    fn place_with(
+        &mut self,
+        facility: Facility,
+        inode: BorrowedFd<'_>,
+        mask: Mask,
+        path: &[&[u8]],
+        has_room: bool,
+    ) -> Result<WatchId, Errno> {
+        let queue = self.queues[facility as usize].as_ref().ok_or(Errno::BADF)?.as_fd();
+        let is_source = mask == Mask::Source;
+        match facility {
+            Facility::Fanotify => {
+                let identity = fanotify::identify(inode)?;
+                if !has_room && !self.table.is_in_kernel(&identity) {
+                    return Err(Errno::NOSPC);
+                }
+                match matches!(mask, Mask::Source | Mask::Names) {
+                    true => fanotify::add(queue, inode, c".", mask)?,
+                    false => by_name(inode, path, |name| fanotify::add(queue, CWD, name, mask))?,
+                }
+                Ok(self.table.hold(facility, &identity, is_source))
+            }
+            _ => {
+                let descriptor = by_name(inode, path, |name| inotify::add(queue, name, mask))?;
+                // Only adding a watch tells whether there was one.
+                if !has_room && !self.table.is_in_kernel(&descriptor.to_ne_bytes()) {
+                    return rustix::fs::inotify::remove_watch(queue, descriptor).and(Err(Errno::NOSPC));
+                }
+                Ok(self.table.hold(facility, &descriptor.to_ne_bytes(), is_source))
+            }
+        }
+    }
+
+    /// `reopen` opens what is now where the inode was last seen, which `path` spells out.
+    pub(super) fn unwatch(&mut self, id: WatchId, path: &[&[u8]], reopen: impl FnOnce() -> Result<OwnedFd, Errno>) {
+        if !self.table.release(id) {
+            return;
+        }
+        let watch = self.table.get(id);
+        let Some(queue) = self.queues[watch.facility as usize].as_ref().map(Queue::as_fd) else { return };
+        let is_removed = match watch.facility {
+            Facility::Inotify | Facility::Fsevents => {
+                // It fails only if the kernel has dropped the watch by itself.
+                let descriptor = watch.key.first_chunk().copied().map_or(-1, i32::from_ne_bytes);
+                let _ = rustix::fs::inotify::remove_watch(queue, descriptor);
+                true
+            }
+            Facility::Fanotify => {
+                let is_same =
+                    |inode: &OwnedFd| fanotify::identify(inode.as_fd()).is_ok_and(|found| *found == *watch.key);
+                let remove =
+                    |inode: OwnedFd| by_name(inode.as_fd(), path, |name| fanotify::remove(queue, CWD, name)).is_ok();
+                reopen().ok().filter(is_same).is_some_and(remove)
+            }
+        };
+        if is_removed {
+            self.removed_marks = true;
+            self.table.ended(id);
+        }
+    }
+
+    /// Call between rounds: in the middle of one, a renamed directory's marks are orphans only for a moment.
+    pub(super) fn shed_orphans(&mut self, is_short: bool) {
+        if self.table.orphans() >= if is_short { 1 } else { ORPHAN_MARKS.max(self.watches() / 4) } {
+            self.drop_all_marks();
+        }
+    }
+
+    pub(super) fn drop_all_marks(&mut self) {
+        self.orphan_events = 0;
+        if self.queues[Facility::Fanotify as usize]
+            .as_ref()
+            .is_some_and(|queue| fanotify::remove_all(queue.as_fd()).is_ok())
+        {
+            self.table.all_ended(Facility::Fanotify);
+            (self.removed_marks, self.must_rewatch) = (true, true);
+        }
+    }
+
+    pub(super) fn drain(&mut self, mut sink: impl FnMut(Event<'_>)) -> bool {
+        let more = self.drain_fanotify(&mut sink) | self.drain_inotify(&mut sink);
+        if self.orphan_events >= ORPHAN_EVENTS {
+            self.drop_all_marks();
+        }
+        if std::mem::take(&mut self.must_rewatch) {
+            sink(Event::Rewatch);
+        }
+        more
+    }
+
+    fn drain_fanotify(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
+        let Some(queue) = &mut self.queues[Facility::Fanotify as usize] else { return false };
+        let Ok(bytes) = queue.read(&mut self.buffer).inspect_err(|_| sink(Event::Overflow)) else { return false };
+        self.removed_marks &= !bytes.is_empty();
+        for record in fanotify::parse(bytes) {
+            queue.took_event();
+            let Some(record) = record.ok().filter(|record| !record.is_overflow()) else {
+                sink(Event::Overflow);
+                continue;
+            };
+            let [dir, file] = [record.dir, record.file].map(|identity| self.table.find(identity?));
+            for (watch, name) in [(dir, record.name), (file, b"")] {
+                let Some(watch) = watch else { continue };
+                match self.table.is_held(watch) {
+                    true => sink(Event::Watched(watch, name, record.hint())),
+                    false => self.orphan_events += usize::from(!record.ends_mark()),
+                }
+                if name.is_empty() && record.ends_mark() {
+                    self.table.ended(watch);
+                }
+            }
+            match (dir.or(file), record.name) {
+                (Some(_), _) => {}
+                (None, b"") => sink(Event::Unplaced),
+                // A mark that we cannot place must not pass in silence. The rescan learns its identity anew.
+                (None, _) if !self.removed_marks && record.hint().intersects(Hint::CREATED | Hint::REMOVED) => {
+                    sink(Event::Overflow);
+                }
+                (None, _) => {}
+            }
+        }
+        !bytes.is_empty()
+    }
+
+    fn drain_inotify(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
+        let Some(queue) = &mut self.queues[Facility::Inotify as usize] else { return false };
+        let Ok(bytes) = queue.read(&mut self.buffer).inspect_err(|_| sink(Event::Overflow)) else { return false };
+        for record in inotify::parse(bytes) {
+            queue.took_event();
+            let Some(record) = record.ok().filter(|record| !record.flags.contains(ReadFlags::QUEUE_OVERFLOW)) else {
+                sink(Event::Overflow);
+                continue;
+            };
+            if let Some(watch) = self.table.find(&record.descriptor.to_ne_bytes()) {
+                sink(Event::Watched(watch, record.name, record.hint()));
+                if record.flags.contains(ReadFlags::IGNORED) {
+                    self.table.ended(watch);
+                }
+            }
+        }
+        !bytes.is_empty()
+    }
+
+    pub(super) fn fence(&mut self) {
+        self.queues.iter_mut().flatten().for_each(Queue::fence);
+    }
+
+    pub(super) fn fence_passed(&self) -> bool {
+        self.queues.iter().flatten().all(Queue::fence_passed)
+    }
+}
+
+pub(super) fn open_outside(path: &[u8], is_link: bool) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC | if is_link { OFlags::NOFOLLOW } else { OFlags::empty() };
+    with_c_path(path, c"/", |path| rustix::fs::open(path, flags, Mode::empty()))
+}
+
+/// Calls something that takes only a name. The one in `/proc` leads to the very inode, however long its path.
+fn by_name<T>(inode: BorrowedFd<'_>, path: &[&[u8]], call: impl Fn(&CStr) -> Result<T, Errno>) -> Result<T, Errno> {
+    let mut name = ArrayVec::<u8, 32>::new();
+    write!(name, "/proc/self/fd/{}", inode.as_raw_fd()).map_err(|_| Errno::NAMETOOLONG)?;
+    match with_c_path(&name, c"", &call) {
+        Err(Errno::NOENT) => with_c_path(&path.concat(), c"/", call),
+        result => result,
+    }
+}

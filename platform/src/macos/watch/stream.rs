@@ -1,0 +1,58 @@
+//! From FSEvents' callback, on its dispatch queue, through a ring to the engine's thread.
+
+use std::io;
+use std::sync::Arc;
+
+use treewake_engine::limits::{EVENT_BUFFER, MAX_PATH};
+use treewake_engine::platform::{Event, Hint};
+use treewake_engine::ring::{Consumer, ring};
+use treewake_shims::{Meaning, Stream, translate};
+
+use crate::wake::Bell;
+
+/// About 3,000 events. FSEvents has no queue that would hold them while we are busy.
+const RING: usize = 256 << 10;
+
+pub(super) struct Feed {
+    _stream: Stream,
+    consumer: Consumer,
+    pub(super) bell: Arc<Bell>,
+}
+
+impl Feed {
+    /// `root` is as the disk spells it. Nothing is reported from the `excluded` directories at its top.
+    pub(super) fn start(root: &[u8], excluded: &[Vec<u8>]) -> io::Result<Self> {
+        let ((mut producer, mut consumer), bell) = (ring(RING), Arc::new(Bell::new()?));
+        consumer.rearm();
+        let (top, ringer) = (root.to_vec(), Arc::clone(&bell));
+        let on_event = move |path: &[u8], flags| {
+            match translate(&top, path, flags) {
+                Meaning::Changed(path, claim) if path.len() <= MAX_PATH => _ = producer.push(claim.bits().into(), path),
+                Meaning::Changed(..) | Meaning::Rescan => producer.flag_loss(),
+                Meaning::Nothing => return,
+            }
+            if producer.needs_wake() {
+                ringer.ring();
+            }
+        };
+        let excluded: Vec<_> = excluded.iter().map(|name| [root, b"/", name].concat()).collect();
+        Ok(Self { _stream: Stream::start(root, &excluded, on_event)?, consumer, bell })
+    }
+
+    /// Returns whether more may be queued.
+    pub(super) fn drain(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
+        self.bell.clear();
+        self.consumer.rearm();
+        if self.consumer.take_loss() {
+            sink(Event::Overflow);
+        }
+        let (mut path, mut taken) = ([0; MAX_PATH], 0);
+        while taken < EVENT_BUFFER {
+            let Some((claim, path)) = self.consumer.pop(&mut path) else { return false };
+            // As much as an inotify event would take.
+            taken += 16 + path.len();
+            sink(Event::Path(path, Hint::from_bits_truncate(claim as u8)));
+        }
+        true
+    }
+}

@@ -1,0 +1,125 @@
+//! What one event means.
+#![allow(missing_docs, reason = "the flags' names are those of FSEvents.h")]
+
+bitflags::bitflags! {
+    /// `FSEventStreamEventFlags`. They merge, so one event can say that a name was both made and removed.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Flags: u32 {
+        const MUST_SCAN_SUB_DIRS = 0x1;
+        const USER_DROPPED = 0x2;
+        const KERNEL_DROPPED = 0x4;
+        const EVENT_IDS_WRAPPED = 0x8;
+        const HISTORY_DONE = 0x10;
+        const ROOT_CHANGED = 0x20;
+        const MOUNT = 0x40;
+        const UNMOUNT = 0x80;
+        const CREATED = 0x100;
+        const REMOVED = 0x200;
+        const RENAMED = 0x800;
+        const MODIFIED = 0x1000;
+        const IS_FILE = 0x1_0000;
+        const IS_DIR = 0x2_0000;
+        const IS_SYMLINK = 0x4_0000;
+        const CLONED = 0x40_0000;
+    }
+}
+
+bitflags::bitflags! {
+    /// What an event claims of a name. The bits are those of the engine's hints.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Claim: u8 {
+        /// It may be a directory's.
+        const DIRECTORY = 1;
+        /// It may be something else's.
+        const FILE = 2;
+        /// It may have appeared.
+        const CREATED = 4;
+        /// It may have gone.
+        const REMOVED = 8;
+        /// A stat would also find it in another case or Unicode form, so only a listing tells what it is called now.
+        const RESPELT = 128;
+    }
+}
+
+/// What to do about an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning<'a> {
+    /// Look at this path, which is relative to the root.
+    Changed(&'a [u8], Claim),
+    /// Look at the root and all below it.
+    Rescan,
+    /// Nothing that concerns source.
+    Nothing,
+}
+
+/// `/Users` and `/private` are on this volume, and a path can come with or without it.
+const DATA_VOLUME: &[u8] = b"/System/Volumes/Data";
+
+fn plain(path: &[u8]) -> &[u8] {
+    let path = path.strip_prefix(DATA_VOLUME).filter(|rest| rest.starts_with(b"/")).unwrap_or(path);
+    path.strip_suffix(b"/").unwrap_or(path)
+}
+
+/// `root` is absolute, with no link in it, and as the disk spells it.
+pub fn translate<'a>(root: &[u8], path: &'a [u8], flags: u32) -> Meaning<'a> {
+    let has = |any: Flags| Flags::from_bits_retain(flags).intersects(any);
+    let losses = Flags::MUST_SCAN_SUB_DIRS | Flags::USER_DROPPED | Flags::KERNEL_DROPPED;
+    // Before any look at the path, which for these says nothing of what was lost.
+    if has(losses | Flags::ROOT_CHANGED | Flags::MOUNT | Flags::UNMOUNT) {
+        return Meaning::Rescan;
+    }
+    if has(Flags::HISTORY_DONE) {
+        return Meaning::Nothing;
+    }
+    // A path that cannot be placed must not pass in silence.
+    let Some([b'/', inside @ ..]) = plain(path).strip_prefix(plain(root)) else { return Meaning::Rescan };
+    let (is_dir, is_other) = (has(Flags::IS_DIR), has(Flags::IS_FILE | Flags::IS_SYMLINK));
+    let mut claim = Claim::empty();
+    claim.set(Claim::DIRECTORY, is_dir || !is_other);
+    claim.set(Claim::FILE, is_other || !is_dir);
+    // A rename does not say which of its two names this is.
+    claim.set(Claim::CREATED, has(Flags::CREATED | Flags::RENAMED | Flags::CLONED));
+    claim.set(Claim::REMOVED, has(Flags::REMOVED | Flags::RENAMED));
+    claim.set(Claim::RESPELT, claim.intersects(Claim::CREATED | Claim::REMOVED));
+    Meaning::Changed(inside, claim)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events() {
+        use {Claim as C, Flags as F};
+        let (written, named) = (F::MODIFIED | F::IS_FILE, C::CREATED | C::REMOVED | C::RESPELT);
+        let changed = |path: &'static str, claim| Meaning::Changed(path.as_bytes(), claim);
+        let cases = [
+            ("/private/w/a/b", written, changed("a/b", C::FILE)),
+            ("/System/Volumes/Data/private/w/a", written, changed("a", C::FILE)),
+            ("/private/w/a/", F::empty(), changed("a", C::FILE | C::DIRECTORY)),
+            (
+                "/private/w/a",
+                F::CREATED | F::REMOVED | F::IS_DIR | F::IS_SYMLINK,
+                changed("a", named | C::FILE | C::DIRECTORY),
+            ),
+            ("/private/w/Readme", F::RENAMED | F::IS_FILE, changed("Readme", named | C::FILE)),
+            ("/private/w/a", F::CLONED | F::IS_FILE, changed("a", C::CREATED | C::RESPELT | C::FILE)),
+            ("/private/w/target/x", F::MUST_SCAN_SUB_DIRS, Meaning::Rescan),
+            ("/", F::KERNEL_DROPPED, Meaning::Rescan),
+            ("/private/w/a", F::USER_DROPPED | written, Meaning::Rescan),
+            ("/private/w/a", F::MOUNT, Meaning::Rescan),
+            ("/private/w/a", F::UNMOUNT, Meaning::Rescan),
+            ("/private/w", F::ROOT_CHANGED, Meaning::Rescan),
+            ("/private/w", F::IS_DIR, Meaning::Rescan),
+            ("/private/wider/a", written, Meaning::Rescan),
+            ("/private/W/a", written, Meaning::Rescan),
+            ("", F::HISTORY_DONE, Meaning::Nothing),
+        ];
+        for root in ["/private/w", "/System/Volumes/Data/private/w"] {
+            for (path, flags, meaning) in cases {
+                assert_eq!(translate(root.as_bytes(), path.as_bytes(), flags.bits()), meaning, "{path} {flags:?}");
+            }
+        }
+        assert_eq!(translate(b"/", b"/a", written.bits()), changed("a", C::FILE));
+    }
+}
