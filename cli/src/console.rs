@@ -14,6 +14,8 @@ use crate::render::style::{BAD, Palette, WARNING};
 use crate::render::units::{counted, path};
 
 const OUTPUT_BUFFER: usize = 32 << 10;
+/// The status of a command that died of SIGINT.
+const INTERRUPTED: u8 = 130;
 const MOST_PROBLEMS_SHOWN: usize = 20;
 
 /// What a command found, if it did not fail.
@@ -155,6 +157,9 @@ impl Console {
         };
         // Dropping the writer would try again what could not be written.
         drop(self.out.into_parts());
+        if code == INTERRUPTED {
+            treewake_platform::signals::die_if_interrupted();
+        }
         code.into()
     }
 

@@ -23,7 +23,7 @@ impl Root {
             path if path.as_os_str().is_empty() => {
                 Err(Error::new(ErrorKind::Usage, "the root is an empty string; name a directory, or leave it out"))
             }
-            path => physical(path, |_| true).map(Self),
+            path => physical(path, |_| true).map(treewake_platform::as_spelt).map(Self),
         }
     }
 

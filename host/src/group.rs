@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use treewake_platform::child::{Fate, Leader, shell_status};
 use treewake_platform::clock;
-use treewake_platform::signals::{Caught, Signal, suspend};
+use treewake_platform::signals::{Caught, Signal, note_withheld_interrupt, undergo};
 use treewake_platform::terminal::{Modes, Terminal};
 
 use crate::error::{Error, Result};
@@ -44,8 +44,8 @@ impl ProcessGroup {
     pub fn spawn(command: Command, listens: bool) -> Result<Self> {
         let signals = Caught::new(&HANDLED).map_err(|error| Error::io("handle signals", &error))?;
         let terminal = Terminal::open();
-        // A script's background job is in the foreground group too, but with no input, and must leave the terminal there.
-        let lending = terminal.clone().filter(|terminal| terminal.is_input() && terminal.is_with(None));
+        // A script's background job and a pipeline share the foreground with others, who keep it until the command asks.
+        let lending = terminal.clone().filter(|terminal| terminal.is_input_and_output() && terminal.is_with(None));
         let (lent, program) = (lending.as_ref().and_then(Terminal::modes), command.get_program().to_owned());
         let leader = Leader::spawn(command, lending.clone()).map_err(|error| {
             lending.iter().for_each(|terminal| terminal.give_to(None));
@@ -105,9 +105,12 @@ impl ProcessGroup {
         match fate? {
             Fate::Ended(status) => {
                 self.has_ended = true;
-                let had_terminal = self.take_terminal_back(status.signal().is_some());
-                let was_interrupted = had_terminal && self.listens && status.signal() == Some(Signal::INT.as_raw());
-                return Some(if was_interrupted {
+                let had_terminal = self.take_terminal_back(self.listens || status.signal().is_some());
+                let was_interrupted = had_terminal && status.signal() == Some(Signal::INT.as_raw());
+                if was_interrupted {
+                    note_withheld_interrupt();
+                }
+                return Some(if was_interrupted && self.listens {
                     News::Signalled(Signal::INT)
                 } else {
                     News::Ended(shell_status(status))
@@ -136,7 +139,7 @@ impl ProcessGroup {
     /// Stops as the command has, so that the shell takes over.
     fn follow_stop(&mut self, signal: Signal) {
         // Had the group not had the terminal, the signal would have reached all of ours.
-        suspend(signal, self.take_terminal_back(false));
+        undergo(signal, self.take_terminal_back(false));
         // Where no shell is in charge the kernel drops the stop. A reader in the background would only stop again.
         if signal == Signal::TSTP {
             self.resume();
@@ -151,11 +154,11 @@ impl ProcessGroup {
         self.leader.signal(Signal::CONT);
     }
 
-    /// Returns whether the group had it. A command that `was_killed` could not undo its settings.
-    fn take_terminal_back(&self, was_killed: bool) -> bool {
+    /// Returns whether the group had it. With `undoes_modes`, its settings are as before too.
+    fn take_terminal_back(&self, undoes_modes: bool) -> bool {
         let Some(terminal) = self.terminal.as_ref().filter(|_| self.has_terminal()) else { return false };
         terminal.give_to(None);
-        self.lent.iter().filter(|_| was_killed).for_each(|modes| terminal.restore(modes));
+        self.lent.iter().filter(|_| undoes_modes).for_each(|modes| terminal.restore(modes));
         true
     }
 

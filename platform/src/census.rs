@@ -35,6 +35,8 @@ pub struct Sighting {
     pub resident_bytes: u64,
     /// Whether it runs, or waits for a CPU or a disk.
     pub is_working: bool,
+    /// Only its place in the tree and its name could be read.
+    pub is_opaque: bool,
     /// Whether it has begun to exit, or has exited and is not yet reaped.
     pub is_exiting: bool,
 }

@@ -49,6 +49,7 @@ pub mod watch;
 pub use inode::{DirectoryId, HeldDirectory};
 pub use lock::Lock;
 pub use memory::trim as trim_memory;
+pub use os::files::as_spelt;
 #[cfg(target_os = "linux")]
 pub use os::parsers;
 pub use read::hash_regular_file;

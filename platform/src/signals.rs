@@ -21,6 +21,9 @@ static BELL: OnceLock<Bell> = OnceLock::new();
 static IS_CATCHING: AtomicBool = AtomicBool::new(false);
 /// A bit for each signal that came, and 32 bits higher one that says that a process sent it. It guards no other data.
 static CAUGHT: AtomicU64 = AtomicU64::new(0);
+/// Ctrl-C was typed: at our own group, or at a child's while that had our terminal.
+static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static WITHHELD_INTERRUPT: AtomicBool = AtomicBool::new(false);
 
 /// The flag that SIGINT, SIGTERM and SIGHUP raise from now on. An ignored SIGHUP, as under `nohup`, stays ignored.
 /// A further signal, a second or more after the first, ends the process at once.
@@ -90,6 +93,7 @@ impl Caught {
 extern "C" fn on_caught(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: with `SA_SIGINFO` the kernel promises a valid `siginfo_t`.
     let was_sent = crate::os::process::was_sent(unsafe { &*info });
+    WAS_INTERRUPTED.fetch_or(signal == libc::SIGINT && !was_sent, Ordering::Relaxed);
     CAUGHT.fetch_or((1 | u64::from(was_sent) << 32) << signal, Ordering::Relaxed);
     BELL.get().into_iter().for_each(Bell::ring);
 }
@@ -115,8 +119,22 @@ impl Drop for Caught {
     }
 }
 
-/// Stops this process, or its whole group, as `signal` does by default. Returns once it is continued.
-pub fn suspend(signal: Signal, whole_group: bool) {
+/// Notes a Ctrl-C that would have reached this process's group, had a child's not had the terminal.
+pub fn note_withheld_interrupt() {
+    WITHHELD_INTERRUPT.store(true, Ordering::Relaxed);
+}
+
+/// Dies of Ctrl-C, if that was typed. A shell ends its script only if it and its command both got that signal.
+pub fn die_if_interrupted() {
+    let was_withheld = WITHHELD_INTERRUPT.load(Ordering::Relaxed);
+    if was_withheld || WAS_INTERRUPTED.load(Ordering::Relaxed) {
+        undergo(Signal::INT, was_withheld);
+    }
+}
+
+/// Lets a signal do to this process, or to its whole group, what it does by default. After a stop it returns once
+/// the process is continued.
+pub fn undergo(signal: Signal, whole_group: bool) {
     let Ok(before) = exchange(signal.as_raw(), Some(action(libc::SIG_DFL, 0))) else { return };
     let _ = match whole_group {
         true => rustix::process::kill_current_process_group(signal),

@@ -29,9 +29,9 @@ impl Terminal {
         rustix::fs::open(c"/dev/tty", flags, Mode::empty()).ok().map(|fd| Self(Arc::new(fd)))
     }
 
-    /// Whether it is standard input too.
-    pub fn is_input(&self) -> bool {
-        tcgetpgrp(rustix::stdio::stdin()).is_ok()
+    /// Whether it is standard input and output too.
+    pub fn is_input_and_output(&self) -> bool {
+        [rustix::stdio::stdin(), rustix::stdio::stdout()].into_iter().all(|stream| tcgetpgrp(stream).is_ok())
     }
 
     /// Whether a group, or else this process's own, is in the foreground.

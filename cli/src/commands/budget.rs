@@ -38,7 +38,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
 }
 
 fn print(console: &mut Console, Budget { inotify, fanotify, holders, need, .. }: &Budget) -> io::Result<()> {
-    let (out, palette, number) = (&mut console.out, console.palette, |count| grouped(count).to_string());
+    let (out, palette, number) = (&mut console.out, console.palette, grouped);
     writeln!(out, "{}", palette.paint(DIM, format_args!("{:18} {:>10} {:>13} {:>13}", "", "USED", "LIMIT", "FREE")))?;
     let limits = [
         ("fanotify marks", fanotify.used_marks, fanotify.max_marks),
@@ -71,7 +71,7 @@ fn print(console: &mut Console, Budget { inotify, fanotify, holders, need, .. }:
             palette.paint(DIM, format_args!("… and {}; --json lists them all", counted(rest, "smaller holder")))
         )?;
     }
-    let wanted = format!("{} would take {}", counted(need.instances, "root"), counted(need.watches, "watch"));
+    let wanted = format!("{} would take at most {}", counted(need.instances, "root"), counted(need.watches, "watch"));
     match &need.remedy {
         _ if need.instances == 0 => Ok(()),
         None => writeln!(out, "\n{} {wanted}", palette.paint(GOOD, "fits:")),

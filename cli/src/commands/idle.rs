@@ -81,7 +81,7 @@ fn print(console: &mut Console, IdleReport { sessions, notified, .. }: &IdleRepo
         if let Some((cut, _)) = command.char_indices().nth(WIDEST_COMMAND) {
             command.replace_range(cut.., "…");
         }
-        let memory = bytes(session.rss_bytes).to_string();
+        let memory = bytes(session.rss_bytes);
         writeln!(out, "{:>7}  {verdict:9} {idle:>5} {age:>5} {memory:>11}  {command}", session.pid)?;
         let [tty, cwd] = [&session.tty, &session.cwd]
             .map(|place| place.as_deref().map_or("?".into(), |place| path(place).to_string()));

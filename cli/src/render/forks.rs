@@ -18,12 +18,12 @@ fn write_shares(out: &mut impl Write, palette: Palette, title: &str, shares: &[S
     writeln!(out, "\n{}", palette.paint(DIM, title))?;
     for share in shares.iter().take(MOST_ROWS) {
         let bar = "█".repeat((share.processes * BAR_WIDTH).div_ceil(biggest.processes) as usize);
-        let (name, count) = (Printable(share.name.as_bytes()).to_string(), grouped(share.processes).to_string());
+        let (name, count) = (Printable(share.name.as_bytes()).to_string(), grouped(share.processes));
         writeln!(out, "  {name:15} {count:>9}  {}", palette.paint(WARNING, bar))?;
     }
     if let Some(rest @ [_, ..]) = shares.get(MOST_ROWS..) {
         let (names, count) = (counted(rest.len(), "other"), grouped(rest.iter().map(|share| share.processes).sum()));
-        writeln!(out, "{}", palette.paint(DIM, format_args!("  {names:15} {:>9}", count.to_string())))?;
+        writeln!(out, "{}", palette.paint(DIM, format_args!("  {names:15} {:>9}", count)))?;
     }
     Ok(())
 }
@@ -104,7 +104,7 @@ fn numbers(label: String, before: u64, after: u64) -> [String; 4] {
         0 => "new".into(),
         _ => format!("{:+.1}%", (after as f64 / before as f64 - 1.0) * 100.0),
     };
-    [label, grouped(before).to_string(), grouped(after).to_string(), change]
+    [label, grouped(before), grouped(after), change]
 }
 
 /// As Markdown that is also aligned for a terminal.
@@ -136,7 +136,7 @@ pub(crate) fn write_comparison(
         figure("execs", |side| side.account.execs),
         figure("wall ms", |side| side.account.wall_ms),
         figure("CPU ms", |side| side.account.cpu_ms.user + side.account.cpu_ms.system),
-        figure("host's tasks a second", |side| side.tasks_per_second.round() as u64),
+        figure("host's tasks a second", |side| (side.tasks_per_second + 0.5) as u64),
     ]);
     let [a, b, c, d] = [0, 1, 2, 3].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     for (label, script) in ["before", "after"].into_iter().zip(scripts) {

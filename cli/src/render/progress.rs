@@ -1,48 +1,50 @@
-//! The bar of a scan that takes a while.
+//! The bar of a scan that takes a while. It is drawn here because a crate for it would bring the maths library, and a
+//! third of a megabyte, into every helper.
 
-use std::io::{self, IsTerminal};
-use std::sync::{Arc, Mutex};
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use treewake::Progress;
 
-use super::style::Palette;
+use super::style::{DIM, GOOD, Palette};
 use super::units::{bytes, counted};
 
 /// A scan that ends sooner shows nothing.
 const PATIENCE: Duration = Duration::from_millis(500);
+const WIDTH: u64 = 30;
+const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// It draws on standard error, if that is a terminal, and leaves no trace. Clones share it.
 #[derive(Clone, Default)]
-pub(crate) struct ScanBar(Arc<Mutex<Option<ProgressBar>>>);
+pub(crate) struct ScanBar {
+    is_drawn: Arc<AtomicBool>,
+}
 
 impl ScanBar {
-    pub(crate) fn show(&self, progress: Progress) {
-        let Ok(mut bar) = self.0.lock() else { return };
-        if progress.elapsed < PATIENCE || (bar.is_none() && !io::stderr().is_terminal()) {
+    pub(crate) fn show(&self, Progress { files, expected_files, bytes: hashed, elapsed, .. }: Progress) {
+        if elapsed < PATIENCE
+            || !io::stderr().is_terminal()
+            || std::env::var_os("TERM").is_some_and(|term| term == "dumb")
+        {
             return;
         }
-        let bar = bar.get_or_insert_with(ProgressBar::no_length);
+        let (palette, stretch) = (Palette::for_stream(true), |sign: &str, len: u64| sign.repeat(len as usize));
         // Outside git, or past what it tracks, there is no telling how much is left.
-        let template = match (progress.files < progress.expected_files, Palette::for_stream(true).has_colours()) {
-            (true, true) => "scanning {bar:30.green/dim} {wide_msg}",
-            (true, false) => "scanning {bar:30} {wide_msg}",
-            (false, _) => "scanning {spinner} {wide_msg}",
-        };
-        if let Ok(style) = ProgressStyle::with_template(template) {
-            bar.set_style(style.progress_chars("━╸ "));
-        }
-        bar.update(|state| {
-            state.set_len(progress.expected_files);
-            state.set_pos(progress.files);
+        let done = (files < expected_files).then(|| files * WIDTH / expected_files);
+        let bar = done.map(|done| {
+            format!("{}{} ", palette.paint(GOOD, stretch("━", done)), palette.paint(DIM, stretch("─", WIDTH - done)))
         });
-        bar.set_message(format!("{}, {}", counted(progress.files, "file"), bytes(progress.bytes)));
+        let line = format!("scanning {}{}, {}", bar.unwrap_or_default(), counted(files, "file"), bytes(hashed));
+        self.is_drawn.store(true, Ordering::Relaxed);
+        // Wrapping is off meanwhile, so that a narrow terminal has one line to clear.
+        let _ = io::stderr().write_all(format!("{CLEAR_LINE}\x1b[?7l{line}\x1b[?7h").as_bytes());
     }
 
     pub(crate) fn clear(&self) {
-        if let Some(bar) = self.0.lock().ok().and_then(|mut bar| bar.take()) {
-            bar.finish_and_clear();
+        if self.is_drawn.swap(false, Ordering::Relaxed) {
+            let _ = io::stderr().write_all(CLEAR_LINE.as_bytes());
         }
     }
 }

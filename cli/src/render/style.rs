@@ -34,10 +34,6 @@ impl Palette {
         Self { colours: variable("NO_COLOR").is_none() && (is_forced || is_able) }
     }
 
-    pub(crate) fn has_colours(self) -> bool {
-        self.colours
-    }
-
     pub(crate) fn paint<T: Display>(self, style: Style, text: T) -> Painted<T> {
         Painted(if self.colours { style } else { Style::new() }, text)
     }

@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use indicatif::{HumanBytes, HumanCount};
 use treewake::{Churn, Digest, Identity};
 use treewake_engine::Printable;
 
@@ -17,13 +16,15 @@ pub(crate) fn short(digest: Digest) -> impl Display {
     fmt::from_fn(move |f| write!(f, "{digest:.12}"))
 }
 
-pub(crate) fn bytes(count: u64) -> impl Display {
-    HumanBytes(count)
+pub(crate) fn bytes(count: u64) -> String {
+    let step = count.checked_ilog(1024).unwrap_or(0);
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][step as usize];
+    format!("{:.*} {unit}", if step == 0 { 0 } else { 2 }, count as f64 / 1024_u64.pow(step) as f64)
 }
 
 /// With thousands separators.
-pub(crate) fn grouped(count: u64) -> impl Display {
-    HumanCount(count)
+pub(crate) fn grouped(count: u64) -> String {
+    if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
 }
 
 /// A count and its noun, in the right number.
@@ -77,4 +78,15 @@ pub(crate) fn excluded_events(churn: &Churn) -> Option<String> {
     let seen: Vec<_> =
         seen.map(|(category, counts)| format!("{} ({})", counted(counts.events, "event"), category.as_str())).collect();
     (!seen.is_empty()).then(|| seen.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers() {
+        assert_eq!([0, 1023, 1536, u64::MAX].map(bytes), ["0 B", "1023 B", "1.50 KiB", "16.00 EiB"]);
+        assert_eq!([999, 1000, 12_003_040].map(grouped), ["999", "1,000", "12,003,040"]);
+    }
 }

@@ -190,6 +190,19 @@ fn the_command_has_its_streams_and_signals_as_without_us() {
 }
 
 #[test]
+fn an_interrupted_count_passes_no_budget_and_with_for_leaves_no_orphan() {
+    let lab = Lab::empty();
+    for (method, flag) in methods(&lab).into_iter().flat_map(|method| [(method, "--wait-all"), (method, "--for=1h")]) {
+        let script = "trap 'exit 0' TERM; cat <&0 & echo $!; wait";
+        let mut talk = Talk::start(&mut forks(&lab, method, &[flag, "--budget", "9", "bash", "-c", script]));
+        let (orphan, _input) = (talk.pid_line(), talk.child.stdin.take());
+        kill_process(talk.pid(), Signal::TERM).expect("a signal");
+        assert_eq!((talk.end(), is_alive(orphan)), (Some(1), flag == "--wait-all"), "{method} {flag}");
+        assert!(report(&lab)["why_inexact"].to_string().contains("interrupted"));
+    }
+}
+
+#[test]
 fn job_control_works_through_it() {
     let lab = Lab::empty();
     for method in methods(&lab) {
@@ -240,6 +253,7 @@ fn a_comparison_is_the_whole_proof() {
     let differing = compare(&[], before, "echo 1; echo 3");
     assert!(differing.code == Some(1) && differing.out.contains("from line 2"), "{}", differing.out);
     assert_eq!(compare(&[], before, "echo 1; echo 2; exit 3").code, Some(1));
+    compare(&["--json"], "missing", "missing").assert_error(4, "start_failed", &["127"]);
     assert_eq!(compare(&["--budget", "4"], after, before).code, Some(1));
 }
 

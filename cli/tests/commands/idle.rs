@@ -28,7 +28,7 @@ fn session(lab: &Lab, name: &str, hours: u64, script: &str) -> Terminal {
 #[track_caller]
 fn idle(lab: &Lab, flags: &[&str]) -> Value {
     let ran = run(lab, &[&["idle", "--json", "--under", "."], flags].concat());
-    assert_eq!(ran.code, Some(0), "{}", ran.err);
+    assert_eq!((ran.code, ran.out.lines().count()), (Some(0), 1), "{}{}", ran.out, ran.err);
     ran.json()
 }
 

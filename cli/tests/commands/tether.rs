@@ -144,3 +144,21 @@ fn the_command_reads_the_terminal_and_follows_job_control() {
     terminal.expect("three third");
     terminal.expect("-echo");
 }
+
+#[test]
+fn ctrl_c_ends_the_calling_script_and_a_pager_keeps_the_terminal() {
+    let lab = Lab::empty();
+    let mut terminal = shell(&lab);
+    for wrapper in ["tether", "forks --output /dev/null"] {
+        terminal.send(&format!("bash -c 'treewake {wrapper} -- sh -c \"echo up; exec sleep 600\"; echo went on'\n"));
+        terminal.expect("up");
+        terminal.send("\x03");
+        assert!(!terminal.expect("prompt> ").contains("went on"), "{wrapper}");
+    }
+    terminal.send("treewake tether -- yes | sh -c 'read a; read b </dev/tty; echo paged $a $b'\nq\n");
+    terminal.expect("paged y q");
+    terminal.send("treewake watch -- stty raw; echo status $?\n");
+    terminal.expect("waiting for changes");
+    terminal.send("\x03");
+    terminal.expect("status 0");
+}

@@ -1,6 +1,7 @@
 //! The identity that a root's state is pinned to.
 
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use treewake_engine::ledger::Store;
@@ -93,10 +94,18 @@ impl StateFolder {
 
     pub(crate) fn no_state(&self) -> Error {
         let (root, start) = (shown(self.root.path()), CommandLine::new("start", &self.root, &Identity::new()));
-        Error::new(
-            ErrorKind::NoState,
-            format!("{root} has no baseline yet; take one with `{start}`, or with `prepare`"),
-        )
+        let has_state = |dir: &&Path| {
+            Self::of(&self.home, &Root::stored(dir.as_os_str().as_bytes())).is_ok_and(|above| above.exists())
+        };
+        let above = self
+            .root
+            .path()
+            .ancestors()
+            .skip(1)
+            .find(has_state)
+            .map(|dir| format!("name {}, which has one, or ", shown(dir)));
+        let remedy = format!("{}take one with `{start}`, or with `prepare`", above.unwrap_or_default());
+        Error::new(ErrorKind::NoState, format!("{root} has no baseline yet; {remedy}"))
     }
 
     pub(super) fn write_pin(&self, pin: &Pin) -> Result<()> {

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::host::Mark;
 use super::{Account, Forks};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// One of the two commands.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -94,10 +94,14 @@ impl Forks {
                 Ok(account)
             })?;
             if account.interrupted {
-                return Err(Error::new(
-                    crate::ErrorKind::Interrupted,
-                    "interrupted, so nothing was compared; run it again",
-                ));
+                return Err(Error::new(ErrorKind::Interrupted, "interrupted, so nothing was compared; run it again"));
+            }
+            if matches!(account.status, 126 | 127) {
+                let message = format!(
+                    "a command could not be run (exit {}), so nothing was compared; check its name and mode",
+                    account.status
+                );
+                return Err(Error::new(ErrorKind::StartFailed, message));
             }
             Ok(Side { account, tasks_per_second: mark.rate_since()?.tasks_per_second })
         };

@@ -47,7 +47,8 @@ impl Mark {
 
     pub(super) fn rate_since(&self) -> Result<HostRate> {
         let (Self(before, began), Self(after, ended)) = (self, Self::now()?);
-        let ratio = |part: f64, whole: f64| if whole > 0.0 { (part / whole * 10.0).round() / 10.0 } else { 0.0 };
+        let ratio =
+            |part: f64, whole: f64| if whole > 0.0 { (part / whole * 10.0 + 0.5) as u64 as f64 / 10.0 } else { 0.0 };
         let grown = |counter: fn(&HostCounters) -> u64| counter(&after).saturating_sub(counter(before)) as f64;
         let percent = |counter| ratio(100.0 * grown(counter), grown(|host| host.all_ticks));
         Ok(HostRate {

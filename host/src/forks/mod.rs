@@ -42,7 +42,7 @@ impl Forks {
         Self { budget: Some(processes), ..self }
     }
 
-    /// Ends the whole tree after this long, for a loop that never ends.
+    /// Counts until the whole tree has ended, and ends it after this long. It is for a loop that never ends.
     pub fn stop_after(self, time: Duration) -> Self {
         Self { limit: Some(time), ..self }
     }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use treewake_platform::lineage::{Ending, Means, NotFollowed, Step, follow};
 use treewake_platform::process::Process;
-use treewake_platform::signals::{Caught, Signal, suspend};
+use treewake_platform::signals::{Caught, Signal, undergo};
+use treewake_platform::terminal::Terminal;
 use treewake_platform::wait::await_any;
 use treewake_platform::{Bell, census, clock};
 
@@ -58,10 +59,13 @@ impl Progress {
         [0, 1].map(|side| all.iter().map(|cpu| cpu[side]).sum::<Duration>().max(self.cpu_at_lapse[side]))
     }
 
+    fn find(&self, pid: u32) -> Option<Process> {
+        Process::open_if_started_by(pid, self.tally.live.get(&pid)?.seen_at)
+    }
+
     fn signal(&self, pid: u32, signal: Signal) {
-        let process = self.tally.live.get(&pid).and_then(|live| Process::open_if_started_by(pid, live.seen_at));
         // It fails for one that has ended, or that has become another user's.
-        let _ = process.map(|process| process.signal(signal));
+        let _ = self.find(pid).map(|process| process.signal(signal));
     }
 
     fn signal_all(&self, signal: Signal) {
@@ -113,8 +117,9 @@ impl Minder {
             progress.signal(root, signal);
         }
         if ENDING.contains(&signal) {
-            // Daemons are out of the terminal's reach, and would be waited for without end.
-            (self.interrupted, progress.waits_for_all) = (true, progress.waits_for_all && self.lapses > 0);
+            // A tree that was to be ended is ended now. Daemons of another would be waited for without end.
+            (self.interrupted, progress.waits_for_all) = (true, self.deadline.is_some());
+            self.deadline = self.deadline.map(|deadline| if self.lapses == 0 { Duration::ZERO } else { deadline });
         } else if STOPPING.contains(&signal) {
             self.stop = Some(signal);
         } else if signal == Signal::CONT {
@@ -126,7 +131,7 @@ impl Minder {
         (self.lapses, self.deadline) = (self.lapses.saturating_add(1), Some(clock::elapsed() + GRACE));
         match self.lapses {
             1 => {
-                (self.timed_out, progress.waits_for_all) = (progress.ending.is_none(), true);
+                (self.timed_out, progress.waits_for_all) = (progress.ending.is_none() && !self.interrupted, true);
                 progress.cpu_at_lapse = progress.cpu();
                 [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| progress.signal_all(signal));
             }
@@ -155,7 +160,7 @@ impl Minder {
             }
             let stop = self.stop.take_if(|_| progress.is_stopped || progress.ending.is_some());
             drop(progress);
-            stop.into_iter().for_each(|signal| suspend(signal, false));
+            stop.into_iter().for_each(|signal| undergo(signal, false));
             await_any(
                 root.and(signals).map(Caught::as_fd).into_iter().chain([shared.bell.as_fd()]),
                 root.and(self.deadline),
@@ -168,14 +173,26 @@ pub(super) fn run(forks: &Forks, command: Command) -> Result<Account> {
     let unprepared = |error| Error::io("prepare to count", &error);
     let signals = forks.relays_signals.then(|| Caught::new(&[&ENDING[..], &STOPPING, &OTHERS].concat()));
     let signals = signals.transpose().map_err(unprepared)?;
-    let progress = Mutex::new(Progress { waits_for_all: forks.waits_for_all, ..Progress::default() });
+    let progress =
+        Mutex::new(Progress { waits_for_all: forks.waits_for_all || forks.limit.is_some(), ..Progress::default() });
     let shared = Arc::new(Shared { progress, bell: Bell::new().map_err(unprepared)? });
     let means = forks.method.map(|method| if method == Method::Perf { Means::Perf } else { Means::Ptrace });
     let (program, follower, began) = (command.get_program().to_owned(), Arc::clone(&shared), clock::elapsed());
+    let terminal = forks.limit.and_then(|_| Terminal::open()).and_then(|terminal| Some((terminal.modes()?, terminal)));
     let thread = std::thread::Builder::new().name("treewake-forks".into());
     thread.spawn(move || follower.follow(means, command)).map_err(unprepared)?;
     let mut minder = Minder { deadline: forks.limit.map(|limit| began.saturating_add(limit)), ..Minder::default() };
     let mut progress = minder.mind(&shared, signals.as_ref());
+    // What we ended could not undo its settings.
+    if let Some((modes, terminal)) = terminal.filter(|(_, terminal)| minder.timed_out && terminal.is_with(None)) {
+        terminal.restore(&modes);
+    }
+    if minder.interrupted {
+        progress
+            .tally
+            .doubts
+            .push("the count was interrupted, so it may be short; let it finish, or give --for".into());
+    }
     match progress.outcome.take() {
         Some(Err(NotFollowed::Unstartable(error))) => return Err(Error::unstartable(&program, &error)),
         Some(Err(NotFollowed::Unsupported(error))) => return Err(Error::io("count processes", &error)),
@@ -201,7 +218,11 @@ pub(super) fn run(forks: &Forks, command: Command) -> Result<Account> {
         processes: tally.processes,
         threads: tally.threads,
         execs: tally.execs,
-        still_running: tally.live.len() as u64,
+        still_running: tally
+            .live
+            .keys()
+            .filter(|&&pid| progress.find(pid).is_some_and(|process| !process.ends_by(Duration::ZERO)))
+            .count() as u64,
         wall_ms: milliseconds(clock::elapsed() - began),
         cpu_ms: CpuTime { user, system },
         by_command,

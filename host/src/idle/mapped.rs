@@ -33,15 +33,19 @@ impl Mapped {
         let lines =
             text.split(|byte| b"\r\n".contains(byte)).map(|line| line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line));
         for line in lines.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty() && !line.starts_with(b"#")) {
-            let unquoted = [b"\"", b"'"].into_iter().find_map(|quote| line.strip_prefix(quote)?.strip_suffix(quote));
-            let line = unquoted.unwrap_or(line);
-            if let Some(pid) = str::from_utf8(line).ok().and_then(|line| line.parse().ok()) {
-                mapped.pids.push(pid);
-                continue;
+            let dir_of = |text: &[u8]| {
+                let unquoted =
+                    [b"\"", b"'"].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
+                let dir = Path::new(OsStr::from_bytes(unquoted.unwrap_or(text)));
+                home.zip(dir.strip_prefix("~").ok()).map_or(dir.into(), |(home, rest)| home.join(rest))
+            };
+            // A line that is not a directory as it stands may have a comment, or more columns.
+            let first = line.split(|byte| b"#,;\t".contains(byte)).next().unwrap_or_default().trim_ascii();
+            let dir = Some(dir_of(line)).filter(|dir| dir.is_dir()).unwrap_or_else(|| dir_of(first));
+            match dir.to_str().and_then(|text| text.split(' ').next()?.parse().ok()) {
+                Some(pid) => mapped.pids.push(pid),
+                None => mapped.dirs.extend(dir.canonicalize().or_else(|_| std::path::absolute(dir))),
             }
-            let dir = Path::new(OsStr::from_bytes(line));
-            let dir = home.zip(dir.strip_prefix("~").ok()).map_or(dir.into(), |(home, rest)| home.join(rest));
-            mapped.dirs.extend(dir.canonicalize().or_else(|_| std::path::absolute(dir)));
         }
         mapped
     }
@@ -72,6 +76,8 @@ mod tests {
         let texts = [
             "42\n/no/home/a b\n",
             "\u{feff}42\r\n\r\n/no/home/a b/\r\n",
+            "42 agent\n/no/home/a b # mine",
+            "42,t1\n/no/home/a b;t2",
             "# mine\r 42\t\r~/a b",
             "\n\n\"42\"\n'/no//home/./a b'  ",
         ];

@@ -67,7 +67,10 @@ fn command_line(pid: u32) -> io::Result<String> {
 fn candidate<'a>(filters: &Idle, process: &'a Sighting) -> Option<Candidate<'a>> {
     let terminal = process.terminal.filter(|_| census::user(process.pid) == Some(census::own_user()))?;
     let command = command_line(process.pid).unwrap_or_else(|_| String::from_utf8_lossy(&process.name).into());
-    let matches = filters.matching.as_ref().map_or(process.session == process.pid, |regex| regex.is_match(&command));
+    // On macOS a terminal's session is led by `login`, which is root's.
+    let leads = process.session == process.pid
+        || (process.session == process.parent && census::user(process.parent) != Some(census::own_user()));
+    let matches = filters.matching.as_ref().map_or(leads, |regex| regex.is_match(&command));
     let cwd = matches.then(|| census::cwd(process.pid).ok())?;
     // One whose directory cannot be read may well be under it.
     let is_under = filters.under.as_ref().zip(cwd.as_ref()).is_none_or(|(under, cwd)| cwd.starts_with(under));
@@ -105,6 +108,9 @@ impl Candidate<'_> {
             matching: None,
             unknown: idle.clone().err().or(self.cwd.is_none().then(|| NO_CWD.into())),
         };
+        evidence.unknown = evidence
+            .unknown
+            .or(tree.iter().find(|seen| seen.is_opaque).map(|seen| format!("{} cannot be read", name(seen))));
         for (busy, seen) in filters.busy.iter().flat_map(|busy| tree.iter().map(move |seen| (busy, seen))) {
             match command_line(seen.pid) {
                 Ok(line) if busy.is_match(&line) => evidence.matching = Some(name(seen)),

@@ -6,7 +6,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::num::NonZeroU64;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Advice, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags};
@@ -73,4 +73,9 @@ pub(crate) fn sync(file: &File) -> io::Result<()> {
 /// On overlayfs a directory is born again at the first write in it.
 pub(crate) fn keeps_birth(dir: &Path) -> io::Result<bool> {
     Ok(rustix::fs::statfs(dir)?.f_type as u32 != libc::OVERLAYFS_SUPER_MAGIC as u32)
+}
+
+/// A physical path as the disk spells it, which here is as it is.
+pub fn as_spelt(path: PathBuf) -> PathBuf {
+    path
 }

@@ -58,6 +58,7 @@ pub fn parse_stat(text: &[u8]) -> Option<Sighting> {
         cpu: [time(field(14)?.saturating_add(field(16)?)), time(field(15)?.saturating_add(field(17)?))],
         resident_bytes: field(24)?.saturating_mul(rustix::param::page_size() as u64),
         is_working: matches!(*fields.first()?, "R" | "D"),
+        is_opaque: false,
         is_exiting: field(9)? & PF_EXITING != 0,
     })
 }

@@ -52,6 +52,11 @@ unsafe impl Info for libc::proc_bsdinfo {
 }
 
 // SAFETY: as `sys/proc_info.h` declares it.
+unsafe impl Info for libc::proc_bsdshortinfo {
+    const FLAVOUR: c_int = libc::PROC_PIDT_SHORTBSDINFO;
+}
+
+// SAFETY: as `sys/proc_info.h` declares it.
 unsafe impl Info for libc::proc_taskinfo {
     const FLAVOUR: c_int = libc::PROC_PIDTASKINFO;
 }
@@ -86,8 +91,17 @@ pub fn pids() -> io::Result<Vec<u32>> {
     Ok(pids)
 }
 
-/// Looks at one of this user's processes. One that has ended gives [`io::ErrorKind::NotFound`].
+/// Looks at a process. One that has ended gives [`io::ErrorKind::NotFound`].
 pub fn look(pid: u32) -> io::Result<Sighting> {
+    look_closely(pid).or_else(|_| {
+        // This is all that another user's process shows, or a setuid one.
+        let info = libc::proc_bsdshortinfo::of(pid)?;
+        let (name, is_exiting) = (name_of(&until_nul(&info.pbsi_comm)), info.pbsi_status == libc::SZOMB);
+        Ok(Sighting { pid, parent: info.pbsi_ppid, name, is_opaque: true, is_exiting, ..Sighting::default() })
+    })
+}
+
+fn look_closely(pid: u32) -> io::Result<Sighting> {
     let (info, usage, mut base) = (libc::proc_bsdinfo::of(pid)?, usage(pid), Timebase { numerator: 1, denominator: 1 });
     mach_timebase_info(&mut base);
     let time = |ticks: u64| {
@@ -108,6 +122,7 @@ pub fn look(pid: u32) -> io::Result<Sighting> {
         cpu: usage.map(cpu).unwrap_or_default(),
         resident_bytes: usage.map_or(0, |usage| usage.ri_resident_size),
         is_working: libc::proc_taskinfo::of(pid).is_ok_and(|task| task.pti_numrunning > 0),
+        is_opaque: usage.is_none(),
         is_exiting: info.pbi_flags & IN_EXIT != 0 || info.pbi_status == libc::SZOMB,
     })
 }

@@ -1,11 +1,12 @@
 //! macOS's ways of opening, listing, reading and writing.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -69,6 +70,16 @@ pub(crate) fn remote_filesystem(inode: BorrowedFd<'_>) -> Option<&'static str> {
     let volume = rustix::fs::fstatfs(inode).ok()?;
     let is_fuse = memchr::memmem::find(&volume.f_fstypename.map(|sign| sign as u8), b"fuse").is_some();
     if is_fuse { Some("FUSE") } else { (volume.f_flags & libc::MNT_LOCAL as u32 == 0).then_some("network") }
+}
+
+/// A physical path in the disk's own case and Unicode form, as far as it exists.
+pub fn as_spelt(path: PathBuf) -> PathBuf {
+    let spelt = |dir: &Path| {
+        let found =
+            rustix::fs::open(dir, PASSAGE | OFlags::CLOEXEC, Mode::empty()).and_then(rustix::fs::getpath).ok()?;
+        Some(Path::new(OsStr::from_bytes(found.as_bytes())).iter().chain(path.strip_prefix(dir).ok()?).collect())
+    };
+    path.ancestors().find_map(spelt).unwrap_or(path)
 }
 
 /// There is no way to read many files in one call, so there is never one of these.

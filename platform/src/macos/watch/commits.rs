@@ -5,12 +5,15 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use rustix::io::Errno;
+use treewake_engine::Error;
 use treewake_engine::platform::{Event, Hint, WatchFault, WatchId};
 
-use super::vnodes::{DEPARTURE, Vnodes, WRITES, refusal};
+use super::vnodes::{ATTRIBUTES, DEPARTURE, Vnodes, WRITES, refusal};
 use crate::clock;
+use crate::os::files::remote_filesystem;
 use crate::watch::Facility;
 
 const LEFT_ALONE: Duration = Duration::from_millis(100);
@@ -20,7 +23,21 @@ struct Name {
     path: PathBuf,
     /// On whatever has the name now.
     file: Option<WatchId>,
+    /// Truncating is told as any change of attributes is, and this tells the two apart.
+    content: Option<(u64, SystemTime)>,
     closes_at: Option<Duration>,
+}
+
+fn content_of(path: &Path) -> Option<(u64, SystemTime)> {
+    path.symlink_metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok()
+}
+
+/// `None` if nothing has the name.
+fn watch_file(vnodes: &mut Vnodes, path: &Path) -> Result<Option<WatchId>, Errno> {
+    match vnodes.watch(path.as_os_str().as_bytes(), true, WRITES | ATTRIBUTES) {
+        Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+        watched => watched.map(Some),
+    }
 }
 
 /// It holds one watch for each distinct directory, and one for each file that exists.
@@ -39,11 +56,12 @@ impl CommitWatcher {
     pub fn watch(&mut self, dir: &[u8], name: &[u8]) -> Result<WatchId, WatchFault> {
         let path = Path::new(OsStr::from_bytes(dir)).join(OsStr::from_bytes(name));
         let dir = self.vnodes.watch(&[dir, b"/"].concat(), false, DEPARTURE | WRITES).map_err(refusal)?;
-        let file = self.vnodes.watch(path.as_os_str().as_bytes(), true, WRITES).map_err(refusal);
-        if let Err(fatal @ WatchFault::Fatal(_)) = file {
-            return Err(fatal);
+        if let Some(kind) = remote_filesystem(self.vnodes.descriptor(dir)) {
+            let message = format!("events cannot vouch for a {kind} filesystem; wait on the machine that writes");
+            return Err(WatchFault::Fatal(Error::BackendUnavailable(message)));
         }
-        self.names.push(Name { dir, path, file: file.ok(), closes_at: None });
+        let file = watch_file(&mut self.vnodes, &path).map_err(refusal)?;
+        self.names.push(Name { dir, content: content_of(&path), path, file, closes_at: None });
         Ok(dir)
     }
 
@@ -66,22 +84,22 @@ impl CommitWatcher {
         let (now, was_hit) =
             (clock::elapsed(), |watch, by| hits.iter().any(|&(hit, what)| hit == watch && what & by != 0));
         for name in &mut self.names {
-            let mut hint = Hint::empty();
-            hint.set(Hint::WRITTEN, name.file.is_some_and(|file| was_hit(file, WRITES)));
+            let (mut hint, was_touched) =
+                (Hint::empty(), name.file.is_some_and(|file| was_hit(file, WRITES | ATTRIBUTES)));
+            let before = name.file;
             if was_hit(name.dir, WRITES) {
-                // One inode has one id for as long as it is held, so another id is another file.
-                let found = self.vnodes.watch(name.path.as_os_str().as_bytes(), true, WRITES).ok();
-                let before = std::mem::replace(&mut name.file, found);
+                name.file = watch_file(&mut self.vnodes, &name.path)?;
                 before.into_iter().for_each(|before| self.vnodes.unwatch(before));
-                if found.is_some() && found != before {
-                    hint |= Hint::CREATED | Hint::WRITTEN;
-                }
             }
-            if hint.is_empty() {
-                hint.set(Hint::CLOSED, name.closes_at.take_if(|at| *at <= now).is_some());
-            } else {
-                name.closes_at = Some(now + LEFT_ALONE);
+            // One inode has one id for as long as it is held, so another id is another file.
+            if name.file.is_some() && name.file != before {
+                (hint, name.content) = (Hint::CREATED | Hint::WRITTEN, content_of(&name.path));
+                // A file that is replaced again and again is not one that is still being written.
+                name.closes_at.get_or_insert(now + LEFT_ALONE);
+            } else if was_touched && std::mem::replace(&mut name.content, content_of(&name.path)) != name.content {
+                (hint, name.closes_at) = (Hint::WRITTEN, Some(now + LEFT_ALONE));
             }
+            hint.set(Hint::CLOSED, name.closes_at.take_if(|at| *at <= now).is_some());
             if !hint.is_empty() {
                 sink(Event::Watched(name.dir, name.path.file_name().unwrap_or_default().as_bytes(), hint | Hint::FILE));
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 use slab::Slab;
 use treewake_engine::Error;
 use treewake_engine::platform::{WatchFault, WatchId};
@@ -32,7 +33,13 @@ pub(super) struct Vnodes {
 
 impl Vnodes {
     pub(super) fn new() -> Result<Self, Errno> {
+        // A process begins with 256.
+        crate::process::raise_descriptor_limit();
         Ok(Self { queue: Kqueue::new()?, vnodes: Slab::new() })
+    }
+
+    pub(super) fn descriptor(&self, WatchId(key): WatchId) -> BorrowedFd<'_> {
+        self.vnodes[key as usize].fd.as_fd()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -45,6 +52,10 @@ impl Vnodes {
         let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
         let fd = with_c_path(path, c"/", |path| rustix::fs::open(path, flags, Mode::empty()))?;
         let identity = rustix::fs::fstat(&fd).map(|raw| convert(&raw)).map(|stat| (stat.device, stat.inode))?;
+        // Waiting takes a descriptor too, and reading takes more.
+        if self.len() as u64 >= getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 {
+            return Err(Errno::MFILE);
+        }
         let known = self.vnodes.iter().find(|(_, vnode)| vnode.identity == identity).map(|(key, _)| key);
         let key = known.unwrap_or_else(|| self.vnodes.insert(Vnode { fd, identity, what: 0, holders: 0 }));
         let (vnode, id) = (&mut self.vnodes[key], WatchId(key as u32));
