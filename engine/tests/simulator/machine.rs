@@ -153,7 +153,7 @@ fn inside(path: &[u8]) -> String {
 fn absolute(place: Place<'_>) -> String {
     match place {
         Place::Inside(path) => inside(path),
-        Place::Outside(path) | Place::OutsideLink(path) => text(path).into(),
+        Place::Outside(path) | Place::OutsideLink(path) => String::from_utf8_lossy(path).into(),
     }
 }
 
@@ -242,7 +242,7 @@ impl Events for Machine {
             return Ok(None);
         }
         let mut world = self.world();
-        let ino = world.find(text(path))?;
+        let ino = world.find(&absolute(Place::Outside(path)))?;
         match (world.disk.read(ino)?, interest) {
             (Node::File(..) | Node::Fifo, Interest::Arrivals | Interest::Removals) => Err(Fault::Absent),
             _ => Ok(Some(world.kernel.watch(ino, Some(interest)))),

@@ -148,3 +148,27 @@ fn notify(script: &OsString, report: &IdleReport) -> io::Result<()> {
     let status = Command::new("sh").arg("-c").arg(script).stdin(input).stdout(io::stderr()).status()?;
     if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
 }
+
+#[cfg(test)]
+mod tests {
+    use treewake_engine::Digest;
+
+    use super::*;
+
+    #[test]
+    fn format_1_is_read_and_its_files_keep_their_names() {
+        let (home, own) = (tempfile::tempdir().unwrap(), census::look(std::process::id()).unwrap());
+        let (boot, own) = (census::boot_id().unwrap(), key(own.pid, own.started));
+        let body = format!(r#"{{"boot_id":"{boot}","notified":[[{},{}],[{0},1]],"logged":[]}}"#, own.0, own.1);
+        let (text, notifier) = (format!("treewake idle 1\n{body}"), Notifier::new(home.path()));
+        let name = crate::Idle::new().matching("agent").unwrap().key();
+        assert_eq!(name, format!("{:.32}", Digest::of(b"agent\0\x00172800000\0\0\0")));
+        notifier.folder.create().unwrap();
+        std::fs::write(
+            home.path().join("idle").join(&name),
+            [text.as_bytes(), Digest::of(text.as_bytes()).as_bytes()].concat(),
+        )
+        .unwrap();
+        assert_eq!(notifier.recall(&name).unwrap().notified, [own].into());
+    }
+}
