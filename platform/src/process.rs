@@ -73,7 +73,10 @@ impl Process {
 
     /// Whichever process has this pid, unless that one started after `uptime`.
     pub fn open_if_started_by(pid: u32, uptime: Duration) -> Option<Self> {
-        Self::open(pid).ok().filter(|_| census::look(pid).is_ok_and(|seen| seen.started <= uptime))
+        // Where processes cannot be looked at, there is only the pid to go by.
+        let is_that =
+            |_: &Self| os::pid_namespace().is_none() || census::look(pid).is_ok_and(|seen| seen.started <= uptime);
+        Self::open(pid).ok().filter(is_that)
     }
 
     /// Sends it a signal.

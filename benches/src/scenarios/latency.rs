@@ -17,14 +17,20 @@ use crate::watcher::{Setup, Watcher};
 
 pub(super) const EAGER: Setup<'_> = Setup { prefix: &[], flags: &[], is_eager: true, patience: None };
 
-/// Replaces eight bytes of a 4 KB file, after a pause in which caches go cold. `None` if it is not reported.
-pub(super) fn time_edit(watcher: &mut Watcher, path: &str) -> Result<Option<f64>> {
+fn time_edit(watcher: &mut Watcher, path: &str) -> Result<Option<f64>> {
+    Ok(time_parts(watcher, path)?.map(|[writing, reporting]| writing + reporting))
+}
+
+/// Replaces eight bytes of a 4 KB file, after a pause in which caches go cold. Returns how long the write took, and how
+/// long from then until it was reported, if it was.
+pub(super) fn time_parts(watcher: &mut Watcher, path: &str) -> Result<Option<[f64; 2]>> {
     let (file, bytes) = (File::options().write(true).open(watcher.root.join(path))?, fastrand::u64(..).to_ne_bytes());
     sleep(Duration::from_millis(2));
     let began = Instant::now();
     file.write_all_at(&bytes, 0)?;
+    let writing = began.elapsed().as_secs_f64();
     let patience = Duration::from_secs(if watcher.kind == Kind::Treewake { 60 } else { 2 });
-    Ok(watcher.await_path(path, began, patience).map(|at| (at - began).as_secs_f64()))
+    Ok(watcher.await_path(path, began, patience).map(|at| [writing, (at - began).as_secs_f64() - writing]))
 }
 
 /// Each watcher has a tree of its own, and they take turns.

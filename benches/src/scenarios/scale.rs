@@ -5,7 +5,7 @@ use std::thread::sleep;
 
 use anyhow::{Context, Result};
 
-use super::latency::{EAGER, time_edit};
+use super::latency::{EAGER, time_parts};
 use crate::Rig;
 use crate::helper::Helper;
 use crate::peers::Kind;
@@ -70,12 +70,14 @@ pub(super) fn sizes(rig: &Rig) -> Result<()> {
     let (mut edits, mut queries, mut random) = ([const { Vec::new() }; 4], [const { Vec::new() }; 4], rig.random());
     for _ in 0..300 {
         for ((watcher, samples), (files, per_dir)) in watchers.iter_mut().zip(&mut edits).zip(shapes) {
-            samples
-                .push(time_edit(watcher, &trees::path(random.usize(..files), per_dir))?.context("an edit was missed")?);
+            // The write is left out, since in a large tree it may have to wait for the disk.
+            let [_, reporting] =
+                time_parts(watcher, &trees::path(random.usize(..files), per_dir))?.context("an edit was missed")?;
+            samples.push(reporting);
         }
     }
     drop(watchers);
-    compare("one edit", edits);
+    compare("one edit, after the write", edits);
     let helpers = roots.iter().map(|root| Helper::start(rig, root, &[])).collect::<Result<Vec<_>>>()?;
     for _ in 0..100 {
         helpers

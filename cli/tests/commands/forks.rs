@@ -117,7 +117,8 @@ fn a_storm_is_counted_exactly_in_flat_memory() {
 fn lost_records_make_a_count_inexact_and_fail_a_budget() {
     let lab = with_zoo();
     if methods(&lab).contains(&"perf") {
-        let storm = 6000 * std::thread::available_parallelism().map_or(1, usize::from);
+        // Two records of 40 bytes each, so that some ring of 512 KiB overflows however they are spread.
+        let storm = 8000 * std::thread::available_parallelism().map_or(1, usize::from);
         let script = format!("kill -STOP $PPID; ./zoo storm {storm}; kill -CONT $PPID");
         let (report, ran) = count(&lab, "perf", &["--budget", "9999999", "--", "bash", "-c", &script]);
         assert_eq!((ran.code, &report["exact"], &report["over_budget"]), (Some(1), &json!(false), &json!(false)));
@@ -131,11 +132,13 @@ fn a_setuid_program_makes_a_count_inexact() {
     if !rustix::process::geteuid().is_root() {
         return skip("only root can make a setuid program of another user");
     }
-    lab.sh("cp /bin/sleep gains; chown 65534 gains; chmod 4755 gains");
+    lab.sh("cp /bin/true gains; chown 65534 gains; chmod 4755 gains");
     for method in methods(&lab) {
-        let (report, ran) = count(&lab, method, &["--", "bash", "-c", "./gains 1; :"]);
+        // However late perf's records are read.
+        let script = if method == "perf" { "kill -STOP $PPID; ./gains; kill -CONT $PPID" } else { "./gains; :" };
+        let (report, ran) = count(&lab, method, &["--", "bash", "-c", script]);
         assert_eq!((ran.code, &report["exact"]), (Some(0), &json!(false)), "{method}");
-        assert!(report["why_inexact"].to_string().contains("setuid"), "{report}");
+        assert!(report["why_inexact"].to_string().contains("gains is setuid"), "{report}");
     }
 }
 

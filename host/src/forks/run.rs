@@ -86,8 +86,8 @@ impl Shared {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn follow(&self, means: Option<Means>, command: Command) {
-        let outcome = follow(means, command, &|step| {
+    fn follow(&self, means: Option<Means>, is_prompt: bool, command: Command) {
+        let outcome = follow(means, is_prompt, command, &|step| {
             let flow = self.lock().take(&step);
             if flow.is_break() || matches!(step, Step::Began(..) | Step::Stopped) {
                 self.bell.ring();
@@ -180,7 +180,9 @@ pub(super) fn run(forks: &Forks, command: Command) -> Result<Account> {
     let (program, follower, began) = (command.get_program().to_owned(), Arc::clone(&shared), clock::elapsed());
     let terminal = forks.limit.and_then(|_| Terminal::open()).and_then(|terminal| Some((terminal.modes()?, terminal)));
     let thread = std::thread::Builder::new().name("treewake-forks".into());
-    thread.spawn(move || follower.follow(means, command)).map_err(unprepared)?;
+    // A tree that is to be ended must be known as it is now.
+    let is_prompt = forks.limit.is_some();
+    thread.spawn(move || follower.follow(means, is_prompt, command)).map_err(unprepared)?;
     let mut minder = Minder { deadline: forks.limit.map(|limit| began.saturating_add(limit)), ..Minder::default() };
     let mut progress = minder.mind(&shared, signals.as_ref());
     // What we ended could not undo its settings.

@@ -66,8 +66,7 @@ impl Tally {
     }
 
     fn doubt(&mut self, doubt: Doubt) {
-        let name =
-            |pid| Printable(&census::look(pid).map_or_else(|_| name_of(b"a program"), |seen| seen.name)).to_string();
+        let name = |pid| Printable(self.live.get(&pid).map_or(b"a program", |live| &live.name[..]));
         let text = match doubt {
             Doubt::LostRecords => "the kernel's ring was full, so records may be lost; use --method ptrace".into(),
             Doubt::CpusChanged => "a CPU came or went meanwhile; count again".into(),

@@ -13,7 +13,7 @@ pub(super) fn lacks(what: &str) -> io::Error {
 }
 
 /// It always fails, and runs nothing.
-pub fn follow(_: Option<Means>, _: Command, _: Sink<'_>) -> Result<(), NotFollowed> {
+pub fn follow(_: Option<Means>, _: bool, _: Command, _: Sink<'_>) -> Result<(), NotFollowed> {
     Err(NotFollowed::Unsupported(lacks("way to follow a process tree without privileges")))
 }
 

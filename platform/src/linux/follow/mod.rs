@@ -15,17 +15,21 @@ pub use super::procfs::host_counters;
 use crate::child::shell_status;
 use crate::lineage::{Ending, Means, NotFollowed, Sink};
 
-/// Runs a command, and tells its tree's steps until the last process has ended or `sink` has heard enough.
+/// Runs a command, and tells its tree's steps until the last process has ended or `sink` has heard enough. Unless
+/// it `is_prompt`, steps may be told long after they were taken, which slows the tree less.
 ///
 /// It needs a thread of its own, which must then end: that is what lets go of processes that are still traced.
-pub fn follow(only: Option<Means>, mut command: Command, sink: Sink<'_>) -> Result<(), NotFollowed> {
+pub fn follow(only: Option<Means>, is_prompt: bool, mut command: Command, sink: Sink<'_>) -> Result<(), NotFollowed> {
     // With any closure the command is forked, whereas glibc's `posix_spawn` would leave it two signals ignored.
     // SAFETY: this one does nothing.
     unsafe { command.pre_exec(|| Ok(())) };
     let mut refusals = Vec::new();
     for means in [Means::Perf, Means::Ptrace].into_iter().filter(|&means| only.is_none_or(|only| only == means)) {
-        let follow = if means == Means::Perf { perf::follow } else { ptrace::follow };
-        match follow(&mut command, sink) {
+        let followed = match means {
+            Means::Perf => perf::follow(&mut command, is_prompt, sink),
+            Means::Ptrace => ptrace::follow(&mut command, sink),
+        };
+        match followed {
             Err(Failure::Refused(error)) => refusals.push((means, error)),
             Err(Failure::Unstartable(error)) => return Err(NotFollowed::Unstartable(error)),
             Ok(()) => return Ok(()),

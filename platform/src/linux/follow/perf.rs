@@ -9,8 +9,6 @@ use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
 
 use super::record::Body;
 use super::ring::{LONGEST_RECORD, Ring, Subject};
@@ -31,16 +29,16 @@ struct Reader {
     rings: Vec<Ring>,
     /// Whether each ring's event has lost its last task.
     hung_up: Vec<bool>,
-    /// The live threads of each process that was seen to start.
-    threads: HashMap<u32, u32>,
+    /// Each process that was seen to start, and not yet to end.
+    live: HashMap<u32, Live>,
     subject: Subject,
 }
 
 impl Reader {
-    fn open(subject: Subject) -> io::Result<Self> {
+    fn open(subject: Subject, is_prompt: bool) -> io::Result<Self> {
         let cpus = online_cpus()?;
-        let rings = cpus.iter().map(|&cpu| Ring::open(subject, cpu)).collect::<io::Result<_>>()?;
-        Ok(Self { hung_up: vec![false; cpus.len()], cpus, rings, threads: HashMap::new(), subject })
+        let rings = cpus.iter().map(|&cpu| Ring::open(subject, is_prompt, cpu)).collect::<io::Result<_>>()?;
+        Ok(Self { hung_up: vec![false; cpus.len()], cpus, rings, live: HashMap::new(), subject })
     }
 
     fn wait(&mut self, other: Option<BorrowedFd<'_>>, deadline: Option<Duration>) {
@@ -67,7 +65,7 @@ impl Reader {
                 Some(Ok(record)) => (record.size as u64, record.body),
                 _ => (heads[index] - ring.tail(), Body::Lost),
             };
-            if let Some(step) = translate(body, &mut self.threads, self.subject) {
+            if let Some(step) = translate(body, &mut self.live, self.subject) {
                 sink(step)?;
             }
             ring.skip(size);
@@ -84,51 +82,54 @@ impl Reader {
     }
 }
 
-fn translate(body: Body<'_>, threads: &mut HashMap<u32, u32>, subject: Subject) -> Option<Step> {
+#[derive(Clone, Copy)]
+struct Live {
+    threads: u32,
+    /// An exec that gains privileges leaves the same record as an exit, but before the new program is mapped.
+    is_mapped: bool,
+}
+
+const NEW: Live = Live { threads: 1, is_mapped: true };
+
+fn translate(body: Body<'_>, live: &mut HashMap<u32, Live>, subject: Subject) -> Option<Step> {
     match body {
         // A process of another pid namespace has no number here.
         Body::Fork { pid: 0, .. } | Body::Exit { pid: 0, .. } | Body::Exec { pid: 0, .. } | Body::Other => None,
         Body::Fork { pid, tid, ppid } if pid == tid => {
-            threads.insert(pid, 1);
+            live.insert(pid, NEW);
             Some(Step::Forked { parent: ppid, child: pid })
         }
         Body::Fork { pid, .. } => {
-            threads.entry(pid).and_modify(|count| *count += 1);
+            live.entry(pid).and_modify(|process| process.threads += 1);
             Some(Step::Threaded)
         }
         Body::Exec { pid, comm } => {
-            threads.insert(pid, 1);
+            live.insert(pid, Live { is_mapped: subject == Subject::Host, ..NEW });
             Some(Step::Executed(pid, name_of(comm)))
         }
-        Body::Exit { pid, tid } => match threads.get_mut(&pid) {
-            Some(count @ 2..) => {
-                *count -= 1;
+        Body::Mmap { pid } => {
+            live.entry(pid).and_modify(|process| process.is_mapped = true);
+            None
+        }
+        Body::Exit { pid, tid } => match live.get_mut(&pid) {
+            Some(Live { threads: threads @ 2.., .. }) => {
+                *threads -= 1;
                 None
             }
-            Some(_) => {
-                threads.remove(&pid);
-                let is_detached = subject == Subject::Offspring && lives_on(pid);
-                Some(if is_detached { Step::Doubt(Doubt::Detached(pid)) } else { Step::Ended(pid) })
-            }
+            Some(_) => live
+                .remove(&pid)
+                .map(|last| if last.is_mapped { Step::Ended(pid) } else { Step::Doubt(Doubt::Detached(pid)) }),
             None => (pid == tid).then_some(Step::Ended(pid)),
         },
         Body::Lost => Some(Step::Doubt(Doubt::LostRecords)),
     }
 }
 
-/// An exec that gains privileges leaves the same record as an exit. But a process that exits is marked so beforehand.
-fn lives_on(pid: u32) -> bool {
-    let exists = || Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH));
-    exists() && procfs::look(pid).map_or_else(|_| exists(), |seen| !seen.is_exiting)
-}
-
 type Started = Result<(Reader, u32), Failure>;
 
 /// The command inherits this thread's events. They hang up once the thread and the whole tree have ended.
-fn start(command: &mut Command, started: &Sender<Started>, sink: Sink<'_>) -> Option<Ending> {
-    let no_proc = || Failure::Refused(io::Error::other("/proc is not mounted for this pid namespace"));
-    let reader = Reader::open(Subject::Offspring).map_err(Failure::Refused);
-    let reader = reader.and_then(|reader| procfs::is_ours().then_some(reader).ok_or_else(no_proc));
+fn start(command: &mut Command, is_prompt: bool, started: &Sender<Started>, sink: Sink<'_>) -> Option<Ending> {
+    let reader = Reader::open(Subject::Offspring, is_prompt).map_err(Failure::Refused);
     let result = reader.and_then(|reader| Ok((reader, command.spawn().map_err(Failure::Unstartable)?.id())));
     let pid = result.as_ref().ok().map(|(_, pid)| *pid);
     started.send(result).ok()?;
@@ -141,13 +142,13 @@ fn start(command: &mut Command, started: &Sender<Started>, sink: Sink<'_>) -> Op
     }
 }
 
-pub(super) fn follow(command: &mut Command, sink: Sink<'_>) -> Result<(), Failure> {
+pub(super) fn follow(command: &mut Command, is_prompt: bool, sink: Sink<'_>) -> Result<(), Failure> {
     let (finished, (sender, started)) = (Stop::new().map_err(Failure::Unstartable)?, channel());
     std::thread::scope(|scope| {
-        let start = || (start(command, &sender, sink), finished.raise()).0;
+        let start = || (start(command, is_prompt, &sender, sink), finished.raise()).0;
         let starter = std::thread::Builder::new().spawn_scoped(scope, start).map_err(Failure::Unstartable)?;
         let (mut reader, pid) = started.recv().map_err(|error| Failure::Unstartable(io::Error::other(error)))??;
-        reader.threads.insert(pid, 1);
+        reader.live.insert(pid, NEW);
         let tell = || {
             sink(Step::Began(Means::Perf, pid))?;
             while !finished.is_raised() {
@@ -170,7 +171,7 @@ pub(super) fn follow(command: &mut Command, sink: Sink<'_>) -> Result<(), Failur
 
 /// Tells the steps of every process on the host until `deadline`. Without privileges it fails at once.
 pub fn follow_host(deadline: Duration, sink: Sink<'_>) -> io::Result<()> {
-    let mut reader = Reader::open(Subject::Host)?;
+    let mut reader = Reader::open(Subject::Host, true)?;
     while clock::elapsed() < deadline {
         reader.wait(None, Some(deadline));
         if reader.drain(sink).is_break() {

@@ -3,6 +3,7 @@
 use crate::os::parsers::Malformed;
 
 pub(super) const HEADER: usize = 8;
+const MMAP: u32 = 1;
 const LOST: u32 = 2;
 const COMM: u32 = 3;
 const EXIT: u32 = 4;
@@ -16,6 +17,7 @@ pub enum Body<'a> {
     Fork { pid: u32, tid: u32, ppid: u32 },
     Exit { pid: u32, tid: u32 },
     Exec { pid: u32, comm: &'a [u8] },
+    Mmap { pid: u32 },
     Lost,
     Other,
 }
@@ -47,6 +49,7 @@ pub fn parse(bytes: &[u8]) -> Result<Record<'_>, Malformed> {
         COMM if u16::from_ne_bytes(header.as_chunks().0[2]) & COMM_EXEC != 0 => {
             Body::Exec { pid: word(0)?, comm: fields.get(8..).ok_or(Malformed)? }
         }
+        MMAP => Body::Mmap { pid: word(0)? },
         LOST => Body::Lost,
         _ => Body::Other,
     };
@@ -73,6 +76,7 @@ mod tests {
             (encode(EXIT, 0, &[1, 2, 3, 4, 0, 0]), Body::Exit { pid: 1, tid: 3 }),
             (encode(COMM, COMM_EXEC, &[1, 1, u32::from_ne_bytes(*b"sh\0\0")]), Body::Exec { pid: 1, comm: b"sh\0\0" }),
             (encode(COMM, 0, &[1, 1, 0]), Body::Other),
+            (encode(MMAP, 0, &[1; 10]), Body::Mmap { pid: 1 }),
             (encode(LOST, 0, &[0; 4]), Body::Lost),
         ];
         for (bytes, body) in &cases {

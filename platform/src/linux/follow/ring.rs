@@ -10,10 +10,10 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use super::record::{self, HEADER, Record};
 use crate::os::parsers::Malformed;
 
-/// What every user may lock for each CPU. It holds the records of about 4,000 processes.
+/// What every user may lock for each CPU. It holds the records of about 1,000 programs.
 const LARGEST_RING: usize = 512 << 10;
-/// No record that is asked for here is longer.
-pub(super) const LONGEST_RECORD: usize = 128;
+/// No record that is asked for here is longer. That of a mapping has a path.
+pub(super) const LONGEST_RECORD: usize = 4096 + 128;
 /// Offsets in `perf_event_mmap_page`.
 const DATA_HEAD: usize = 1024;
 const DATA_TAIL: usize = 1032;
@@ -44,13 +44,13 @@ struct Attributes {
 }
 
 impl Attributes {
-    fn of(subject: Subject) -> Self {
+    fn of(subject: Subject, is_prompt: bool) -> Self {
         const SOFTWARE: u32 = 1;
         const DUMMY: u64 = 9;
         const SAMPLE_TIME: u64 = 4;
         let [disabled, inherit, exclude_kernel, exclude_hv, comm, enable_on_exec] = [0, 1, 5, 6, 9, 12].map(|n| 1 << n);
-        let [task, watermark, sample_id_all, comm_exec, use_clockid] = [13, 14, 18, 24, 25].map(|n| 1 << n);
-        let passed_on = if subject == Subject::Offspring { disabled | inherit | enable_on_exec } else { 0 };
+        let [mmap, task, watermark, sample_id_all, comm_exec, use_clockid] = [8, 13, 14, 18, 24, 25].map(|n| 1 << n);
+        let passed_on = if subject == Subject::Offspring { disabled | inherit | enable_on_exec | mmap } else { 0 };
         let records = task | comm | comm_exec | sample_id_all | use_clockid;
         Self {
             kind: SOFTWARE,
@@ -58,8 +58,8 @@ impl Attributes {
             config: DUMMY,
             sample_type: SAMPLE_TIME,
             flags: passed_on | records | exclude_kernel | exclude_hv | watermark,
-            // Each record wakes us, since a detached process can only be told from one that ended while it runs.
-            wakeup_watermark: 1,
+            // A wake-up is paid for by the process that the record is about.
+            wakeup_watermark: if is_prompt { 1 } else { (LARGEST_RING / 32) as u32 },
             clock: libc::CLOCK_MONOTONIC,
             ..Self::default()
         }
@@ -80,9 +80,9 @@ pub(super) struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    pub(super) fn open(subject: Subject, cpu: u16) -> io::Result<Self> {
+    pub(super) fn open(subject: Subject, is_prompt: bool, cpu: u16) -> io::Result<Self> {
         const FD_CLOEXEC: libc::c_long = 8;
-        let (attributes, cpu) = (Attributes::of(subject), libc::c_long::from(cpu));
+        let (attributes, cpu) = (Attributes::of(subject, is_prompt), libc::c_long::from(cpu));
         let (pid, group): (libc::c_long, libc::c_long) = (if subject == Subject::Host { -1 } else { 0 }, -1);
         // SAFETY: the attributes are readable, and state their own size.
         let fd =
