@@ -49,8 +49,10 @@ fn by_strace(lab: &Lab, script: &str) -> Value {
     let files = std::fs::read_dir(lab.top.join("work/trace")).expect("its files").flatten();
     let texts: Vec<_> = files.map(|file| std::fs::read_to_string(file.path()).expect("a trace")).collect();
     let lines = || texts.iter().flat_map(|text| text.lines());
-    let threads =
-        lines().filter(|line| line.contains("CLONE_THREAD") && !line.contains("= -1") && !line.contains("= ?")).count();
+    // A clone has no result if its thread execs before it returns.
+    let threads = lines()
+        .filter(|line| line.contains("CLONE_THREAD") && !line.contains("= -1") && !line.contains("ERESTART"))
+        .count();
     let execs = lines().filter(|line| line.contains("execve") && line.ends_with("= 0")).count();
     json!([true, texts.len() - threads, threads, execs, 0])
 }
