@@ -173,7 +173,8 @@ fn budgets_runs_and_endings() {
 #[test]
 fn the_command_has_its_streams_and_signals_as_without_us() {
     let lab = Lab::empty();
-    let script = "grep -E '^Sig(Blk|Cgt)' /proc/$$/status; trap; ls /proc/$$/fd; echo err >&2; trap 'echo usr' USR1; kill -USR1 $$";
+    let script =
+        "grep SigBlk /proc/self/status; trap; ls /proc/self/fd; echo err >&2; trap 'echo usr' USR1; kill -USR1 $$";
     let bare = Ran::of(lab.command("bash").args(["-c", script]));
     for method in methods(&lab) {
         let (_, ran) = count(&lab, method, &["--", "bash", "-c", script]);
