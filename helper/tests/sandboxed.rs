@@ -6,7 +6,7 @@ use std::fs::File;
 use rustix::fs::{Advice, fadvise};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use treewake::{Backend, Event, Manifest, ManifestOptions, Options, Root, Watcher, Worktree};
-use treewake_testkit::{Lab, forbid_system_calls, skip};
+use treewake_testkit::{Lab, fail_system_calls, forbid_system_calls, skip};
 
 fn manifest(lab: &Lab) -> Manifest {
     Worktree::new(Root::new(&lab.root).expect("a root")).manifest(&ManifestOptions::new()).expect("a manifest")
@@ -73,16 +73,29 @@ fn a_ring_that_breaks_loses_nothing() {
     assert_eq!(forbidding(&[libc::SYS_io_uring_enter], || manifest(&lab)), warm);
 }
 
+/// The backend and the manifest that a watcher starts with.
+fn watched(lab: &Lab) -> (Backend, Manifest) {
+    let mut watcher = Watcher::new(&Root::new(&lab.root).expect("a root"), &Options::new()).expect("a watcher");
+    loop {
+        if let Event::Ready(view) = watcher.next_event().expect("an event") {
+            return (view.coverage().backend, view.manifest());
+        }
+    }
+}
+
 #[test]
 fn an_old_kernel_in_a_container_gets_inotify() {
     let lab = Lab::repo();
-    let expected = manifest(&lab);
-    forbidding(&[libc::SYS_fanotify_init, libc::SYS_openat2, libc::SYS_io_uring_setup, libc::SYS_preadv2], || {
-        let mut watcher = Watcher::new(&Root::new(&lab.root).unwrap(), &Options::new()).unwrap();
-        loop {
-            if let Event::Ready(view) = watcher.next_event().unwrap() {
-                return assert_eq!((view.coverage().backend, view.manifest()), (Backend::Inotify, expected));
-            }
-        }
-    });
+    let missing = [libc::SYS_fanotify_init, libc::SYS_openat2, libc::SYS_io_uring_setup, libc::SYS_preadv2];
+    assert_eq!(forbidding(&missing, || watched(&lab)), (Backend::Inotify, manifest(&lab)));
+}
+
+#[test]
+fn what_a_security_module_lets_be_read_and_not_watched_is_polled() {
+    let lab = Lab::repo();
+    let denied = || {
+        fail_system_calls(&[libc::SYS_fanotify_mark, libc::SYS_inotify_add_watch], libc::EACCES);
+        watched(&lab)
+    };
+    assert_eq!(std::thread::scope(|scope| scope.spawn(denied).join().unwrap()), (Backend::Poll, manifest(&lab)));
 }

@@ -30,8 +30,8 @@ pub(crate) fn environment() -> GitEnvironment {
         Some(_) => [path("GIT_CONFIG_GLOBAL"), None],
         None => [within(&config_home, "/git/config"), within(&home, "/.gitconfig")],
     };
-    let no_system =
-        env::var("GIT_CONFIG_NOSYSTEM").is_ok_and(|value| !["", "0", "false", "no", "off"].contains(&&*value));
+    let no_system = env::var("GIT_CONFIG_NOSYSTEM")
+        .is_ok_and(|value| !["", "0", "false", "no", "off"].contains(&&*value.to_lowercase()));
     let system_config = (!no_system).then(|| path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| b"/etc/gitconfig".into()));
     // Everyone's null device is written to all the time, and would wake a watch on it.
     let is_file = |path: &Vec<u8>| path != b"/dev/null";

@@ -8,10 +8,14 @@ use crate::skip;
 
 /// Makes these system calls fail with `EPERM`, as a container does, for the calling thread and all that it starts.
 pub fn forbid_system_calls(numbers: &[i64]) {
+    fail_system_calls(numbers, libc::EPERM);
+}
+
+/// The same with any error.
+pub fn fail_system_calls(numbers: &[i64], errno: i32) {
     let rules = numbers.iter().map(|&number| (number, Vec::new())).collect();
     let architecture = std::env::consts::ARCH.try_into().expect("an architecture with seccomp");
-    let filter =
-        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32), architecture);
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), architecture);
     let program: BpfProgram = filter.and_then(TryInto::try_into).expect("a filter");
     seccompiler::apply_filter(&program).expect("seccomp");
 }

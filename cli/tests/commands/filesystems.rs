@@ -46,6 +46,48 @@ fn a_mount_over_a_watched_directory_is_followed() {
 }
 
 #[test]
+fn a_mount_that_makes_way_for_its_like_is_followed_and_one_elsewhere_costs_nothing() {
+    // In the mount table the second one of each pair has all the numbers of the first.
+    let tmpfs = ("mount -t tmpfs none src", "umount src; mount -t tmpfs none src");
+    let bind = ("mount --bind ../real src", "umount src; mv ../real ../was; mkdir ../real; mount --bind ../real src");
+    for (backend, (mount, swap)) in ["auto", "inotify"].into_iter().flat_map(|name| [(name, tmpfs), (name, bind)]) {
+        let script = format!(
+            "mkdir ../real ../other; {mount}; echo 1 >src/f; start --backend {backend}; before=$(field watches)
+            mount -t tmpfs none ../other; same; field rescans; pid=$(field pid | cut -d: -f2)
+            kill -STOP $pid; {swap}; kill -CONT $pid; same; echo 2 >src/g; same; test $before = $(field watches)"
+        );
+        assert!(in_namespace(&script).is_none_or(|out| out == "\"rescans\":0\n"));
+    }
+}
+
+#[test]
+fn counts_are_incomplete_once_an_excluded_mount_has_made_way_for_its_like() {
+    let script =
+        "mkdir target; mount -t tmpfs none target; start --churn count; field complete; pid=$(field pid | cut -d: -f2)
+        kill -STOP $pid; umount target; mount -t tmpfs none target; kill -CONT $pid; same; field complete";
+    assert!(in_namespace(script).is_none_or(|out| out == "\"complete\":true\n\"complete\":false\n"));
+}
+
+#[test]
+fn a_wait_for_a_commit_ends_when_a_mount_takes_its_directory_away() {
+    let swap = "kill -STOP \\$PPID; umount src; mount -t tmpfs none src; kill -CONT \\$PPID";
+    for backend in ["auto", "inotify"] {
+        let script = format!(
+            "awaiting() {{ timeout 30 $t await src/f --json --backend {backend} -- sh -c \"$1\" | grep -oE 'root_lost|committed'; }}
+            awaiting 'mount -t tmpfs none src'; awaiting \"{swap}\"; awaiting 'umount src'
+            awaiting 'mount -t tmpfs none docs; echo 1 >src/f'"
+        );
+        assert!(in_namespace(&script).is_none_or(|out| out == "root_lost\nroot_lost\nroot_lost\ncommitted\n"));
+    }
+}
+
+#[test]
+fn the_kernels_own_files_are_not_taken_to_give_events() {
+    let script = "$t await /proc/sys/kernel/pid_max --json 2>/dev/null | grep -o 'vouch for a proc'";
+    assert!(in_namespace(script).is_none_or(|out| out == "vouch for a proc\n"));
+}
+
+#[test]
 fn a_fuse_mount_that_is_written_from_behind_is_polled() {
     if std::process::Command::new("bindfs").arg("--version").output().is_err()
         || std::fs::File::options().write(true).open("/dev/fuse").is_err()

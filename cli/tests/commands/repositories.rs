@@ -101,6 +101,36 @@ fn configuration_is_followed_through_includes_and_links() {
 }
 
 #[test]
+fn an_include_for_one_branch_follows_checkouts_however_references_are_kept() {
+    // A git that has no reftable ignores the variable.
+    for storage in ["files", "reftable"] {
+        let set_up = format!(
+            "GIT_DEFAULT_REF_FORMAT={storage} git init -q ../other; cd ../other; echo x >one; git commit -qm first --allow-empty
+            echo one >~/list; git config -f ~/more core.excludesFile '~/list'; git config includeIf.onbranch:b.path '~/more'"
+        );
+        on_each_backend(&set_up, "../other", &["git switch -qc b", "git switch -qc c"]);
+    }
+}
+
+#[test]
+fn extensions_count_only_in_the_repositorys_own_file() {
+    on_each_backend("git config --global extensions.objectFormat sha256", ".", &["echo x >a.o; git add -f a.o"]);
+}
+
+#[test]
+fn an_optional_excludes_file_gives_way_to_the_default_while_it_is_missing() {
+    let lab = Lab::empty();
+    lab.sh("git init -q; touch one two; git config core.excludesFile ':(optional)~/list'
+        mkdir -p ~/.config/git; echo one >~/.config/git/ignore");
+    let only = |name: &str| entries(&lab.root, [name.as_bytes()].into_iter());
+    let mut watch = Watch::start_at(&lab, &lab.root, &[], &[], only("two"));
+    for (script, left) in [("echo two >~/list", "one"), ("rm ~/list", "two")] {
+        lab.sh(script);
+        watch.reach(&only(left));
+    }
+}
+
+#[test]
 fn a_symlinked_ignore_file_is_not_read() {
     on_each_backend(
         "echo '*.md' >list; echo x >docs/b.md",

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::config_text::{Setting, is_true, parse};
+use super::format::Format;
 use super::{Layout, ask};
 use crate::entry::Digest;
 use crate::error::Error;
@@ -22,6 +23,8 @@ pub(crate) struct Config {
     pub(crate) ignore_case: bool,
     /// Absolute.
     pub(crate) excludes_file: Option<Vec<u8>>,
+    /// The one that applies while that is missing, if that is optional.
+    pub(crate) fallback_excludes_file: Option<Vec<u8>>,
     /// The bytes in an object id.
     pub(super) id_len: usize,
     /// Files that bear on the settings, besides the usual ones.
@@ -48,6 +51,7 @@ impl Config {
         let usual = usual.chain(environment.user_configs.iter().chain([&own_file]).map(|path| (path, Care::Always)));
         let usual = usual.map(|(path, care)| read(tracer, path, care)).collect::<Result<Vec<_>, _>>()?;
 
+        let format = Format::of(usual.last().map_or(&[], |own| &own.settings), layout);
         let mut further_files = previous.map(|previous| previous.further_files.clone()).unwrap_or_default();
         let mut questions = 0;
         loop {
@@ -67,12 +71,12 @@ impl Config {
                     answered.iter().collect()
                 }
                 // Whether an included file applies is git's to say, so it may not hold anything that matters.
-                Err(Error::GitMissing { .. }) if further.iter().all(|file| !file.needs_git(layout)) => {
+                Err(Error::GitMissing { .. }) if further.iter().all(|file| !file.needs_git(&format)) => {
                     usual.iter().chain(&further).collect()
                 }
                 Err(error) => return Err(error),
             };
-            let mut config = Self::interpret(&sources, layout, &environment, essence);
+            let mut config = Self::interpret(&sources, &format, &environment, essence);
             // Git spells the file that linked worktrees share without the `..` that leads us there.
             let mut inode_of =
                 |path: &[u8]| tracer.platform.stat(Place::Outside(path)).ok().map(|stat| (stat.device, stat.inode));
@@ -89,29 +93,33 @@ impl Config {
         }
     }
 
-    fn interpret(sources: &[&Source], layout: &Layout, environment: &GitEnvironment, essence: Digest) -> Self {
+    fn interpret(sources: &[&Source], format: &Format, environment: &GitEnvironment, essence: Digest) -> Self {
         let with_home = |path: &[u8]| match (path.strip_prefix(b"~/"), &environment.home) {
             (Some(rest), Some(home)) => [home, &b"/"[..], rest].concat(),
             _ => path.to_vec(),
         };
-        let excludes_file = environment.default_excludes.clone();
-        let mut config = Self { ignore_case: false, excludes_file, id_len: 20, further_files: Vec::new(), essence };
+        let mut config = Self {
+            ignore_case: false,
+            excludes_file: environment.default_excludes.clone(),
+            fallback_excludes_file: None,
+            id_len: format.id_len,
+            further_files: Vec::from_iter(format.worktree_config.clone()),
+            essence,
+        };
         for source in sources {
             config.further_files.extend((!source.path.is_empty()).then(|| source.path.clone()));
             for (key, value) in &source.settings {
                 match (&key[..], value.as_deref()) {
-                    (EXCLUDES_FILE, path) => config.excludes_file = path.filter(|path| !path.is_empty()).map(with_home),
+                    (EXCLUDES_FILE, path) => {
+                        let optional = path.and_then(|path| path.strip_prefix(b":(optional)"));
+                        config.excludes_file = optional.or(path).filter(|path| !path.is_empty()).map(with_home);
+                        config.fallback_excludes_file = optional.and(environment.default_excludes.clone());
+                    }
                     (IGNORE_CASE, value) => config.ignore_case = is_true(value),
-                    (b"extensions.objectformat", format) => {
-                        config.id_len = if format == Some(b"sha256") { 32 } else { 20 };
-                    }
-                    (b"extensions.worktreeconfig", value) if is_true(value) => {
-                        config.further_files.push(worktree_file(layout));
-                    }
                     (key, Some(path)) if is_include(key) => {
                         config.further_files.push(join(parent(&source.path).unwrap_or_default(), &with_home(path)));
                         if key.starts_with(b"includeif.onbranch:") {
-                            config.further_files.push(join(&layout.git_dir, b"HEAD"));
+                            config.further_files.push(format.branch_file.clone());
                         }
                     }
                     _ => {}
@@ -132,8 +140,8 @@ impl Config {
         let Some(path) = &mut self.excludes_file else { return Ok(()) };
         // Another user's home, or git's own prefix.
         if path.starts_with(b"~") || path.starts_with(b"%(prefix)/") {
-            path.clear();
-            let get: [&[u8]; _] = [b"config", b"--type=path", b"-z", b"--get", EXCLUDES_FILE];
+            let setting = [b"treewake.path=", &std::mem::take(path)[..]].concat();
+            let get: [&[u8]; _] = [b"-c", &setting, b"config", b"--type=path", b"-z", b"--get", b"treewake.path"];
             ask(platform, layout, what, &get, &mut |piece| path.extend(piece.iter().filter(|&&byte| byte != 0)))?;
         }
         *path = join(&layout.top, path);
@@ -142,14 +150,10 @@ impl Config {
 }
 
 impl Source {
-    fn needs_git(&self, layout: &Layout) -> bool {
+    fn needs_git(&self, format: &Format) -> bool {
         let decides = |(key, _): &Setting| key == EXCLUDES_FILE || key == IGNORE_CASE;
-        self.path != worktree_file(layout) && self.settings.iter().any(decides)
+        format.worktree_config.as_ref() != Some(&self.path) && self.settings.iter().any(decides)
     }
-}
-
-fn worktree_file(layout: &Layout) -> Vec<u8> {
-    join(&layout.git_dir, b"config.worktree")
 }
 
 fn is_include(key: &[u8]) -> bool {

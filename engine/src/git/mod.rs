@@ -2,6 +2,7 @@
 
 mod config;
 mod config_text;
+mod format;
 mod index;
 mod index_file;
 mod layout;

@@ -177,6 +177,11 @@ impl<S: Store> History<'_, S> {
         self.has(&[BASELINE, CHECKPOINT, SEAL])
     }
 
+    /// Whether a cursor of this name has been acknowledged.
+    pub fn has_cursor(&self, name: &str) -> Result<bool> {
+        self.has(&[&cursors::file_name(name)])
+    }
+
     /// Whether there is a seal, by its file or by `head`.
     pub fn is_sealed(&self, head: Option<&Head>) -> Result<bool> {
         Ok(self.has(&[SEAL])? || head.is_some_and(|head| head.sealed))

@@ -239,11 +239,18 @@ fn outer_ignores(tracer: &mut Tracer<'_, impl Platform>, repo: &Repo) -> Result<
     // Moving the folder says nothing to a watch on the file in it.
     unless_denied(tracer.look(&info, Care::WhilePresent))?;
     let mut ignores = Ignores::default();
-    for file in repo.config.excludes_file.iter().chain([&join(&info, b"exclude")]) {
-        if let Some(text) = unless_denied(tracer.read(file, Care::Always))? {
-            ignores.push(file, repo.layout.top.len(), &text);
+    let mut read = |file: &[u8]| {
+        let text = unless_denied(tracer.read(file, Care::Always))?;
+        text.iter().for_each(|text| ignores.push(file, repo.layout.top.len(), text));
+        // One that is there and cannot be read, such as the null device, is not missing.
+        Ok(text.is_some() || tracer.platform.stat(Place::Outside(file)) != Err(Fault::Absent))
+    };
+    for file in repo.config.excludes_file.iter().chain(&repo.config.fallback_excludes_file) {
+        if read(file)? {
+            break;
         }
     }
+    read(&join(&info, b"exclude"))?;
     Ok(ignores)
 }
 

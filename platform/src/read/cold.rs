@@ -55,7 +55,12 @@ impl Window {
     pub(super) fn flush(&mut self, root: &Root, buffer: &mut [u8], mut answer: impl FnMut(usize, Reading)) {
         let (mut filled, files) =
             ([0; MOST_IN_FLIGHT], self.pending.iter().map(|pending| (pending.file.fd.as_fd(), pending.slot.clone())));
+        let had_ring = self.prefetcher.is_some();
         self.prefetcher = self.prefetcher.take().and_then(|prefetcher| prefetcher.read_all(files, &mut filled));
+        // Before Linux 5.6 a ring cannot read at all, and later it may still decline a file that must not block.
+        for (Pending { file, .. }, _) in self.pending.iter().zip(filled).filter(|&(_, count)| had_ring && count == 0) {
+            begin_reading(file.fd.as_fd(), file.stat.size);
+        }
         for (Pending { request, file, slot }, prefetched) in self.pending.drain(..).zip(filled) {
             let reading = match &mut self.prefetcher {
                 Some(prefetcher) if prefetched > 0 => {

@@ -7,7 +7,7 @@ use arrayvec::ArrayVec;
 use rustix::io::Errno;
 use treewake_engine::platform::Hint;
 
-use super::{Malformed, Mask, until_nul};
+use super::{Malformed, Mask, records, until_nul};
 
 pub(super) const HEADER: usize = 24;
 const LONGEST_HANDLE: usize = libc::MAX_HANDLE_SZ as usize;
@@ -52,14 +52,8 @@ impl Record<'_> {
 }
 
 /// The events in what one read returned. Nothing follows an error.
-pub fn parse(mut buffer: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
-    std::iter::from_fn(move || {
-        let whole = Some(std::mem::take(&mut buffer)).filter(|whole| !whole.is_empty())?;
-        Some(split_record(whole).ok_or(Malformed).map(|(record, rest)| {
-            buffer = rest;
-            record
-        }))
-    })
+pub fn parse(buffer: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
+    records(buffer, split_record)
 }
 
 fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
@@ -143,6 +137,11 @@ pub(super) fn add(group: BorrowedFd<'_>, dir: BorrowedFd<'_>, path: &CStr, mask:
 
 pub(super) fn remove(group: BorrowedFd<'_>, dir: BorrowedFd<'_>, path: &CStr) -> Result<(), Errno> {
     mark(group, libc::FAN_MARK_REMOVE, DEPARTURE | WRITES | NAMES | CHILDREN, dir, path)
+}
+
+/// Whether the kernel has a mark there. Taking away an event that was never asked for fails only without one.
+pub(super) fn is_marked(group: BorrowedFd<'_>, dir: BorrowedFd<'_>) -> bool {
+    mark(group, libc::FAN_MARK_REMOVE, libc::FAN_ACCESS, dir, c".").is_ok()
 }
 
 /// The only way to be rid of a mark on an inode that has moved out of reach.

@@ -7,7 +7,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use treewake_engine::platform::Hint;
 
-use super::{Malformed, Mask, until_nul};
+use super::{Malformed, Mask, records, until_nul};
 
 pub(super) const HEADER: usize = 16;
 
@@ -35,14 +35,8 @@ impl Record<'_> {
 }
 
 /// The events in what one read returned. Nothing follows an error.
-pub fn parse(mut buffer: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
-    std::iter::from_fn(move || {
-        let whole = Some(std::mem::take(&mut buffer)).filter(|whole| !whole.is_empty())?;
-        Some(split_record(whole).ok_or(Malformed).map(|(record, rest)| {
-            buffer = rest;
-            record
-        }))
-    })
+pub fn parse(buffer: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
+    records(buffer, split_record)
 }
 
 fn split_record(buffer: &[u8]) -> Option<(Record<'_>, &[u8])> {
@@ -75,6 +69,11 @@ pub(super) fn add(instance: BorrowedFd<'_>, path: &CStr, mask: Mask) -> Result<i
         Mask::Removals => departure | In::DELETE | In::MOVED_TO,
     };
     inotify::add_watch(instance, path, flags | In::MASK_ADD)
+}
+
+/// The descriptor of an inode's watch, which is a new one if it had none. A watch hears of an unmount unasked.
+pub(super) fn descriptor_of(instance: BorrowedFd<'_>, path: &CStr) -> Result<i32, Errno> {
+    inotify::add_watch(instance, path, WatchFlags::from_bits_retain(libc::IN_UNMOUNT) | WatchFlags::MASK_ADD)
 }
 
 #[cfg(test)]

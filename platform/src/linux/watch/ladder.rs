@@ -8,10 +8,12 @@ use rustix::fs::FileType;
 use treewake_engine::platform::{Cover, Event, Fault, Interest, Place, Tallies, TallyWork, WatchFault, WatchId};
 use treewake_engine::{Counters, Exclusion};
 
-use super::mounts::{Mounts, remote_filesystem};
+use super::mounts::{MountTops, Mounts};
+use super::reach::open_outside;
 use super::refusal::Shortage;
+use super::remote::remote_filesystem;
 use super::tally::Tally;
-use super::watcher::{Miss, Watcher, open_outside};
+use super::watcher::{Miss, Watcher};
 use super::{Facility, Mask};
 use crate::os::files::PASSAGE;
 use crate::root::Root;
@@ -26,6 +28,7 @@ pub(crate) struct Ladder {
     /// Made when the first excluded tree is named.
     tally: Option<Tally>,
     mounts: Option<Mounts>,
+    mount_tops: MountTops,
     mounts_changed: bool,
     /// Why the last directory that got no watch got none.
     shortage: Option<Shortage>,
@@ -43,6 +46,7 @@ impl Ladder {
             source,
             tally: None,
             mounts,
+            mount_tops: MountTops::default(),
             mounts_changed: false,
             shortage: None,
             is_spent: false,
@@ -73,8 +77,12 @@ impl Ladder {
         }
         let (root, is_first) = (Arc::clone(&self.root), std::mem::take(&mut self.is_first));
         let dir = root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
-        let shortage = match self.place(dir.as_fd(), Mask::Source, &[root.path(), b"/", path]) {
-            Ok(watch) => return Ok(Cover::Watch(watch)),
+        let spelt = [root.path(), b"/", path];
+        let shortage = match self.place(dir.as_fd(), Mask::Source, &spelt) {
+            Ok(watch) => {
+                self.mount_tops.note(dir.as_fd(), &spelt);
+                return Ok(Cover::Watch(watch));
+            }
             Err(Miss::Path(fault)) => return Err(WatchFault::Path(fault)),
             Err(Miss::Refused(shortage)) => shortage,
         };
@@ -144,7 +152,8 @@ impl Ladder {
     }
 
     pub(crate) fn look_at_mounts(&mut self) {
-        if self.mounts.as_mut().is_some_and(Mounts::look) {
+        self.tally.iter_mut().for_each(Tally::look_at_mount_tops);
+        if self.mounts.as_mut().is_some_and(Mounts::look) | self.mount_tops.any_replaced(&self.source) {
             // The marks of a filesystem that was unmounted went without a word.
             self.source.drop_all_marks();
             self.tally.iter_mut().for_each(Tally::lose_track);

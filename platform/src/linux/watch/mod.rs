@@ -6,7 +6,9 @@ pub mod inotify;
 mod ladder;
 mod mounts;
 mod queue;
+mod reach;
 mod refusal;
+mod remote;
 mod table;
 mod tally;
 mod tripwire;
@@ -14,7 +16,7 @@ mod watcher;
 
 pub use self::commits::CommitWatcher;
 pub(crate) use self::ladder::Ladder;
-pub(crate) use self::mounts::remote_filesystem;
+pub(crate) use self::remote::remote_filesystem;
 pub use self::tripwire::Tripwire;
 
 use crate::os::parsers::Malformed;
@@ -48,6 +50,27 @@ enum Mask {
     Removals,
 }
 
+impl Mask {
+    /// Whether it is for a directory that is also listed and entered.
+    fn is_for_tree(self) -> bool {
+        matches!(self, Self::Source | Self::Names)
+    }
+}
+
 fn until_nul(bytes: &[u8]) -> &[u8] {
     memchr::memchr(0, bytes).map_or(bytes, |end| &bytes[..end])
+}
+
+/// The records in a buffer, as `split` cuts each off the start. Nothing follows an error.
+fn records<'a, R>(
+    mut buffer: &'a [u8],
+    split: impl Fn(&'a [u8]) -> Option<(R, &'a [u8])>,
+) -> impl Iterator<Item = Result<R, Malformed>> {
+    std::iter::from_fn(move || {
+        let whole = Some(std::mem::take(&mut buffer)).filter(|whole| !whole.is_empty())?;
+        Some(split(whole).ok_or(Malformed).map(|(record, rest)| {
+            buffer = rest;
+            record
+        }))
+    })
 }

@@ -1,38 +1,16 @@
-//! Filesystems that events cannot vouch for, and mounts that come and go.
+//! Mounts that come and go.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
 use treewake_engine::Digest;
 
+use super::watcher::Watcher;
 use crate::wait::{Want, Wish, await_one};
-
-/// Others can write to these without this kernel hearing of it.
-const REMOTE: [(u32, &str); 15] = [
-    (0x6969, "NFS"),
-    (0x517b, "SMB"),
-    (0xff53_4d42, "SMB"),
-    (0xfe53_4d42, "SMB"),
-    (0x0102_1997, "9p"),
-    (0x6573_5546, "FUSE or virtiofs"),
-    (0x00c3_6400, "Ceph"),
-    (0x5346_414f, "AFS"),
-    (0x6b41_4653, "AFS"),
-    (0x7375_7245, "Coda"),
-    (0x0bd0_0bd0, "Lustre"),
-    (0x4750_4653, "GPFS"),
-    (0x0116_1970, "GFS2"),
-    (0x7461_636f, "OCFS2"),
-    (0x786f_4256, "VirtualBox"),
-];
-
-/// The kind of an inode's filesystem, if it is one of those.
-pub(crate) fn remote_filesystem(inode: BorrowedFd<'_>) -> Option<&'static str> {
-    let magic = rustix::fs::fstatfs(inode).ok()?.f_type as u32;
-    REMOTE.into_iter().find_map(|(known, kind)| (known == magic).then_some(kind))
-}
 
 /// The mounts above and below one root. No watch says when one is made over a directory, and fanotify's not when one goes.
 pub(super) struct Mounts {
@@ -73,5 +51,31 @@ impl Mounts {
         let lines = text.split(|&byte| byte == b'\n').map(|line| line.split(|&byte| byte == b' ').take(5).collect());
         let seen = is_read.then(|| Digest::of(&lines.filter(concerns_root).flatten().collect::<Vec<_>>().join(&b' ')));
         std::mem::replace(&mut self.seen, seen) != seen || !is_read
+    }
+}
+
+/// The watched directories that were the tops of mounts. A mount's id and device number are reused at once, so the table
+/// can look the same after one has made way for another.
+#[derive(Default)]
+pub(super) struct MountTops(BTreeSet<Vec<u8>>);
+
+impl MountTops {
+    /// Call for each directory that gets a watch. `path` spells it out.
+    pub(super) fn note(&mut self, dir: BorrowedFd<'_>, path: &[&[u8]]) {
+        let stat = rustix::fs::statx(dir, c"", AtFlags::EMPTY_PATH, StatxFlags::empty()).ok();
+        let is_top = match stat.filter(|stat| stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT)) {
+            Some(stat) => stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+            // Before Linux 5.8 only another filesystem shows, and a bind mount does not.
+            None => {
+                let device = |name| rustix::fs::statat(dir, name, AtFlags::empty()).map(|stat| stat.st_dev);
+                device(c".") != device(c"..")
+            }
+        };
+        self.0.extend(is_top.then(|| path.concat()));
+    }
+
+    /// Forgets those whose paths no longer lead to a watched directory, and returns whether there were any.
+    pub(super) fn any_replaced(&mut self, watcher: &Watcher) -> bool {
+        self.0.extract_if(.., |path| watcher.watch_at(path).is_none()).count() > 0
     }
 }

@@ -71,7 +71,7 @@ impl Shortage {
             }
             Self::Cap(most) => format!("--max-watches is {most}; raise it, or --exclude large trees"),
             Self::Remote(kind) => format!(
-                "events cannot vouch for a {kind} filesystem, which others may write to; --exclude it, or let it be polled"
+                "events cannot vouch for a {kind} filesystem, which changes without them; --exclude it, or let it be polled"
             ),
         }
     }

@@ -10,7 +10,8 @@ use rustix::fs::{AtFlags, FileType, OFlags, RawDir, StatxFlags};
 use treewake_engine::platform::{Event, Fault, Hint, TallyWork, WatchId};
 use treewake_engine::{Category, Counters, Exclusion};
 
-use super::mounts::remote_filesystem;
+use super::mounts::MountTops;
+use super::remote::remote_filesystem;
 use super::watcher::{Miss, Watcher};
 use super::{Facility, Mask};
 use crate::os::files::PASSAGE;
@@ -42,6 +43,7 @@ pub(crate) struct Tally {
     dirs: BTreeMap<Path, WatchId>,
     /// By watch id.
     places: Vec<Option<(Path, Exclusion)>>,
+    mount_tops: MountTops,
     pending: VecDeque<Pending>,
     counters: Counters,
     is_complete: bool,
@@ -65,6 +67,7 @@ impl Tally {
             tops: BTreeMap::new(),
             dirs: BTreeMap::new(),
             places: Vec::new(),
+            mount_tops: MountTops::default(),
             pending: VecDeque::new(),
             counters: Counters::default(),
             is_complete: true,
@@ -105,6 +108,12 @@ impl Tally {
 
     pub(super) fn lose_track(&mut self) {
         (self.is_complete, self.has_lost_track) = (false, true);
+    }
+
+    pub(super) fn look_at_mount_tops(&mut self) {
+        if self.mount_tops.any_replaced(&self.watcher) {
+            self.lose_track();
+        }
     }
 
     /// Gives back every watch and queue, and later takes half as many. Returns false if it held none.
@@ -236,6 +245,7 @@ impl Tally {
             return self.release(watch, path);
         }
         self.forget(path);
+        self.mount_tops.note(dir.as_fd(), &[self.root.path(), b"/", path]);
         self.dirs.insert(Arc::clone(path), watch);
         self.places.resize(self.places.len().max(watch.0 as usize + 1), None);
         self.places[watch.0 as usize] = Some((Arc::clone(path), *exclusion));

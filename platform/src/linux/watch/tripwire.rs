@@ -8,7 +8,8 @@ use treewake_engine::platform::{Event, WatchFault};
 
 use super::Mask;
 use super::mounts::Mounts;
-use super::watcher::{Miss, Watcher, open_outside};
+use super::reach::open_outside;
+use super::watcher::{Miss, Watcher};
 use crate::stat::fault;
 use crate::wait::{Want, wait};
 

@@ -1,21 +1,20 @@
 //! A set of watches on one fanotify group and one inotify instance: placing them, removing them and draining them.
 
-use std::ffi::CStr;
-use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use arrayvec::ArrayVec;
+use rustix::fs::CWD;
 use rustix::fs::inotify::ReadFlags;
-use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 use treewake_engine::limits::EVENT_BUFFER;
 use treewake_engine::platform::{Event, Fault, Hint, WatchId};
 
 use super::queue::Queue;
+use super::reach::{by_name, may_read, open_outside};
 use super::refusal::{Refusal, Shortage};
 use super::table::Table;
 use super::{Facility, Mask, fanotify, inotify};
-use crate::stat::{fault, with_c_path};
+use crate::stat::fault;
 
 /// fanotify cannot remove the mark of a directory that moved away. When such marks have cost this many events, or are
 /// this many and a quarter of all, every mark is dropped and placed again.
@@ -84,6 +83,8 @@ impl Watcher {
                 Ok(()) => match self.place_with(facility, inode, mask, path, has_room) {
                     Ok(watch) => return Ok(watch),
                     Err(Errno::NOSPC) => Refusal::NoWatch,
+                    // A security module can allow reading, and not watching.
+                    Err(Errno::ACCESS) if may_read(inode, mask, path) => Refusal::Unsupported(Errno::ACCESS),
                     Err(errno @ (Errno::ACCESS | Errno::NOENT | Errno::NOMEM | Errno::IO | Errno::STALE)) => {
                         return Err(Miss::Path(fault(errno)));
                     }
@@ -121,7 +122,7 @@ impl Watcher {
         path: &[&[u8]],
         has_room: bool,
     ) -> Result<WatchId, Errno> {
-        let queue = self.queues[facility as usize].as_ref().ok_or(Errno::BADF)?.as_fd();
+        let queue = self.queue(facility).ok_or(Errno::BADF)?;
         let is_source = mask == Mask::Source;
         match facility {
             Facility::Fanotify => {
@@ -129,7 +130,7 @@ impl Watcher {
                 if !has_room && !self.table.is_in_kernel(&identity) {
                     return Err(Errno::NOSPC);
                 }
-                match matches!(mask, Mask::Source | Mask::Names) {
+                match mask.is_for_tree() {
                     true => fanotify::add(queue, inode, c".", mask)?,
                     false => by_name(inode, path, |name| fanotify::add(queue, CWD, name, mask))?,
                 }
@@ -146,13 +147,36 @@ impl Watcher {
         }
     }
 
+    /// The watch that is held on the directory now at an absolute path, if the kernel still has it.
+    pub(super) fn watch_at(&self, path: &[u8]) -> Option<WatchId> {
+        let dir = open_outside(path, true).ok()?;
+        let [group, instance] = [Facility::Fanotify, Facility::Inotify].map(|facility| self.queue(facility));
+        let marked = group.filter(|&group| fanotify::is_marked(group, dir.as_fd()));
+        let marked = marked.and_then(|_| self.table.find(&fanotify::identify(dir.as_fd()).ok()?));
+        let watched = || {
+            let descriptor =
+                by_name(dir.as_fd(), &[path], |name| inotify::descriptor_of(instance.ok_or(Errno::BADF)?, name))
+                    .ok()?;
+            let watch = self.table.find(&descriptor.to_ne_bytes());
+            if watch.is_none() {
+                let _ = rustix::fs::inotify::remove_watch(instance?, descriptor);
+            }
+            watch
+        };
+        marked.filter(|&watch| self.table.is_held(watch)).or_else(watched)
+    }
+
+    fn queue(&self, facility: Facility) -> Option<BorrowedFd<'_>> {
+        self.queues[facility as usize].as_ref().map(Queue::as_fd)
+    }
+
     /// `reopen` opens what is now where the inode was last seen, which `path` spells out.
     pub(super) fn unwatch(&mut self, id: WatchId, path: &[&[u8]], reopen: impl FnOnce() -> Result<OwnedFd, Errno>) {
         if !self.table.release(id) {
             return;
         }
         let watch = self.table.get(id);
-        let Some(queue) = self.queues[watch.facility as usize].as_ref().map(Queue::as_fd) else { return };
+        let Some(queue) = self.queue(watch.facility) else { return };
         let is_removed = match watch.facility {
             Facility::Inotify | Facility::Fsevents => {
                 // It fails only if the kernel has dropped the watch by itself.
@@ -183,10 +207,7 @@ impl Watcher {
 
     pub(super) fn drop_all_marks(&mut self) {
         self.orphan_events = 0;
-        if self.queues[Facility::Fanotify as usize]
-            .as_ref()
-            .is_some_and(|queue| fanotify::remove_all(queue.as_fd()).is_ok())
-        {
+        if self.queue(Facility::Fanotify).is_some_and(|group| fanotify::remove_all(group).is_ok()) {
             self.table.all_ended(Facility::Fanotify);
             (self.removed_marks, self.must_rewatch) = (true, true);
         }
@@ -262,20 +283,5 @@ impl Watcher {
 
     pub(super) fn fence_passed(&self) -> bool {
         self.queues.iter().flatten().all(Queue::fence_passed)
-    }
-}
-
-pub(super) fn open_outside(path: &[u8], is_link: bool) -> Result<OwnedFd, Errno> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC | if is_link { OFlags::NOFOLLOW } else { OFlags::empty() };
-    with_c_path(path, c"/", |path| rustix::fs::open(path, flags, Mode::empty()))
-}
-
-/// Calls something that takes only a name. The one in `/proc` leads to the very inode, however long its path.
-fn by_name<T>(inode: BorrowedFd<'_>, path: &[&[u8]], call: impl Fn(&CStr) -> Result<T, Errno>) -> Result<T, Errno> {
-    let mut name = ArrayVec::<u8, 32>::new();
-    write!(name, "/proc/self/fd/{}", inode.as_raw_fd()).map_err(|_| Errno::NAMETOOLONG)?;
-    match with_c_path(&name, c"", &call) {
-        Err(Errno::NOENT) => with_c_path(&path.concat(), c"/", call),
-        result => result,
     }
 }

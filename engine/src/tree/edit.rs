@@ -1,0 +1,115 @@
+//! Editing the tree. Only `add_file` and `add_dir` make it grow.
+
+use super::names::Name;
+use super::order::Child;
+use super::reclaim::trimmed;
+use super::{Dir, DirId, File, FileId, FileMarks, Flags, Tree};
+use crate::entry::{Digest, Entry};
+use crate::error::Error;
+use crate::limits::MAX_NODES;
+
+impl<S: Default> Tree<S> {
+    /// Finds, revives or adds a file. A new one has no entry yet.
+    pub fn add_file(&mut self, dir: DirId, name: &[u8]) -> Result<FileId, Error> {
+        let files = &self.dir(dir).files;
+        let comes_last = files.last().is_none_or(|&last| self.file_name(last) < name);
+        match if comes_last { Err(files.len()) } else { self.file_position(dir, name) } {
+            Ok(index) => {
+                let id = files[index];
+                self.file_mut(id).flags.remove(Flags::GONE);
+                Ok(id)
+            }
+            Err(index) => {
+                let file = File {
+                    hash: Digest::from_bytes([0; 32]),
+                    size: 0,
+                    mode: None,
+                    fingerprint: None,
+                    inode: 0,
+                    marks: FileMarks::default(),
+                    parent: dir,
+                    name: self.add_name(name)?,
+                    flags: Flags::empty(),
+                };
+                let id = FileId(self.files.insert(file) as u32);
+                self.peak_files = self.peak_files.max(self.files.len());
+                self.dir_mut(dir).files.insert(index, id);
+                Ok(id)
+            }
+        }
+    }
+
+    /// Finds, revives or adds a directory.
+    pub fn add_dir(&mut self, parent: DirId, name: &[u8]) -> Result<DirId, Error> {
+        match self.dir_position(parent, name) {
+            Ok(index) => {
+                let id = self.dir(parent).dirs[index];
+                self.dir_mut(id).flags.remove(Flags::GONE);
+                Ok(id)
+            }
+            Err(index) => {
+                let path_len = self.child_path_len(parent, name) as u16;
+                let dir = Dir::new(parent, self.add_name(name)?, self.dir(parent).depth + 1, path_len);
+                let id = DirId(self.dirs.insert(dir) as u32);
+                self.dir_mut(parent).dirs.insert(index, id);
+                self.stale.reserve(self.dirs.len() - self.stale.len());
+                Ok(id)
+            }
+        }
+    }
+
+    /// Makes room for a directory's first listing, so that its list of files has no slack.
+    pub(crate) fn expect_files(&mut self, dir: DirId, count: usize) {
+        let files = &mut self.dir_mut(dir).files;
+        if files.is_empty() {
+            files.reserve_exact(count);
+        }
+    }
+
+    /// Gives back the room for listed files that turned out not to be source.
+    pub(crate) fn trim_files(&mut self, dir: DirId) {
+        let files = &mut self.dir_mut(dir).files;
+        *files = trimmed(std::mem::take(files));
+    }
+
+    fn add_name(&mut self, name: &[u8]) -> Result<Name, Error> {
+        let has_room = self.files.len() + self.dirs.len() < MAX_NODES;
+        has_room.then(|| self.names.add(name)).flatten().ok_or(Error::TooManyFiles)
+    }
+
+    /// Records what a file holds.
+    pub fn set_entry(&mut self, id: FileId, entry: Option<Entry>) {
+        let old = self.file(id).entry();
+        if old == entry {
+            return;
+        }
+        self.log_change(id, old);
+        self.entries = self.entries + usize::from(entry.is_some()) - usize::from(old.is_some());
+        let file = self.file_mut(id);
+        file.mode = entry.map(|entry| entry.mode);
+        if let Some(entry) = entry {
+            (file.size, file.hash) = (entry.size, entry.hash);
+        }
+        let parent = file.parent;
+        self.note_line(parent, Child::File(id), old.is_some() != entry.is_some());
+        self.mark_stale(parent);
+    }
+
+    /// Marks a file as gone.
+    pub fn remove_file(&mut self, id: FileId) {
+        self.set_entry(id, None);
+        let file = self.file_mut(id);
+        file.fingerprint = None;
+        file.flags.insert(Flags::GONE);
+        let parent = file.parent;
+        self.note_gone_child(parent);
+    }
+
+    /// Marks one directory as gone. The caller removes all that is below it too.
+    pub(crate) fn remove_dir(&mut self, id: DirId) {
+        let dir = self.dir_mut(id);
+        dir.flags.insert(Flags::GONE);
+        let parent = dir.parent;
+        self.note_gone_child(parent);
+    }
+}
