@@ -79,6 +79,8 @@ pub(crate) struct Console {
     pub(crate) palette: Palette,
     pub(crate) bar: ScanBar,
     err: Output,
+    /// What to exit with if the reader of standard output goes away.
+    verdict: Answer,
 }
 
 impl Console {
@@ -92,6 +94,7 @@ impl Console {
             palette: Palette::for_stream(is_terminal),
             bar: ScanBar::default(),
             err: Output::stderr(None),
+            verdict: Answer::Yes,
         }
     }
 
@@ -115,6 +118,12 @@ impl Console {
     ) -> io::Result<()> {
         self.bar.clear();
         if self.json { self.print_json(value) } else { print(self).and_then(|()| self.out.flush()) }
+    }
+
+    /// Call before printing what was found, so that a "no" stands even if nobody reads it.
+    pub(crate) fn decide(&mut self, yes: bool) -> Answer {
+        self.verdict = yes.into();
+        self.verdict
     }
 
     pub(crate) fn block(&mut self, message: impl Display) {
@@ -174,9 +183,9 @@ impl Console {
 
     fn output_failed(&mut self, error: &io::Error) -> u8 {
         match error.kind() {
-            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => 0,
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => self.verdict.exit_code(),
             // A terminal that has hung up.
-            _ if self.is_terminal && !io::stdout().is_terminal() => 0,
+            _ if self.is_terminal && !io::stdout().is_terminal() => self.verdict.exit_code(),
             io::ErrorKind::TimedOut => {
                 self.tell(
                     WARNING,

@@ -37,6 +37,7 @@ pub(crate) const SCENARIOS: &[(&str, Nature, Scenario)] = &[
     ("budgets", Nature::Untimed, budget::fixed),
     ("neighbour", Nature::Untimed, budget::neighbour),
     ("stress", Nature::Untimed, stress::churn),
+    ("pruned-churn", Nature::Untimed, stress::pruned_churn),
     ("build", Nature::Timed, stress::build),
     ("soak", Nature::Untimed, stress::soak),
     ("counted-churn", Nature::Timed, stress::counted_churn),

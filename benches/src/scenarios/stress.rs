@@ -27,15 +27,38 @@ fn check_growth(series: &[Sample]) -> Result<()> {
     Ok(())
 }
 
-/// As a build does: nested directories of short-lived files, and a source write for each thousand operations.
+/// A thousand operations as a build does them: nested directories of short-lived files.
+fn build_unit(root: &Path, unit: usize) -> Result<()> {
+    let dir = root.join(format!("target/debug/build/unit{unit}/out"));
+    fs::create_dir_all(&dir)?;
+    (0..498).try_for_each(|index| File::create(dir.join(format!("{index}.o"))).map(drop))?;
+    Ok(fs::remove_dir_all(dir.with_file_name(""))?)
+}
+
+/// With a source write for each thousand operations.
 pub(super) fn build_like(root: &Path, random: &mut fastrand::Rng, operations: usize) -> Result<()> {
     for unit in 0..operations.div_ceil(1000) {
-        let dir = root.join(format!("target/debug/build/unit{unit}/out"));
-        fs::create_dir_all(&dir)?;
-        (0..498).try_for_each(|index| File::create(dir.join(format!("{index}.o"))).map(drop))?;
-        fs::remove_dir_all(dir.with_file_name(""))?;
+        build_unit(root, unit)?;
         write(root, &trees::path(random.usize(..SMALL), NARROW), unit.to_string())?;
     }
+    Ok(())
+}
+
+pub(super) fn pruned_churn(rig: &Rig) -> Result<()> {
+    let units = rig.scaled(100);
+    let results = trials(
+        rig,
+        Setup::default(),
+        || trees::fresh(rig, SMALL),
+        |watcher| {
+            sleep(SETTLING);
+            let build = || (0..units).try_for_each(|unit| build_unit(&watcher.root, unit)).map(|()| sleep(SETTLING));
+            let (done, series) = sampling(&[watcher.pid()], Duration::MAX, build);
+            done.map(|()| growth(&series[0], |sample| sample.wake_ups))
+        },
+    )?;
+    let measure = format!("wake-ups for {} operations in `target/` alone", Unit::Count.show(1000.0 * units as f64));
+    rig.add(Row::of_watchers(measure, Unit::Count, &results, |(wake_ups, _)| *wake_ups));
     Ok(())
 }
 

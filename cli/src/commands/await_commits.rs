@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -66,7 +66,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
                 format!("cannot run {}: {error}; check its name and mode", path(program.as_ref())),
             )
         };
-        Command::new(program).args(rest).spawn().map_err(unstartable)?;
+        warn_if_it_fails(Command::new(program).args(rest).spawn().map_err(unstartable)?);
     }
     let began = Instant::now();
     for seen in 0..arguments.count {
@@ -79,6 +79,17 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         report(console, &commit)?;
     }
     Ok(Answer::Yes)
+}
+
+/// The wait goes on, since what the command set off may still commit.
+fn warn_if_it_fails(mut child: Child) {
+    let warn = move || {
+        if let Some(status) = child.wait().ok().filter(|status| !status.success()) {
+            Console::new(false).warn(format_args!("the command failed ({status}); still waiting for a commit"));
+        }
+    };
+    // Without a thread there is only no warning.
+    let _ = std::thread::Builder::new().spawn(warn);
 }
 
 fn print(console: &mut Console, event: &CommitEvent) -> io::Result<()> {
@@ -110,6 +121,7 @@ fn print(console: &mut Console, event: &CommitEvent) -> io::Result<()> {
 
 fn check(log: &Path, console: &mut Console) -> Outcome {
     let (check, palette) = (Receipts::check(log)?, console.palette);
+    let verdict = console.decide(check.ok);
     console.answer(&check, |console| match &check.fault {
         None => writeln!(
             console.out,
@@ -120,5 +132,5 @@ fn check(log: &Path, console: &mut Console) -> Outcome {
         ),
         Some(fault) => writeln!(console.out, "{} {fault}", palette.paint(BAD, "broken:")),
     })?;
-    Ok(check.ok.into())
+    Ok(verdict)
 }

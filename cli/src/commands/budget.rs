@@ -27,6 +27,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let roots = arguments.roots.iter().map(Root::new).collect::<Result<BTreeSet<_>>>()?;
     let needs = roots.into_iter().map(|root| Worktree::new(root).watches_needed()).collect::<Result<Vec<_>>>()?;
     let budget = Budget::survey(&needs)?;
+    let verdict = console.decide(budget.need.fits);
     console.answer(&budget, |console| print(console, &budget))?;
     if budget.unreadable_processes > 0 && !console.json {
         let hidden = counted(budget.unreadable_processes, "process");
@@ -34,7 +35,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
             "{hidden} of this user could not be read, so more may be in use; run this outside any sandbox to see all"
         ));
     }
-    Ok(budget.need.fits.into())
+    Ok(verdict)
 }
 
 fn print(console: &mut Console, Budget { inotify, fanotify, holders, need, .. }: &Budget) -> io::Result<()> {

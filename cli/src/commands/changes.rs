@@ -60,6 +60,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     }
     let answer = worktree.changes(&query.rescan(arguments.rescan))?;
     let only_names = (arguments.name_only || arguments.nul) && !console.json;
+    let timed_out = arguments.wait.is_some() && answer.is_quiet();
+    let is_misleading = only_names && (answer.reset || !answer.problems.is_empty());
+    let verdict = console.decide(!timed_out && !is_misleading);
     console.answer(&answer, |console| {
         if only_names { print_names(console, &answer, arguments.nul) } else { print(console, &answer) }?;
         if answer.reset {
@@ -68,9 +71,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         console.warn_of(&answer.problems);
         Ok(())
     })?;
-    let timed_out = arguments.wait.is_some() && answer.is_quiet();
-    let is_misleading = only_names && (answer.reset || !answer.problems.is_empty());
-    Ok((!timed_out && !is_misleading).into())
+    Ok(verdict)
 }
 
 fn print_names(console: &mut Console, answer: &Changes, nul: bool) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::io::Write;
 use clap::Args;
 use serde_json::json;
 use treewake::StateHome;
+use treewake_engine::Printable;
 
 use crate::arguments::WorktreeArguments;
 use crate::console::{Answer, Console, Outcome};
@@ -41,8 +42,10 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     }
     let worktree = arguments.worktree.open(console)?.force(arguments.force);
     if let Some(cursor) = &arguments.cursor {
-        worktree.forget_cursor(cursor)?;
-        console.answer(&json!({"cursor": cursor, "forgotten": true}), |_| Ok(()))?;
+        let forgotten = worktree.forget_cursor(cursor)?;
+        let (verb, name) = (if forgotten { "forgot the" } else { "there was no" }, Printable(cursor.as_bytes()));
+        let answer = json!({"cursor": cursor, "forgotten": forgotten});
+        console.answer(&answer, |console| writeln!(console.out, "{verb} cursor {name}"))?;
     } else {
         let (forgotten, root) = (worktree.forget()?, path(worktree.root().path()));
         let verb = if forgotten { "forgot" } else { "there was no state for" };

@@ -122,8 +122,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let destination = Destination { file, is_stdout: arguments.command.is_empty(), json: console.json };
     if arguments.host {
         let rate = HostRate::measure(arguments.time.unwrap_or(HOST_TIME))?;
+        let verdict = console.decide(arguments.max_rate.is_none_or(|most| rate.tasks_per_second <= most));
         destination.write(console, &rate, |out, palette| write_host(out, palette, &rate, arguments.max_rate))?;
-        return Ok(arguments.max_rate.is_none_or(|most| rate.tasks_per_second <= most).into());
+        return Ok(verdict);
     }
     let forks = Forks::new().wait_all(arguments.wait_all).relay_signals(true);
     let forks =
@@ -136,8 +137,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     if let [before, after] = &arguments.compare[..] {
         let shell = |script: &OsString| command_of(&["sh".into(), "-c".into(), script.clone()]);
         let comparison = forks.compare(arguments.runs, || shell(before), || shell(after))?;
+        let verdict = console.decide(comparison.passed());
         destination.write(console, &comparison, |out, _| write_comparison(out, &comparison, [before, after]))?;
-        return Ok(comparison.passed().into());
+        return Ok(verdict);
     }
     let account = forks.run_many(arguments.runs, || command_of(&arguments.command))?;
     destination.write(console, &account, |out, palette| write_account(out, palette, &account))?;

@@ -6,7 +6,7 @@ use clap::Args;
 use treewake::{File, ManifestOptions, Mode};
 
 use crate::arguments::{PolicyArguments, RootArgument};
-use crate::console::{Answer, Console, Outcome};
+use crate::console::{Console, Outcome};
 use crate::render::style::DIM;
 use crate::render::units::path;
 
@@ -29,6 +29,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let options = arguments.policy.policy()?.into_iter().fold(ManifestOptions::new(), ManifestOptions::policy);
     let manifest = arguments.root.open(console)?.manifest(&options.cold(arguments.cold))?;
     console.bar.clear();
+    let verdict = console.decide(console.json || manifest.problems().is_empty());
     match (console.json, arguments.digest) {
         (true, true) => {
             console.print_json(&serde_json::json!({"digest": manifest.digest(), "problems": manifest.problems()}))?;
@@ -42,12 +43,11 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
                 .try_for_each(|file| print_sum(console, file))?;
         }
     }
-    if console.json {
-        return Ok(Answer::Yes);
+    if !console.json {
+        console.out.flush()?;
+        console.warn_of(manifest.problems());
     }
-    console.out.flush()?;
-    console.warn_of(manifest.problems());
-    Ok(manifest.problems().is_empty().into())
+    Ok(verdict)
 }
 
 /// Prints a line as `b3sum` does. A terminal has every control character escaped, which `b3sum` could not read.

@@ -22,6 +22,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let sealing = arguments.worktree.open(console)?.seal(arguments.expect)?;
     let (palette, digest) = (console.palette, sealing.digest);
+    let verdict = console.decide(sealing.unsealed.is_none());
     console.answer(&sealing, |console| {
         console.warn_of(&sealing.problems);
         match sealing.unsealed {
@@ -34,5 +35,5 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
             Some(why) => writeln!(console.out, "{} {digest}  {why}", palette.paint(BAD, "not sealed")),
         }
     })?;
-    Ok(sealing.unsealed.is_none().into())
+    Ok(verdict)
 }

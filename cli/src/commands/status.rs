@@ -22,8 +22,9 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let status = arguments.worktree.open(console)?.status()?;
+    let verdict = console.decide(status.health.is_serving());
     console.answer(&status, |console| print(console, &status))?;
-    Ok(status.health.is_serving().into())
+    Ok(verdict)
 }
 
 fn print(console: &mut Console, status: &Status) -> io::Result<()> {

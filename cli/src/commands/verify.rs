@@ -18,6 +18,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let (verification, palette) = (arguments.worktree.open(console)?.verify()?, console.palette);
+    let verdict = console.decide(verification.ok);
     console.answer(&verification, |console| {
         for finding in &verification.findings {
             finding
@@ -32,5 +33,5 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         };
         writeln!(console.out, "{verdict} {}", verification.digest)
     })?;
-    Ok(verification.ok.into())
+    Ok(verdict)
 }

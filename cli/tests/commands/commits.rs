@@ -74,6 +74,16 @@ fn it_ends_clearly() {
 }
 
 #[test]
+fn a_command_that_fails_is_told_of_and_the_wait_goes_on() {
+    let lab = Lab::empty();
+    let mut awaiting = command(&lab, &[], &["await", "f", "--timeout", "30s", "--", "sh", "-c", "exit 7"]);
+    let mut child = awaiting.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let warning = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    lab.sh("echo x >f");
+    assert!(warning.contains("failed (exit status: 7)") && child.wait().unwrap().success(), "{warning}");
+}
+
+#[test]
 fn receipts_chain_across_runs_and_a_damaged_log_is_never_appended_to() {
     let lab = Lab::empty();
     let awaiting = || run(&lab, &["await", "--json", "f", "--receipts", "log", "--", "sh", "-c", "echo x >f"]);

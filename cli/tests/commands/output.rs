@@ -54,6 +54,24 @@ fn a_closed_output_ends_a_command_quietly() {
 }
 
 #[test]
+fn a_no_stands_when_nobody_reads_it() {
+    let lab = Lab::repo();
+    lab.sh(&format!("'{BINARY}' prepare; '{BINARY}' seal; echo late >src/lib.rs; echo junk >../log"));
+    let commands: [&[&str]; _] = [
+        &["status"],
+        &["verify", "--json"],
+        &["changes", "--wait=1ms"],
+        &["changes", "--since", "unknown", "--name-only"],
+        &["await", "--check", "../log"],
+    ];
+    for arguments in commands {
+        let (_, writer) = std::io::pipe().unwrap();
+        let child = command(&lab, &[], arguments).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+        assert_eq!(end_of(child).0, Some(1), "{arguments:?}");
+    }
+}
+
+#[test]
 fn a_full_output_is_a_failure() {
     let lab = Lab::repo();
     for name in ["watch", "manifest"] {

@@ -80,7 +80,7 @@ fn cursors_move_only_forward_and_wake_their_waiters() {
             "too_many_cursors",
             &["forget"],
         );
-        site.ask("forget", &["--cursor", "c"]);
+        assert_eq!([(); 2].map(|()| site.ask("forget", &["--cursor", "c"])["forgotten"].clone()), [true, false]);
         assert_eq!(ops(&site.ask("changes", &["--cursor", "c"])), ["added new"]);
     });
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use treewake_testkit::{Lab, digest};
 
 use crate::helpers::ops;
-use crate::support::{command, run};
+use crate::support::{BINARY, command, run};
 use crate::talk::{Talk, is_alive, pid, shell};
 
 #[test]
@@ -27,6 +27,15 @@ fn changes_during_a_run_give_exactly_one_more() {
     assert_eq!(ops(&next(&talk)), ["added b"]);
     kill_process(talk.pid(), Signal::TERM).expect("a signal");
     assert_eq!((talk.end(), talk.rest()), (Some(0), Vec::new()));
+}
+
+#[test]
+fn a_command_that_keeps_waking_itself_is_pointed_out() {
+    let lab = Lab::repo();
+    let script = format!("exec '{BINARY}' watch -- sh -c 'echo x >>own.log' 2>&1");
+    let talk = Talk::start(lab.command("sh").args(["-c", &script]));
+    let warning = std::iter::repeat_with(|| talk.line()).take(20).find(|line| line.contains("warning"));
+    assert!(warning.is_some_and(|line| line.contains("such as own.log") && line.contains("--exclude")));
 }
 
 #[test]

@@ -63,10 +63,14 @@ impl Worktree {
         folder.delete(&gate).map(|()| None)
     }
 
-    /// Deletes a cursor, if there is one of that name.
-    pub fn forget_cursor(&self, cursor: &str) -> Result<()> {
+    /// Deletes a cursor. Returns whether there was one of that name.
+    pub fn forget_cursor(&self, cursor: &str) -> Result<bool> {
         check_cursor(cursor)?;
-        self.with_link(!self.is_forced, |link| link.amend(&Amendment::Forget(cursor.into())))
+        let mut existed = false;
+        self.with_link(!self.is_forced, |link| {
+            existed |= link.history(|history| history.has_cursor(cursor))?;
+            link.amend(&Amendment::Forget(cursor.into())).map(|()| existed)
+        })
     }
 }
 

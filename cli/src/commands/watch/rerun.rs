@@ -14,11 +14,13 @@ use crate::arguments::command_of;
 use crate::console::{Answer, Console, Failure, Outcome};
 use crate::render::changes::write_changes;
 use crate::render::style::{BAD, DIM, GOOD, Palette};
-use crate::render::units::counted;
+use crate::render::units::{counted, path};
 
 /// The time between SIGTERM and SIGKILL for what is left of a run.
 const GRACE: Duration = Duration::from_secs(2);
 const MOST_CHANGES_SHOWN: usize = 5;
+/// After this many runs in a row during which source changed, the command itself is the likely writer.
+const SUSPECT_STREAK: u32 = 5;
 
 /// What has changed since the last run began. It has the JSON of one of `watch`'s batches.
 #[derive(Serialize)]
@@ -71,10 +73,12 @@ struct Rerun<'a> {
     /// The end of a run is followed by a barrier, so that all that changed meanwhile gives one more.
     is_syncing: bool,
     was_polling: bool,
+    /// Runs in a row during which source changed.
+    streak: u32,
 }
 
 pub(super) fn run(mut watcher: Watcher, words: &[OsString], console: &mut Console) -> Outcome {
-    let mut rerun = Rerun { words, run: None, owed: None, is_syncing: false, was_polling: false };
+    let mut rerun = Rerun { words, run: None, owed: None, is_syncing: false, was_polling: false, streak: 0 };
     let outcome = rerun.follow(&mut watcher, console);
     rerun.end_run();
     outcome
@@ -100,7 +104,7 @@ impl Rerun<'_> {
                 Some(Event::Scanning(progress)) => console.bar.show(progress),
                 Some(Event::Ready(view)) => self.owe(&view, console),
                 Some(Event::Changes(view)) if view.changes().len() > 0 => self.owe(&view, console),
-                Some(Event::Synced(_)) => self.is_syncing = false,
+                Some(Event::Synced(_)) => self.end_sync(console),
                 Some(Event::Stopped(_)) => return Ok(Answer::Yes),
                 _ => {}
             }
@@ -119,6 +123,17 @@ impl Rerun<'_> {
         console.bar.clear();
         super::warn_of_polling(console, view, &mut self.was_polling);
         self.owed = Some(Batch::merged(self.owed.take(), view));
+    }
+
+    fn end_sync(&mut self, console: &mut Console) {
+        (self.is_syncing, self.streak) = (false, if self.owed.is_some() { self.streak.saturating_add(1) } else { 0 });
+        if let Some(batch) = self.owed.as_ref().filter(|_| self.streak == SUSPECT_STREAK) {
+            let example = batch.changes.values().next().map(|change| format!(", such as {}", path(&change.path)));
+            console.warn(format_args!(
+                "source changed during {SUSPECT_STREAK} runs in a row{}; if the command writes it, give --exclude for it",
+                example.unwrap_or_default()
+            ));
+        }
     }
 
     fn start(&mut self, batch: &Batch, console: &mut Console) -> Result<(), Failure> {
