@@ -1,6 +1,7 @@
 //! Arguments that several commands take.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use clap::{Args, ValueEnum};
 use treewake::{Backend, ChurnMode, Identity, Options, Policy, Result, Root, Worktree};
 
 use crate::console::Console;
+use crate::render::units::path;
 
 #[derive(Args)]
 pub(crate) struct RootArgument {
@@ -84,7 +86,12 @@ pub(crate) struct PolicyArguments {
 
 impl PolicyArguments {
     /// `None` if no policy flag was given.
-    pub(crate) fn policy(&self) -> Result<Option<Policy>> {
+    pub(crate) fn policy(&self, root: &Root, console: &mut Console) -> Result<Option<Policy>> {
+        for glob in self.exclude.iter().chain(&self.force_include).map(Path::new) {
+            if let Some(rest) = glob.strip_prefix(root.path()).ok().filter(|_| root.path().parent().is_some()) {
+                console.warn(format_args!("globs start at the root, so for '{}' write '/{}'", path(glob), path(rest)));
+            }
+        }
         if self.exclude.is_empty() && self.force_include.is_empty() && !self.no_builtin && !self.no_gitignore {
             return Ok(None);
         }
@@ -153,12 +160,12 @@ pub(crate) struct ObserveArguments {
 }
 
 impl ObserveArguments {
-    pub(crate) fn options(&self) -> Result<Options> {
+    pub(crate) fn options(&self, root: &Root, console: &mut Console) -> Result<Options> {
         let churn = self.churn.map(|name| match name {
             ChurnName::Prune => ChurnMode::Prune,
             ChurnName::Count => ChurnMode::Count,
         });
-        let options = self.policy.policy()?.into_iter().fold(Options::new(), Options::policy);
+        let options = self.policy.policy(root, console)?.into_iter().fold(Options::new(), Options::policy);
         let options = self.backend.map(Backend::from).into_iter().fold(options, Options::backend);
         let options = self.max_watches.into_iter().fold(options, Options::max_watches);
         let options = (self.poll || self.no_poll).then_some(self.poll).into_iter().fold(options, Options::polling);

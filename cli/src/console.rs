@@ -3,11 +3,13 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use serde::Serialize;
 use treewake::{Error, ErrorKind, Problem};
 use treewake_platform::Stop;
-use treewake_platform::output::Output;
+use treewake_platform::output::{Output, await_stdout_closed};
 
 use crate::render::progress::ScanBar;
 use crate::render::style::{BAD, Palette, WARNING};
@@ -80,7 +82,7 @@ pub(crate) struct Console {
     pub(crate) bar: ScanBar,
     err: Output,
     /// What to exit with if the reader of standard output goes away.
-    verdict: Answer,
+    unread_code: Arc<AtomicU8>,
 }
 
 impl Console {
@@ -94,7 +96,7 @@ impl Console {
             palette: Palette::for_stream(is_terminal),
             bar: ScanBar::default(),
             err: Output::stderr(None),
-            verdict: Answer::Yes,
+            unread_code: Arc::default(),
         }
     }
 
@@ -122,8 +124,21 @@ impl Console {
 
     /// Call before printing what was found, so that a "no" stands even if nobody reads it.
     pub(crate) fn decide(&mut self, yes: bool) -> Answer {
-        self.verdict = yes.into();
-        self.verdict
+        self.unread_code.store(Answer::from(yes).exit_code(), Ordering::Relaxed);
+        yes.into()
+    }
+
+    /// Call before a long wait. Until a "yes" is decided, the reader's going ends the process with a "no".
+    pub(crate) fn end_when_unread(&mut self) {
+        self.decide(false);
+        let code = Arc::clone(&self.unread_code);
+        let look_out = move || {
+            if let (true, code @ 1..) = (await_stdout_closed(), code.load(Ordering::Relaxed)) {
+                std::process::exit(code.into());
+            }
+        };
+        // Without a thread, the next write finds out.
+        let _ = std::thread::Builder::new().spawn(look_out);
     }
 
     pub(crate) fn block(&mut self, message: impl Display) {
@@ -183,9 +198,9 @@ impl Console {
 
     fn output_failed(&mut self, error: &io::Error) -> u8 {
         match error.kind() {
-            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => self.verdict.exit_code(),
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => self.unread_code.load(Ordering::Relaxed),
             // A terminal that has hung up.
-            _ if self.is_terminal && !io::stdout().is_terminal() => self.verdict.exit_code(),
+            _ if self.is_terminal && !io::stdout().is_terminal() => self.unread_code.load(Ordering::Relaxed),
             io::ErrorKind::TimedOut => {
                 self.tell(
                     WARNING,

@@ -9,6 +9,7 @@ mod render;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::commands::Command;
 use crate::commands::guard::was_blocked_before;
@@ -27,17 +28,19 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    let is_command = |name: &str| std::env::args_os().nth(1).is_some_and(|given| given == name);
     let Cli { command, json } = match Cli::try_parse() {
         Ok(cli) => cli,
         // Bad usage is exit 2 too, so a mistyped stop hook would block for ever.
-        Err(error)
-            if error.use_stderr()
-                && std::env::args_os().nth(1).is_some_and(|name| name == "guard")
-                && was_blocked_before() =>
-        {
-            return ExitCode::SUCCESS;
+        Err(error) if error.use_stderr() && is_command("guard") && was_blocked_before() => return ExitCode::SUCCESS,
+        Err(mut error) => {
+            let is_word = error.get(ContextKind::InvalidArg).is_some_and(|given| !given.to_string().starts_with('-'));
+            if is_command("watch") && is_word && error.kind() == ErrorKind::UnknownArgument {
+                let tip = "a command to rerun comes after '--', as in 'treewake watch -- cargo test'";
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
+            error.exit()
         }
-        Err(error) => error.exit(),
     };
     let mut console = Console::new(json);
     let outcome = command.run(&mut console);

@@ -180,6 +180,9 @@ impl Error {
             IoKind::ReadOnlyFilesystem | IoKind::PermissionDenied => {
                 "make it writable for this user, or set TREEWAKE_STATE_DIR to a folder that is"
             }
+            IoKind::NotFound | IoKind::NotADirectory => {
+                "set TREEWAKE_STATE_DIR to a folder that this user can write to"
+            }
             _ => "check the disk and this process's limits (ulimit -a)",
         };
         Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}; {remedy}"))
@@ -193,7 +196,7 @@ impl Error {
             Engine::Unreadable { .. } => ErrorKind::Unreadable,
             Engine::CorruptIndex { .. } => ErrorKind::CorruptIndex,
             Engine::GitMissing { .. } => ErrorKind::GitMissing,
-            Engine::GitFailed { .. } => ErrorKind::GitFailed,
+            Engine::GitFailed { .. } | Engine::NotFetched { .. } => ErrorKind::GitFailed,
             Engine::RuleFileTooLarge { .. } | Engine::TooManyFiles => ErrorKind::LimitExceeded,
             Engine::WatchBudget(message) => return Self::new(ErrorKind::WatchBudget, message),
             Engine::BackendUnavailable(message) => return Self::new(ErrorKind::BackendUnavailable, message),

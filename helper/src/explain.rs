@@ -145,10 +145,10 @@ impl Serialize for Explanation {
 
 pub(crate) fn explain(
     root: &Root,
-    settings: Settings,
+    (system, settings): (SystemOptions, Settings),
     paths: impl IntoIterator<Item: AsRef<Path>>,
 ) -> Result<Vec<Explanation>> {
-    let system = root.open(&SystemOptions::default())?;
+    let system = root.open(&system)?;
     let mut explainer = Explainer::new(system, root.bytes(), settings.policy, settings.state_dir);
     let or_dot = |path: &Path| if path.as_os_str().is_empty() { PathBuf::from(".") } else { path.to_owned() };
     let mut explain_one = |given: &Path| {

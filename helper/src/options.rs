@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use treewake_engine::Settings;
-use treewake_platform::SystemOptions;
 use treewake_platform::watch::{Facility, WatchOptions};
+use treewake_platform::{GitVariables, SystemOptions};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::figures::ChurnMode;
@@ -59,6 +59,8 @@ impl Backend {
 pub struct Options {
     pub(crate) policy: Option<Policy>,
     pub(crate) tuning: Tuning,
+    /// Those of stored state, for a watcher that stands in for its helper.
+    pub(crate) git: Option<GitVariables>,
 }
 
 impl Options {

@@ -1,7 +1,8 @@
 //! Running git, so that it only reads, whatever this process inherited.
 
+use std::collections::BTreeMap;
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -20,18 +21,33 @@ use crate::clock;
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 const LONGEST_COMPLAINT: usize = 1024;
 
-/// Where git would look, by this process's environment.
-pub(crate) fn environment() -> GitEnvironment {
-    let path = |name| env::var_os(name).map(OsStringExt::into_vec).filter(|value| value.starts_with(b"/"));
+/// The variables that say where git finds its user's and its system's configuration.
+const LOCATORS: [&str; 5] =
+    ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+
+/// Those of git's locating variables that are set, by name. The default is this process's.
+#[derive(Clone, Debug)]
+pub struct GitVariables(pub BTreeMap<String, OsString>);
+
+impl Default for GitVariables {
+    fn default() -> Self {
+        Self(LOCATORS.into_iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect())
+    }
+}
+
+/// Where git would look.
+pub(crate) fn environment(GitVariables(variables): &GitVariables) -> GitEnvironment {
+    let path = |name| variables.get(name).cloned().map(OsStringExt::into_vec).filter(|value| value.starts_with(b"/"));
     let within = |dir: &Option<Vec<u8>>, rest: &str| dir.as_ref().map(|dir| [dir, rest.as_bytes()].concat());
     let home = path("HOME");
     let config_home = path("XDG_CONFIG_HOME").or_else(|| within(&home, "/.config"));
-    let user_configs = match env::var_os("GIT_CONFIG_GLOBAL") {
+    let user_configs = match variables.get("GIT_CONFIG_GLOBAL") {
         Some(_) => [path("GIT_CONFIG_GLOBAL"), None],
         None => [within(&config_home, "/git/config"), within(&home, "/.gitconfig")],
     };
-    let no_system = env::var("GIT_CONFIG_NOSYSTEM")
-        .is_ok_and(|value| !["", "0", "false", "no", "off"].contains(&&*value.to_lowercase()));
+    let is_false =
+        |value: &OsString| ["", "0", "false", "no", "off"].iter().any(|word| value.eq_ignore_ascii_case(word));
+    let no_system = variables.get("GIT_CONFIG_NOSYSTEM").is_some_and(|value| !is_false(value));
     let system_config = (!no_system).then(|| path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| b"/etc/gitconfig".into()));
     // Everyone's null device is written to all the time, and would wake a watch on it.
     let is_file = |path: &Vec<u8>| path != b"/dev/null";
@@ -43,7 +59,11 @@ pub(crate) fn environment() -> GitEnvironment {
     }
 }
 
-pub(crate) fn run(arguments: &[&[u8]], sink: &mut dyn FnMut(&[u8])) -> Result<(), GitFault> {
+pub(crate) fn run(
+    GitVariables(variables): &GitVariables,
+    arguments: &[&[u8]],
+    sink: &mut dyn FnMut(&[u8]),
+) -> Result<(), GitFault> {
     let mut command = Command::new("git");
     command.args(arguments.iter().map(|argument| OsStr::from_bytes(argument)));
     // Under a hook these name another repository or index. Only those that configure git are kept.
@@ -52,6 +72,9 @@ pub(crate) fn run(arguments: &[&[u8]], sink: &mut dyn FnMut(&[u8])) -> Result<()
         if bytes.starts_with(b"GIT_") && !bytes.starts_with(b"GIT_CONFIG_") && bytes != b"GIT_EXEC_PATH" {
             command.env_remove(name);
         }
+    }
+    for name in LOCATORS {
+        command.env_remove(name).envs(variables.get_key_value(name));
     }
     // No lock, and no fetch for a partial clone.
     command.envs([("GIT_OPTIONAL_LOCKS", "0"), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")]);

@@ -46,6 +46,7 @@ pub mod wait;
 mod wake;
 pub mod watch;
 
+pub use git::GitVariables;
 pub use inode::{DirectoryId, HeldDirectory};
 pub use lock::Lock;
 pub use memory::trim as trim_memory;

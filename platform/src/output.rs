@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::clock;
 use crate::os::files::write_without_waiting;
-use crate::wait::{Want, wait};
+use crate::wait::{Want, await_one, wait};
 use crate::wake::Stop;
 
 /// How long, in all, a stalled reader is waited for after a stop.
@@ -94,4 +94,9 @@ impl Write for Output {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Sleeps until nobody reads standard output any more. Returns false if that cannot be waited for.
+pub fn await_stdout_closed() -> bool {
+    await_one((rustix::stdio::stdout(), Want::Nothing), None).unwrap_or(false)
 }

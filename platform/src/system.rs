@@ -18,6 +18,7 @@ use treewake_engine::platform::{
 };
 use treewake_engine::{Counters, Exclusion};
 
+use crate::git::GitVariables;
 use crate::lanes::Lanes;
 use crate::memory::{self, Buffer};
 use crate::pool::Pool;
@@ -40,6 +41,8 @@ pub struct SystemOptions {
     pub watching: Option<WatchOptions>,
     /// Whether a file that standard output or error goes to is hidden from the engine.
     pub hide_own_output: bool,
+    /// Where git's configuration is.
+    pub git: GitVariables,
 }
 
 /// What a wait also ends for.
@@ -62,6 +65,7 @@ pub struct System {
     descriptors_each: usize,
     pool: Option<Pool>,
     lanes: Lanes,
+    git_variables: GitVariables,
     git_environment: GitEnvironment,
 }
 
@@ -85,7 +89,8 @@ impl System {
             descriptors_each: spare / workers / 2,
             pool: None,
             lanes: Lanes::new(&root, (cores + 1).clamp(2, 8).min(spare / 4).max(1))?,
-            git_environment: git::environment(),
+            git_environment: git::environment(&options.git),
+            git_variables: options.git.clone(),
             root,
         })
     }
@@ -275,6 +280,6 @@ impl Git for System {
     }
 
     fn git(&mut self, arguments: &[&[u8]], sink: &mut dyn FnMut(&[u8])) -> Result<(), GitFault> {
-        git::run(arguments, sink)
+        git::run(&self.git_variables, arguments, sink)
     }
 }

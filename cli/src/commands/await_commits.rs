@@ -58,6 +58,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         receipts.iter_mut().try_for_each(|receipts| receipts.append(event))?;
         Ok(console.answer(event, |console| print(console, event)).map(|()| Answer::Yes)?)
     };
+    console.decide(false);
     report(console, &observer.armed())?;
     if let [program, rest @ ..] = &arguments.command[..] {
         let unstartable = |error| {
@@ -68,6 +69,10 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         };
         warn_if_it_fails(Command::new(program).args(rest).spawn().map_err(unstartable)?);
     }
+    // A wait that is on record goes on until it has a line for nobody.
+    if arguments.receipts.is_none() {
+        console.end_when_unread();
+    }
     let began = Instant::now();
     for seen in 0..arguments.count {
         let Some(commit) =
@@ -76,6 +81,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
             console.warn(format_args!("timed out after {seen} of {}", counted(arguments.count, "commit")));
             return Ok(Answer::No);
         };
+        console.decide(seen + 1 == arguments.count);
         report(console, &commit)?;
     }
     Ok(Answer::Yes)

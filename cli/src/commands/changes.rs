@@ -58,6 +58,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         )
         .into());
     }
+    if arguments.wait.is_some() {
+        console.end_when_unread();
+    }
     let answer = worktree.changes(&query.rescan(arguments.rescan))?;
     let only_names = (arguments.name_only || arguments.nul) && !console.json;
     let timed_out = arguments.wait.is_some() && answer.is_quiet();

@@ -33,7 +33,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         if here.starts_with(root.path()) || joined.starts_with(root.path()) { joined } else { given.clone() }
     };
     for explanation in Worktree::new(root.clone())
-        .explain(arguments.policy.policy()?.as_ref(), arguments.paths.iter().map(from_here))?
+        .explain(arguments.policy.policy(&root, console)?.as_ref(), arguments.paths.iter().map(from_here))?
     {
         console.answer(&explanation, |console| print(console, &explanation))?;
     }

@@ -26,8 +26,13 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
-    let options = arguments.policy.policy()?.into_iter().fold(ManifestOptions::new(), ManifestOptions::policy);
-    let manifest = arguments.root.open(console)?.manifest(&options.cold(arguments.cold))?;
+    let worktree = arguments.root.open(console)?;
+    let options = arguments
+        .policy
+        .policy(worktree.root(), console)?
+        .into_iter()
+        .fold(ManifestOptions::new(), ManifestOptions::policy);
+    let manifest = worktree.manifest(&options.cold(arguments.cold))?;
     console.bar.clear();
     let verdict = console.decide(console.json || manifest.problems().is_empty());
     match (console.json, arguments.digest) {

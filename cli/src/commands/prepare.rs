@@ -21,7 +21,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.worktree.open(console)?;
-    let prepared = worktree.prepare(&arguments.observe.options()?)?;
+    let prepared = worktree.prepare(&arguments.observe.options(worktree.root(), console)?)?;
     console.answer(&prepared, |console| print(console, "prepared", worktree.root(), "", &prepared))?;
     warn(console, &prepared);
     Ok(Answer::Yes)

@@ -42,7 +42,7 @@ fn patience(text: &str) -> Result<Duration, String> {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.worktree.open(console)?.state_home(StateHome::from_env()?);
-    let options = StartOptions::new().options(arguments.observe.options()?);
+    let options = StartOptions::new().options(arguments.observe.options(worktree.root(), console)?);
     let options = std::env::current_exe().into_iter().fold(options, StartOptions::program);
     let options = arguments.cpu.into_iter().fold(options, StartOptions::cpu);
     let options = arguments.owner_pid.into_iter().fold(options, StartOptions::owner_pid);

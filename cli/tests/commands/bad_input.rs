@@ -122,3 +122,17 @@ fn few_descriptors_are_enough() {
         assert!(is_whole || (ran.code != Some(0) && ran.err.contains("Too many open files")), "{count}: {}", ran.err);
     }
 }
+
+#[test]
+fn likely_slips_get_a_hint() {
+    let lab = Lab::repo();
+    assert!(run(&lab, &["watch", "cargo", "test"]).err.contains("after '--'"));
+    let absolute = run(&lab, &["manifest", "--exclude", lab.root.join("src").to_str().unwrap()]);
+    assert!(absolute.code == Some(0) && absolute.err.contains("write '/src'"), "{}", absolute.err);
+    let mut prepare = command(&lab, &[], &["prepare", "--json"]);
+    Ran::of(prepare.env("TREEWAKE_STATE_DIR", lab.root.join("Cargo.toml"))).assert_error(
+        4,
+        "io",
+        &["TREEWAKE_STATE_DIR"],
+    );
+}

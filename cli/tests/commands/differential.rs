@@ -53,8 +53,9 @@ fn ignore_text(random: &mut Rng) -> String {
     format!("'{}{text}{}'", pick(random, &["", "", "\u{feff}"]), pick(random, &["", ending]))
 }
 
-/// One shell line. It may fail, when what it names is not there or is of another kind.
-fn edit(random: &mut Rng) -> String {
+/// One shell line. It may fail, when what it names is not there or is of another kind. Git cannot have an index that is both
+/// split and sparse, so a seed tries one of the two.
+fn edit(random: &mut Rng, seed: u64) -> String {
     let (file, other, dir, number) = (path(random, 1..4), path(random, 1..3), path(random, 0..3), random.u8(..));
     match random.u8(..32) {
         0..12 => format!("mkdir -p \"$(dirname {file})\" && ! test -L {file} && echo {number} >{file}"),
@@ -69,10 +70,14 @@ fn edit(random: &mut Rng) -> String {
         19 => format!("git config core.ignoreCase {}", random.bool()),
         20..22 => format!("rm -rf {other} {dir}/.gitignore"),
         22..24 => format!("mv -T {other} {file}"),
-        24 => format!("chmod {}x {file}", pick(random, &["u+", "u-"])),
+        24 => format!("test -f {file} && chmod {}x {file}", pick(random, &["u+", "u-"])),
         25 => format!("ln -sT {} {file}", pick(random, &["nowhere", "/nonexistent/é"])),
         26..29 => format!("git --literal-pathspecs add {} {other}", pick(random, &["-f", "-f", "-fN", "-A"])),
         29 => format!("git --literal-pathspecs rm -rqf --cached {other}"),
+        _ if seed % 2 == 1 => format!(
+            "git add -A --sparse; git commit -qm all; git sparse-checkout {} >/dev/null",
+            pick(random, &["set --sparse-index a", "set --sparse-index b/a", "set --no-sparse-index b", "disable"])
+        ),
         _ => format!(
             "git update-index {}",
             pick(random, &["--index-version=4", "--index-version=2", "--split-index", "--no-split-index"])
@@ -80,8 +85,8 @@ fn edit(random: &mut Rng) -> String {
     }
 }
 
-fn edits(random: &mut Rng, count: usize) -> String {
-    (0..count).map(|_| format!("{{ {}; }} 2>/dev/null || :\n", edit(random))).collect()
+fn edits(random: &mut Rng, seed: u64, count: usize) -> String {
+    (0..count).map(|_| format!("{{ {}; }} 2>/dev/null || :\n", edit(random, seed))).collect()
 }
 
 fn repository(random: &mut Rng) -> Lab {
@@ -96,7 +101,7 @@ fn a_scan_agrees_with_git() {
         let mut random = Rng::with_seed(seed);
         let lab = repository(&mut random);
         for _ in 0..4 {
-            lab.sh(&edits(&mut random, 30));
+            lab.sh(&edits(&mut random, seed, 30));
             let expected = lab.git_source(&lab.root);
             assert_same(&manifest(&lab, &[]), &expected);
             // A root below the top gets the same rules, unless git ignores it and tracks nothing there.
@@ -121,7 +126,7 @@ fn both_backends_follow_the_same_work() {
             backends.iter().map(|backend| Watch::start(&lab, &["--backend", backend, "--settle", settle])).collect();
         for _ in 0..20 {
             let count = random.usize(1..15);
-            lab.sh(&edits(&mut random, count));
+            lab.sh(&edits(&mut random, seed, count));
             let expected = lab.git_source(&lab.root);
             watches.iter_mut().for_each(|watch| watch.reach(&expected));
         }

@@ -195,3 +195,11 @@ fn ls_and_forget() {
     site.ask("forget", &["--gone", "--force"]);
     assert_eq!(site.sh("ls ../../state | wc -l"), b"1\n");
 }
+
+#[test]
+fn a_helper_whose_state_is_deleted_ends_by_its_next_audit() {
+    let site = Site::new();
+    let started = site.ask("start", &["--audit", "100ms", "--owner-pid", &std::process::id().to_string()]);
+    std::fs::remove_dir_all(site.state_dir()).unwrap();
+    await_end(pid_of(&started));
+}

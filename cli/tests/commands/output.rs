@@ -72,6 +72,17 @@ fn a_no_stands_when_nobody_reads_it() {
 }
 
 #[test]
+fn a_wait_ends_when_its_reader_leaves() {
+    let lab = Lab::repo();
+    lab.sh(&format!("'{BINARY}' prepare"));
+    for (arguments, lines) in [(["changes", "--wait"], 0), (["await", "f"], 1)] {
+        let mut child = command(&lab, &[], &arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(lines).count(), lines);
+        assert_eq!(end_of(child), (Some(1), String::new()));
+    }
+}
+
+#[test]
 fn a_full_output_is_a_failure() {
     let lab = Lab::repo();
     for name in ["watch", "manifest"] {

@@ -274,3 +274,19 @@ fn a_helper_whose_state_is_deleted_leaves_its_successors_alone() {
     assert_eq!(site.status()["health"], "dead");
     site.recover();
 }
+
+#[test]
+fn a_caller_with_another_home_gets_the_answers_of_whoever_took_the_baseline() {
+    let site = Site::new();
+    site.sh("mkdir -p ~/.config/git ../other; echo one >~/.config/git/ignore; touch one two
+        git config -f ../other/config core.excludesFile ../other/list; echo two >../other/list");
+    site.ask("prepare", &[]);
+    let digest = site.ask("seal", &[])["digest"].clone();
+    let other = site.root.join("../other");
+    for (name, value) in [("HOME", &other), ("XDG_CONFIG_HOME", &other), ("GIT_CONFIG_GLOBAL", &other.join("config"))] {
+        for arguments in [&["changes"][..], &["manifest", "--cold"], &["prepare"], &["verify"]] {
+            let ran = Ran::of(command(&site, &[], arguments).arg("--json").env(name, value));
+            assert_eq!((ran.code, &ran.json()["digest"]), (Some(0), &digest), "{name} {arguments:?}");
+        }
+    }
+}

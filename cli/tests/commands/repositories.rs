@@ -76,6 +76,54 @@ fn a_sparse_checkout_obeys_ignore_files_that_are_not_there() {
     }
 }
 
+const SPARSE_INDEX: &str =
+    "echo '*.tmp' >docs/.gitignore; mkdir docs/in; echo x >docs/in/kept.o; git add -f docs; git commit -qm more
+    git sparse-checkout set --sparse-index src";
+
+#[test]
+fn a_root_inside_a_sparse_directory_has_its_files_and_rules() {
+    let lab = Lab::repo();
+    lab.sh(&format!("{SPARSE_INDEX}; mkdir -p docs/in; cd docs/in; touch a.tmp new kept.o other.o"));
+    assert_eq!(paths(&manifest(&lab, &["docs/in"])), ["kept.o", "new"]);
+}
+
+#[test]
+fn a_sparse_index_is_read_without_a_write_in_gits_directory() {
+    let lab = Lab::repo();
+    let listing = "find .git -printf '%p %T@\\n' | sort";
+    let staged = "echo 1 >src/new; git add -N src/new; echo 2 >src/lib.rs; git add src/lib.rs";
+    let before =
+        lab.sh(&format!("{SPARSE_INDEX}; {staged}; mkdir -p docs/in; touch docs/in/{{kept,other}}.o; {listing}"));
+    let source = manifest(&lab, &[]);
+    assert_eq!((lab.sh(listing), source), (before, lab.git_source(&lab.root)));
+}
+
+#[test]
+fn an_ignore_file_that_a_partial_clone_lacks_is_a_problem_until_it_is_fetched() {
+    let lab = Lab::repo();
+    lab.sh("echo '*.tmp' >docs/.gitignore; git add docs; git commit -qm more; git config uploadpack.allowFilter true
+        git clone -q --filter=blob:none --sparse \"file://$PWD\" ../partial");
+    let root = lab.root.join("../partial").canonicalize().unwrap();
+    let mut watch = Watch::start_at(&lab, &root, &[], &[], lab.git_source(&root));
+    lab.sh_in(&root, "mkdir docs; touch docs/a.tmp docs/new");
+    watch.until(|watch| watch.problems() == [("docs", "unreadable")]);
+    watch.converge();
+    assert!(watch.problems().is_empty() && watch.source.contains_key(&b"docs/new"[..]));
+}
+
+#[test]
+fn an_ignore_file_that_is_written_under_another_name_takes_effect() {
+    let steps =
+        ["ln .gitignore .dockerignore", "echo '*.tmp' >.dockerignore", "echo x >b.tmp; echo '*.o' >>.dockerignore"];
+    on_each_backend("echo x >a.o", ".", &steps);
+    let lab = Lab::repo();
+    lab.sh("echo x >a.o; ln .gitignore ../outside");
+    let mut watch = Watch::start(&lab, &[]);
+    lab.sh(": >../outside");
+    watch.stop();
+    assert_eq!(watch.source, lab.git_source(&lab.root));
+}
+
 #[test]
 fn a_root_below_the_top_follows_the_rules_above_it() {
     let steps = [

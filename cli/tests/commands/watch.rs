@@ -106,7 +106,9 @@ fn what_cannot_be_read_is_a_problem_and_no_removal() {
             watch.problems() == [("closed", "unreadable"), ("docs/a.md", "unreadable"), ("src/deep", "unreadable")]
         });
         assert_eq!(watch.source, before);
-        watch.follow(&["chmod 755 closed; echo x >closed/f", "chmod u+rwX src/deep docs/a.md; echo y >src/deep/x.rs"]);
+        lab.sh("chmod 755 closed; echo x >closed/f");
+        watch.until(|watch| watch.problems().len() == 2 && watch.source.contains_key(&b"closed/f"[..]));
+        watch.follow(&["chmod u+rwX src/deep docs/a.md; echo y >src/deep/x.rs"]);
         watch.until(|watch| watch.problems().is_empty());
     });
 }

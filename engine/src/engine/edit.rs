@@ -7,6 +7,7 @@ use crate::entry::{Digest, Entry};
 use crate::error::Error;
 use crate::inputs::Trace;
 use crate::platform::{Fault, Kind, Platform, Reading, Stat};
+use crate::rules::Markers;
 use crate::time::Now;
 use crate::tree::{DirId, FileId};
 
@@ -45,6 +46,12 @@ impl<P: Platform> Engine<P> {
         file.fingerprint = (!began.is_racy(stat.changed_at)).then_some(stat.fingerprint);
         self.links.remember(file, stat);
         self.problems.clear(Subject::File(id));
+        // A write through another hard link gives no event on this name.
+        if self.ready && Markers::is_input(self.tree.file_name(id), false) {
+            let dir = self.tree.file(id).parent();
+            self.marks.doubt_rules(&mut self.tree, dir);
+            self.marks.has_read_rules = true;
+        }
     }
 
     /// The file keeps its last good entry.

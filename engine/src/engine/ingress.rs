@@ -25,6 +25,8 @@ pub(super) struct Marks {
     newest: (DirId, ArrayVec<u8, MAX_NAME>),
     /// Directories whose rules may have changed, each once.
     pub(super) stale_rules: Vec<DirId>,
+    /// Some of those were put there by a read, and not by an event.
+    pub(super) has_read_rules: bool,
     /// Something that was unreadable may no longer be.
     pub(super) retry_problems: bool,
     pub(super) overflows: u64,
@@ -40,6 +42,7 @@ impl Marks {
             unclaimed: 0,
             newest: (DirId::ROOT, ArrayVec::new()),
             stale_rules: Vec::with_capacity(64),
+            has_read_rules: false,
             retry_problems: false,
             overflows: 0,
             high_water: 0,

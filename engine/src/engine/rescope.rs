@@ -20,6 +20,7 @@ impl<P: Platform> Engine<P> {
 
     /// Works out the scopes that were doubted again, parents first.
     pub(super) fn rescope_doubted(&mut self) -> Result<bool, Error> {
+        self.marks.has_read_rules = false;
         let mut doubted = std::mem::take(&mut self.marks.stale_rules);
         doubted.retain(|&dir| self.tree.is_live(dir) && std::mem::take(&mut self.tree.state_mut(dir).rules_stale));
         doubted.sort_unstable_by_key(|&dir| self.tree.dir(dir).depth());
@@ -87,7 +88,7 @@ impl<P: Platform> Engine<P> {
     fn rules_failed(&mut self, dir: DirId, error: Error) -> Result<(), Error> {
         let is_fatal = match error {
             Error::RuleFileTooLarge { .. } => true,
-            Error::Unreadable { .. } => !self.ready && dir == DirId::ROOT,
+            Error::Unreadable { .. } | Error::NotFetched { .. } => !self.ready && dir == DirId::ROOT,
             _ => !self.ready,
         };
         if is_fatal {

@@ -20,7 +20,7 @@ enum Stage {
     Names,
     /// Sweeping the directories that the names turned up.
     Dirs,
-    /// Reading the other names of hard links, and trying again after transient errors.
+    /// Reading the other names of hard links, trying again after transient errors, and following what those were rules for.
     Stragglers,
 }
 
@@ -33,6 +33,8 @@ pub(super) struct Round {
     stage: Stage,
     names_left: usize,
     retries_left: u8,
+    /// It has yet to work off the rules that its own reads put in doubt.
+    may_rescope: bool,
     /// It read by a path that means nothing once the root is gone.
     doubts_root: bool,
 }
@@ -121,6 +123,7 @@ impl<P: Platform> Engine<P> {
             stage: Stage::Rules,
             names_left: self.marks.claim(),
             retries_left: if starts_barrier { BARRIER_RETRIES } else { 0 },
+            may_rescope: true,
             doubts_root,
         });
         Ok(true)
@@ -169,6 +172,10 @@ impl<P: Platform> Engine<P> {
                 Stage::Stragglers if round.retries_left > 0 && self.problems.need_retry() => {
                     round.retries_left -= 1;
                     self.retry_problems(false);
+                }
+                Stage::Stragglers if self.marks.has_read_rules && std::mem::take(&mut round.may_rescope) => {
+                    round.doubts_root |= self.rescope_doubted()?;
+                    self.order_visits();
                 }
                 Stage::Stragglers => return self.end_round(&round),
             }

@@ -5,6 +5,7 @@ use std::io::BufReader;
 use std::sync::Arc;
 
 use super::index_file::{IndexFault, parse};
+use super::sparse::{Listing, SparseDirs};
 use super::tracked::{Tracked, TrackedBuilder};
 use super::{Layout, ask};
 use crate::entry::Digest;
@@ -16,6 +17,7 @@ use crate::path::{Printable, file_name, join};
 use crate::platform::{Fault, Fingerprint, Kind, Place, Platform};
 
 const TYPE_MASK: u32 = 0o170_000;
+const DIRECTORY: u32 = 0o040_000;
 const SUBMODULE: u32 = 0o160_000;
 
 #[derive(Default)]
@@ -23,6 +25,7 @@ pub(crate) struct Index {
     pub(crate) tracked: Tracked,
     /// The object id, in hex, of each ignore file that is marked as left out of the worktree.
     pub(crate) absent_ignores: BTreeMap<Box<[u8]>, Box<[u8]>>,
+    sparse_dirs: SparseDirs,
     /// `None` if an equal stat would prove nothing.
     fingerprint: Option<Fingerprint>,
     /// The file's hash, if git had to be asked, so that it is not asked twice about the same bytes.
@@ -39,7 +42,9 @@ impl Index {
     ) -> Result<Arc<Self>, Error> {
         let path = join(&layout.git_dir, b"index");
         let Some(seen) = tracer.look(&path, Care::Always)? else { return Ok(Arc::default()) };
-        if let Some(previous) = previous.filter(|previous| previous.fingerprint == Some(seen.fingerprint)) {
+        if let Some(previous) = previous.filter(|previous| previous.fingerprint == Some(seen.fingerprint))
+            && previous.sparse_dirs.suffice(tracer, layout)?
+        {
             return Ok(Arc::clone(previous));
         }
         let unreadable = |fault| Error::unreadable(&path, fault);
@@ -52,14 +57,17 @@ impl Index {
             Err(Fault::Absent) => return Ok(Arc::default()),
             opened => opened.map_err(unreadable)?,
         };
-        let mut builder = Builder::new(prefix);
+        let (mut builder, mut listed) = (Builder::new(prefix), Ok(()));
         let parsed = parse(BufReader::with_capacity(READ_BUFFER, reader), stat.size, id_len, |entry| {
-            builder.add(entry.path, entry.mode, entry.skip_worktree, || {
-                entry.id.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
-            });
+            let hex_id = || entry.id.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect();
+            match entry.path.strip_suffix(b"/").filter(|_| entry.mode & TYPE_MASK == DIRECTORY) {
+                Some(dir) if listed.is_ok() => listed = builder.add_sparse(tracer, layout, (dir, hex_id()), previous),
+                Some(_) => {}
+                None => builder.add(entry.path, entry.mode, entry.skip_worktree, hex_id),
+            }
         });
         match parsed {
-            Ok(()) => {}
+            Ok(()) => listed?,
             Err(IndexFault::Corrupt(why)) => return Err(corrupt(why)),
             Err(IndexFault::Read(fault)) => return Err(unreadable(fault)),
             Err(IndexFault::NeedsGit) => {
@@ -91,6 +99,11 @@ fn hash_of(platform: &mut impl Platform, path: &[u8]) -> Result<Digest, Fault> {
     hash_stream(reader).map(|(_, hash)| hash).map_err(|error| Fault::from(&error))
 }
 
+/// Whether `path` is `dir` or lies below it.
+fn is_within(path: &[u8], dir: &[u8]) -> bool {
+    path.strip_prefix(dir).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+}
+
 struct Builder<'a> {
     prefix: &'a [u8],
     tracked: TrackedBuilder,
@@ -110,6 +123,23 @@ impl<'a> Builder<'a> {
         if self.prefix.is_empty() || path.strip_prefix(self.prefix).is_some_and(|rest| rest.starts_with(b"/")) {
             self.in_order &= self.tracked.add(path, mode & TYPE_MASK == SUBMODULE);
         }
+    }
+
+    fn add_sparse(
+        &mut self,
+        tracer: &mut Tracer<'_, impl Platform>,
+        layout: &Layout,
+        (dir, id): (&[u8], Box<[u8]>),
+        previous: Option<&Arc<Index>>,
+    ) -> Result<(), Error> {
+        if self.prefix.is_empty() || is_within(dir, self.prefix) || is_within(self.prefix, dir) {
+            let listing =
+                self.index.sparse_dirs.add(tracer, layout, (dir, id), previous.map(|index| &index.sparse_dirs))?;
+            for (rest, mode, id) in listing.iter().flat_map(Listing::files) {
+                self.add(&[dir, b"/", rest].concat(), mode, true, || id.as_bytes().into());
+            }
+        }
+        Ok(())
     }
 
     fn ask_git(&mut self, platform: &mut impl Platform, layout: &Layout, index_path: &[u8]) -> Result<(), Error> {

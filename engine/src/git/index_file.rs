@@ -21,7 +21,7 @@ pub(super) struct IndexEntry<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum IndexFault {
     Corrupt(&'static str),
-    /// An extension changes what the entries mean: a split or a sparse index, or one not yet invented.
+    /// An extension changes what the entries mean: that of a split index, or one not yet invented.
     NeedsGit,
     Read(Fault),
 }
@@ -74,9 +74,10 @@ pub(super) fn parse(
         visit(IndexEntry { path: &path, mode, id: &fixed[STAT_LEN..], skip_worktree });
     }
     while reader.limit() > 0 {
-        let [initial, ..] = array::<4>(&mut reader)?;
+        let signature = array::<4>(&mut reader)?;
         let size = u32::from_be_bytes(array(&mut reader)?).into();
-        if !initial.is_ascii_uppercase() {
+        // That of a sparse index only says that entries may be directories.
+        if !signature[0].is_ascii_uppercase() && signature != *b"sdir" {
             return Err(if size > reader.limit() { TRUNCATED } else { IndexFault::NeedsGit });
         }
         if io::copy(&mut reader.by_ref().take(size), &mut io::sink())? < size {
@@ -141,7 +142,7 @@ mod tests {
 
     #[test]
     fn an_extension_that_changes_the_meaning_is_left_to_git() {
-        for extension in [b"link", b"sdir"] {
+        for extension in [b"link", b"next"] {
             assert_eq!(paths_in(&encode(2, 20, &["a".into()], extension), 20), Err(IndexFault::NeedsGit));
         }
     }

@@ -6,6 +6,7 @@ mod format;
 mod index;
 mod index_file;
 mod layout;
+mod sparse;
 mod tracked;
 
 use std::collections::BTreeMap;
@@ -62,11 +63,7 @@ impl Repo {
                     text.extend_from_slice(piece);
                 }
             };
-            match ask(platform, &self.layout, path, &[b"cat-file", b"blob", id], &mut sink) {
-                // A partial clone may lack the blob, and fetching it is not an observer's business.
-                Ok(()) | Err(Error::GitFailed { .. }) => {}
-                Err(error) => return Err(error),
-            }
+            ask(platform, &self.layout, path, &[b"cat-file", b"blob", id], &mut sink).map_err(not_fetched)?;
             if text.len() as u64 > MAX_RULE_FILE {
                 return Err(Error::RuleFileTooLarge { path: Printable(path).to_string() });
             }
@@ -74,6 +71,11 @@ impl Repo {
         }
         Ok(Some(self.blobs[id].to_vec()))
     }
+}
+
+/// For a failure to read an object. A partial clone may lack it, and fetching is not an observer's business.
+fn not_fetched(error: Error) -> Error {
+    if let Error::GitFailed { what, .. } = error { Error::NotFetched { what } } else { error }
 }
 
 /// Runs git on a repository. `what` is the file that this is about, for errors.

@@ -34,7 +34,8 @@ impl Keeper {
     pub(crate) fn open(folder: &StateFolder, pin: &Pin, system: &SystemOptions) -> Result<Self> {
         let settings = pin.tuning.settings(session::settings(pin.policy.policy()?, Some(&folder.home)));
         // Checked once it is open: from then on the engine notices if another directory takes its place.
-        let opened = Session::open(&folder.root, system, settings);
+        let opened =
+            Session::open(&folder.root, &SystemOptions { git: pin.git_variables(), ..system.clone() }, settings);
         let mut session = folder.check_root(pin).and(opened)?;
         let store = folder.store(pin);
         let explain = |error| folder.explain(&store, error);
@@ -60,6 +61,8 @@ impl Keeper {
             Step::Settled => self.check_right(lock).and_then(|()| self.record()).map(|()| Step::Settled),
             Step::Busy => Ok(Step::Busy),
             Step::Idle(deadline) => {
+                // Without its state nobody could find this helper to stop it.
+                self.check_right(lock)?;
                 if let (Some(ledger), Some(_)) = (&mut self.ledger, self.sync_at.take_if(|at| *at <= clock::elapsed()))
                 {
                     ledger.sync_later();

@@ -1,11 +1,12 @@
 //! The identity that a root's state is pinned to.
 
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use treewake_engine::ledger::Store;
-use treewake_platform::{DirectoryId, Folder};
+use treewake_platform::{DirectoryId, Folder, GitVariables};
 
 use super::folder::StateFolder;
 use super::run::Ending;
@@ -28,6 +29,9 @@ pub(crate) struct Pin {
     pub(super) root: Bytes,
     pub(super) directory: DirectoryId,
     pub(crate) policy: StoredPolicy,
+    /// Where git's configuration was for whoever took the baseline. It bears on what is source as the policy does.
+    #[serde(default)]
+    pub(super) git: Option<BTreeMap<String, Bytes>>,
     pub(crate) identity: Identity,
     pub(crate) tuning: Tuning,
     /// The number of its store. Those with lower numbers are archives.
@@ -39,6 +43,15 @@ pub(crate) struct Pin {
 impl Pin {
     pub(crate) fn root(&self) -> Root {
         Root::stored(self.root.as_os_str().as_bytes())
+    }
+
+    pub(super) fn own_git_variables() -> BTreeMap<String, Bytes> {
+        GitVariables::default().0.into_iter().map(|(name, value)| (name, Bytes::of(value.as_bytes()))).collect()
+    }
+
+    pub(crate) fn git_variables(&self) -> GitVariables {
+        let restored = |(name, value): (&String, &Bytes)| (name.clone(), value.as_os_str().into());
+        self.git.as_ref().map(|stored| GitVariables(stored.iter().map(restored).collect())).unwrap_or_default()
     }
 
     pub(crate) fn badge(&self) -> Badge {

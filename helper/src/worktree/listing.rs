@@ -4,7 +4,7 @@ use std::path::Path;
 
 use treewake_engine::Settings;
 use treewake_engine::ledger::History;
-use treewake_platform::SystemOptions;
+use treewake_platform::{GitVariables, SystemOptions};
 
 use super::Worktree;
 use crate::error::{Error, ErrorKind, Result};
@@ -44,18 +44,11 @@ impl ManifestOptions {
 impl Worktree {
     /// Lists the source with its hashes, from the helper or the stored state where there is any.
     pub fn manifest(&self, options: &ManifestOptions) -> Result<Manifest> {
-        let stored = if options.cold && options.policy.is_some() { None } else { self.stored()? };
-        let policy = policy_of(options.policy.as_ref(), stored.as_ref())?;
-        let open = || {
-            Session::open(
-                &self.root,
-                &SystemOptions::default(),
-                session::settings(policy.clone(), self.home().ok().as_ref()),
-            )
-        };
+        let stored = self.stored_under(options.policy.as_ref(), options.cold)?;
+        let (system, settings) = self.set_up(options.policy.as_ref(), stored.as_ref())?;
+        let open = || Session::open(&self.root, &system, settings.clone());
         let mut session = None;
-        if let Some((folder, pin)) = stored.filter(|(_, pin)| !options.cold && pin.policy == StoredPolicy::of(&policy))
-        {
+        if let Some((folder, pin)) = stored.filter(|_| !options.cold) {
             // Whatever is wrong with the helper or the state, the tree itself still has the answer.
             if folder.has_helper()?
                 && let Ok(manifest) = self.manifest_from_helper(&folder, &pin)
@@ -93,15 +86,13 @@ impl Worktree {
         policy: Option<&Policy>,
         paths: impl IntoIterator<Item: AsRef<Path>>,
     ) -> Result<Vec<Explanation>> {
-        let stored = if policy.is_some() { None } else { self.stored()? };
-        explain(&self.root, session::settings(policy_of(policy, stored.as_ref())?, self.home().ok().as_ref()), paths)
+        explain(&self.root, self.set_up(policy, self.stored_under(policy, true)?.as_ref())?, paths)
     }
 
     /// About how many kernel watches observing this root would take. It lists directories, and reads no source file.
     pub fn watches_needed(&self) -> Result<u64> {
-        let settings = session::settings(policy_of(None, self.stored()?.as_ref())?, self.home().ok().as_ref());
-        let mut session =
-            Session::open(&self.root, &SystemOptions::default(), Settings { reads_files: false, ..settings })?;
+        let (system, settings) = self.set_up(None, self.stored()?.as_ref())?;
+        let mut session = Session::open(&self.root, &system, Settings { reads_files: false, ..settings })?;
         session.scan(&*self.on_progress)?;
         Ok((session.engine.statistics().polled_dirs + session.engine.platform().wanted_outside()) as u64)
     }
@@ -114,8 +105,19 @@ impl Worktree {
             Err(_) => Ok(None),
         }
     }
-}
 
-fn policy_of(given: Option<&Policy>, stored: Option<&(StateFolder, Pin)>) -> Result<Policy> {
-    given.cloned().map(Ok).or_else(|| stored.map(|(_, pin)| pin.policy.policy())).unwrap_or_else(|| Ok(Policy::new()))
+    /// The state, unless another policy than its own is `given`. A caller that `can_do_without` is not held up by state
+    /// that cannot be read, if it gives one.
+    fn stored_under(&self, given: Option<&Policy>, can_do_without: bool) -> Result<Option<(StateFolder, Pin)>> {
+        let stored = if can_do_without && given.is_some() { self.stored().ok().flatten() } else { self.stored()? };
+        Ok(stored.filter(|(_, pin)| given.is_none_or(|given| pin.policy == StoredPolicy::of(given))))
+    }
+
+    fn set_up(&self, given: Option<&Policy>, stored: Option<&(StateFolder, Pin)>) -> Result<(SystemOptions, Settings)> {
+        let (policy, git) = match stored {
+            Some((_, pin)) => (pin.policy.policy()?, pin.git_variables()),
+            None => (given.cloned().unwrap_or_default(), GitVariables::default()),
+        };
+        Ok((SystemOptions { git, ..SystemOptions::default() }, session::settings(policy, self.home().ok().as_ref())))
+    }
 }

@@ -32,7 +32,8 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
-    let (root, options) = (arguments.root.resolve()?, arguments.observe.options()?);
+    let root = arguments.root.resolve()?;
+    let options = arguments.observe.options(&root, console)?;
     let mut watcher = Watcher::foreground(&root, &options)?;
     console.give_up_after(signals::stop_on_termination()?);
     if !arguments.command.is_empty() {

@@ -69,7 +69,9 @@ impl Shortage {
                 };
                 format!("{}; {remedy}", causes.join(", and "))
             }
-            Self::Cap(most) => format!("--max-watches is {most}; raise it, or --exclude large trees"),
+            Self::Cap(most) => format!(
+                "--max-watches is {most}; raise it to what `treewake budget ROOT` says is needed, or --exclude large trees"
+            ),
             Self::Remote(kind) => format!(
                 "events cannot vouch for a {kind} filesystem, which changes without them; --exclude it, or let it be polled"
             ),
