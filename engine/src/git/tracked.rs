@@ -1,7 +1,7 @@
 //! The paths in an index, sorted and front-coded: about twelve bytes each for a real tree.
 
 use std::cmp::Ordering;
-use std::sync::atomic::{self, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
 
 /// Every so many paths one is stored whole, for binary search.
 const BLOCK: usize = 16;
@@ -11,9 +11,16 @@ const BLOCK: usize = 16;
 pub(crate) struct Tracked {
     records: Vec<u8>,
     blocks: Vec<usize>,
-    /// The block of the last search. A sweep asks in order, so the next one is usually there too. It is only a hint.
-    finger: AtomicUsize,
+    finger: Mutex<Finger>,
     count: usize,
+}
+
+/// The last path that was found, and where the record after it is. A sweep asks in order, so that one usually comes next.
+#[derive(Default)]
+struct Finger {
+    /// It has room for the longest.
+    path: Vec<u8>,
+    next: usize,
 }
 
 struct Record<'a> {
@@ -28,6 +35,8 @@ struct Found {
     shared: usize,
     len: usize,
     is_submodule: bool,
+    /// Where the record after it is.
+    next: usize,
 }
 
 impl Tracked {
@@ -48,7 +57,20 @@ impl Tracked {
     }
 
     fn exactly(&self, path: &[u8]) -> Option<Found> {
-        self.seek(path, b"").filter(|found| found.shared == path.len() && found.len == path.len())
+        let mut finger = self.finger.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut records = &self.records[finger.next..];
+        let is_path = |record: &Record<'_>| {
+            finger.path.get(..record.shared).and_then(|start| path.strip_prefix(start)) == Some(record.rest)
+        };
+        let found = match read_record(&mut records).filter(is_path) {
+            Some(Record { is_submodule, .. }) => {
+                Found { shared: path.len(), len: path.len(), is_submodule, next: self.records.len() - records.len() }
+            }
+            None => self.seek(path, b"").filter(|found| found.shared == path.len() && found.len == path.len())?,
+        };
+        path.clone_into(&mut finger.path);
+        finger.next = found.next;
+        Some(found)
     }
 
     /// The key is `head` and then `tail`. No path is spelled out, so this does not allocate.
@@ -56,13 +78,7 @@ impl Tracked {
         let is_before = |&start: &usize| {
             read_record(&mut &self.records[start..]).is_some_and(|first| compare(first.rest, head, tail, 0).1.is_lt())
         };
-        let mut block = self.finger.load(atomic::Ordering::Relaxed);
-        if !self.blocks.get(block).is_some_and(is_before) || self.blocks.get(block + 2).is_some_and(is_before) {
-            block = self.blocks.partition_point(is_before).saturating_sub(1);
-        } else if self.blocks.get(block + 1).is_some_and(is_before) {
-            block += 1;
-        }
-        self.finger.store(block, atomic::Ordering::Relaxed);
+        let block = self.blocks.partition_point(is_before).saturating_sub(1);
         let mut records = &self.records[*self.blocks.get(block)?..];
         let mut matched = 0;
         while let Some(Record { shared, rest, is_submodule }) = read_record(&mut records) {
@@ -71,7 +87,8 @@ impl Tracked {
                 let (more, order) = compare(rest, head, tail, shared);
                 matched = shared + more;
                 if order.is_ge() {
-                    return Some(Found { shared: matched, len: shared + rest.len(), is_submodule });
+                    let next = self.records.len() - records.len();
+                    return Some(Found { shared: matched, len: shared + rest.len(), is_submodule, next });
                 }
             }
         }
@@ -203,6 +220,9 @@ impl TrackedBuilder {
     pub(super) fn finish(mut self) -> Tracked {
         self.tracked.records.shrink_to_fit();
         self.tracked.blocks.shrink_to_fit();
+        // That buffer has held every path.
+        self.last.clear();
+        self.tracked.finger = Mutex::new(Finger { path: self.last, next: 0 });
         self.tracked
     }
 }

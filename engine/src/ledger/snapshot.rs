@@ -1,6 +1,6 @@
 //! A whole manifest in path order, written and read as a stream.
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::num::NonZeroU64;
 
 use super::codec::{Get, Put, check_path, invalid};
@@ -13,6 +13,8 @@ use crate::platform::Fingerprint;
 use crate::tree::Witness;
 
 const KIND: &str = "snapshot";
+/// A path, and more than enough for the rest.
+const LONGEST_ROW: usize = MAX_PATH + 128;
 
 /// Takes rows in path order.
 pub(super) struct RowWriter<'a> {
@@ -79,18 +81,30 @@ impl<S: Store> Snapshot<S> {
     }
 
     fn read_row(&mut self) -> io::Result<Option<(Entry, Option<Witness>)>> {
-        let body = &mut self.body;
-        if body.fill_buf()?.is_empty() {
-            return Ok(None);
+        let buffered = self.body.fill_buf()?;
+        match buffered.len() {
+            0 => Ok(None),
+            // Most rows are whole in the buffer, and a slice is read several times faster than a stream.
+            len @ LONGEST_ROW.. => {
+                let mut rest = buffered;
+                let (row, left) = (parse_row(&mut rest, &mut self.path)?, rest.len());
+                self.body.consume(len - left);
+                Ok(Some(row))
+            }
+            _ => parse_row(&mut self.body, &mut self.path).map(Some),
         }
-        self.path.truncate(u16::from_le_bytes(body.get_array()?).into());
-        // The names that it shares with the row before were checked there.
-        let checked = memchr::memrchr(b'/', &self.path).map_or(0, |slash| slash + 1);
-        body.get_bytes(&mut self.path).and_then(|()| check_path(&self.path[checked..]))?;
-        (self.path.len() <= MAX_PATH).then_some(()).ok_or_else(invalid)?;
-        let entry = body.get_entry()?.ok_or_else(invalid)?;
-        let [tag @ (1 | 2)] = body.get_array()? else { return Ok(Some((entry, None))) };
-        let fingerprint = Fingerprint(NonZeroU64::new(body.get_u64()?).ok_or_else(invalid)?);
-        Ok(Some((entry, Some(Witness { fingerprint, inode: u32::from_le_bytes(body.get_array()?), linked: tag == 2 }))))
     }
+}
+
+/// `path` is that of the row before, and becomes this one's.
+fn parse_row(input: &mut impl Read, path: &mut Vec<u8>) -> io::Result<(Entry, Option<Witness>)> {
+    path.truncate(u16::from_le_bytes(input.get_array()?).into());
+    // The names that it shares with the row before were checked there.
+    let checked = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
+    input.get_bytes(path).and_then(|()| check_path(&path[checked..]))?;
+    (path.len() <= MAX_PATH).then_some(()).ok_or_else(invalid)?;
+    let entry = input.get_entry()?.ok_or_else(invalid)?;
+    let [tag @ (1 | 2)] = input.get_array()? else { return Ok((entry, None)) };
+    let fingerprint = Fingerprint(NonZeroU64::new(input.get_u64()?).ok_or_else(invalid)?);
+    Ok((entry, Some(Witness { fingerprint, inode: u32::from_le_bytes(input.get_array()?), linked: tag == 2 })))
 }
