@@ -20,8 +20,10 @@ pub enum Error {
     GitMissing { what: String },
     #[error("git could not read {what}: {message}; put that right so that `git status` works there")]
     GitFailed { what: String, message: String },
-    #[error("git lacks its copy of {what}, which a sparse checkout left out; run `git status` there to fetch it")]
-    NotFetched { what: String },
+    #[error(
+        "git could not read {what}, which a sparse checkout left out: {message}; in a partial clone, `git cat-file -t {id}` fetches it"
+    )]
+    NotFetched { what: String, message: String, id: String },
     #[error("{path} is larger than {} MiB, the limit for a file of rules; shorten or remove it", MAX_RULE_FILE >> 20)]
     RuleFileTooLarge { path: String },
     #[error("more than {MAX_NODES} source files and directories; exclude some, or watch a smaller root")]

@@ -103,6 +103,8 @@ impl<'a, P: Platform> Tracer<'a, P> {
         let wanted = care != Care::WhileMissing || self.platform.stat(Place::Outside(path)).is_err();
         let unwatched = wanted && !self.watch(path, care);
         let seen = self.platform.stat(Place::Outside(path));
+        // It went between the two looks, and nothing would tell of its return.
+        let unwatched = unwatched || (!wanted && seen.is_err());
         let fresh = seen.is_ok_and(|stat| stat.kind != Kind::Directory && self.now.is_racy(stat.changed_at));
         self.trace.needs_polling |= unwatched;
         self.trace.inputs.push(Input { path: path.into(), stamp: Stamp::of(seen), doubtful: unwatched && fresh });

@@ -187,6 +187,11 @@ fn is_gone_in_time(folder: &StateFolder, helper: &Helper, on_progress: &mut dyn 
             }
         };
         if is_gone {
+            // A git that it was just starting shares its lock until the exec.
+            let until = clock::elapsed() + EXIT_TIME;
+            while folder.has_helper()? && clock::elapsed() < until {
+                std::thread::sleep(GLANCE);
+            }
             return Ok(true);
         }
         on_progress();

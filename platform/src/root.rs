@@ -108,7 +108,7 @@ impl Root {
     }
 
     fn sparing_atime(&self, flags: OFlags, open: impl Fn(OFlags) -> Result<OwnedFd, Errno>) -> Result<OwnedFd, Errno> {
-        if !flags.contains(PASSAGE) && self.spares_atime.load(Ordering::Relaxed) {
+        if !flags.contains(PASSAGE.difference(OFlags::DIRECTORY)) && self.spares_atime.load(Ordering::Relaxed) {
             match open(flags | SPARE_ATIME) {
                 Err(Errno::PERM) => self.spares_atime.store(false, Ordering::Relaxed),
                 result => return result,

@@ -61,6 +61,19 @@ fn a_mount_that_makes_way_for_its_like_is_followed_and_one_elsewhere_costs_nothi
 }
 
 #[test]
+fn a_file_that_is_a_mount_is_watched_itself() {
+    for flags in ["--backend auto", "--backend inotify", "--max-watches 3"] {
+        let script = format!(
+            "f='deep/a b'; touch \"src/$f\" ../real ../rules; mount --bind ../real \"src/$f\"; start {flags}
+            echo 1 >\"src/$f\"; same; echo 22 >../real; same; mv src lib; same; echo 333 >../real; same
+            touch a.o; mount --bind ../rules .gitignore; same; echo a.o >../rules; same
+            umount \"lib/$f\"; same; echo 4 >\"lib/$f\"; same; field health"
+        );
+        assert!(in_namespace(&script).is_none_or(|out| out.contains("healthy") == flags.starts_with("--backend")));
+    }
+}
+
+#[test]
 fn counts_are_incomplete_once_an_excluded_mount_has_made_way_for_its_like() {
     let script =
         "mkdir target; mount -t tmpfs none target; start --churn count; field complete; pid=$(field pid | cut -d: -f2)

@@ -88,6 +88,20 @@ fn a_root_inside_a_sparse_directory_has_its_files_and_rules() {
 }
 
 #[test]
+fn a_sparse_directory_is_followed_however_it_arrives_and_as_its_tree_changes() {
+    let set_up =
+        "mkdir -p x/a/{in,off} ../new/a/{in,off}; touch x/a/in/f x/a/off/kept.o ../new/a/{in/f,off/{kept,late}.o}
+        git add -f x; git commit -qm first; touch x/a/off/late.o; git add -f x; git commit -qm second; git branch late
+        git reset -q --hard HEAD~; git sparse-checkout set --sparse-index x/a/in";
+    // With this setting git leaves the directory sparse although its files are there.
+    let steps = ["git config sparse.expectFilesOutsideOfPatterns true; mv x ../old; mv ../new x", "git reset -q late"];
+    on_each_backend(set_up, ".", &steps);
+    let lab = Lab::repo();
+    lab.sh(set_up);
+    assert_eq!(Ran::of(&mut command(&lab, &[], &["explain", "--json", "x/a/off/kept.o"])).json()["source"], true);
+}
+
+#[test]
 fn a_sparse_index_is_read_without_a_write_in_gits_directory() {
     let lab = Lab::repo();
     let listing = "find .git -printf '%p %T@\\n' | sort";
@@ -107,8 +121,10 @@ fn an_ignore_file_that_a_partial_clone_lacks_is_a_problem_until_it_is_fetched() 
     let mut watch = Watch::start_at(&lab, &root, &[], &[], lab.git_source(&root));
     lab.sh_in(&root, "mkdir docs; touch docs/a.tmp docs/new");
     watch.until(|watch| watch.problems() == [("docs", "unreadable")]);
-    watch.converge();
-    assert!(watch.problems().is_empty() && watch.source.contains_key(&b"docs/new"[..]));
+    let warning = Ran::of(command(&lab, &[], &["manifest"]).arg(&root)).err;
+    lab.sh_in(&root, warning.split('`').nth(1).expect("a remedy"));
+    watch.stop();
+    assert!(watch.source.contains_key(&b"docs/new"[..]) && watch.source == lab.git_source(&root));
 }
 
 #[test]
@@ -116,12 +132,11 @@ fn an_ignore_file_that_is_written_under_another_name_takes_effect() {
     let steps =
         ["ln .gitignore .dockerignore", "echo '*.tmp' >.dockerignore", "echo x >b.tmp; echo '*.o' >>.dockerignore"];
     on_each_backend("echo x >a.o", ".", &steps);
-    let lab = Lab::repo();
-    lab.sh("echo x >a.o; ln .gitignore ../outside");
-    let mut watch = Watch::start(&lab, &[]);
-    lab.sh(": >../outside");
-    watch.stop();
-    assert_eq!(watch.source, lab.git_source(&lab.root));
+    on_each_backend(
+        "echo '*' >docs/.gitignore; touch docs/new; ln docs/.gitignore ../outside",
+        ".",
+        &["echo .gitignore >../outside"],
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::Engine;
 use super::ingress::RELIST;
 use super::sweep::Reach;
 use crate::error::Error;
-use crate::platform::{Fault, Kind, Place, Platform, Reading, Stat};
+use crate::platform::{Cover, Fault, Kind, Place, Platform, Reading, Stat};
 use crate::tree::DirId;
 
 impl<P: Platform> Engine<P> {
@@ -48,6 +48,12 @@ impl<P: Platform> Engine<P> {
                 return Ok(());
             }
         };
+        // A stat finds any spelling, and the event that asked for a listing may have been lost after this one.
+        let state = self.tree.state(dir);
+        let folds_case = state.cover == Some(Cover::Stream) || state.scope.ignore_case();
+        if folds_case && stat.is_some() && known_file.is_none() && known_dir.is_none() {
+            self.visit(dir, Reach::Shallow);
+        }
         let is_source = |stat: &Stat| {
             matches!(stat.kind, Kind::File(_))
                 && self.rules.file_exclusion(&self.tree.state(dir).scope, &self.cursor).is_none()

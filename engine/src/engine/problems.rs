@@ -84,12 +84,7 @@ impl Problems {
     }
 
     pub(super) fn set_error(&mut self, subject: Subject, error: &Error) {
-        self.set(
-            subject,
-            ProblemKind::Unreadable,
-            error.to_string(),
-            matches!(error, Error::Unreadable { .. } | Error::NotFetched { .. }),
-        );
+        self.set(subject, ProblemKind::Unreadable, error.to_string(), matches!(error, Error::Unreadable { .. }));
     }
 
     pub(super) fn set_unstable(&mut self, subject: Subject) {

@@ -100,10 +100,12 @@ impl<P: Platform> Engine<P> {
 
     /// Queues the directories in which a path that entered or left the index makes a difference. Most make none.
     fn follow_index(&mut self, owner: DirId, old: &Index, new: &Index, prefix_len: usize) {
-        old.tracked.differences(&new.tracked, |path| {
+        old.differences(new, |path| {
+            // A sparse directory at or above the owner is part of the owner's scope.
+            let Some(path) = path.get(prefix_len..) else { return };
             let mut dir = owner;
             self.tree.seek(&mut self.cursor, dir);
-            let mut names = path[prefix_len..].split(|&byte| byte == b'/').peekable();
+            let mut names = path.split(|&byte| byte == b'/').peekable();
             while let Some(name) = names.next().filter(|name| name.len() <= MAX_NAME) {
                 self.cursor.push(name);
                 if self.rules.depends_on_index(&self.tree.state(dir).scope, &self.cursor) {

@@ -5,7 +5,6 @@ use std::io::BufReader;
 use std::sync::Arc;
 
 use super::index_file::{IndexFault, parse};
-use super::sparse::{Listing, SparseDirs};
 use super::tracked::{Tracked, TrackedBuilder};
 use super::{Layout, ask};
 use crate::entry::Digest;
@@ -25,7 +24,8 @@ pub(crate) struct Index {
     pub(crate) tracked: Tracked,
     /// The object id, in hex, of each ignore file that is marked as left out of the worktree.
     pub(crate) absent_ignores: BTreeMap<Box<[u8]>, Box<[u8]>>,
-    sparse_dirs: SparseDirs,
+    /// The tree's id, in hex, of each directory that a sparse index has in place of its files. Each path ends in a slash.
+    pub(super) sparse_dirs: BTreeMap<Box<[u8]>, Box<[u8]>>,
     /// `None` if an equal stat would prove nothing.
     fingerprint: Option<Fingerprint>,
     /// The file's hash, if git had to be asked, so that it is not asked twice about the same bytes.
@@ -42,9 +42,7 @@ impl Index {
     ) -> Result<Arc<Self>, Error> {
         let path = join(&layout.git_dir, b"index");
         let Some(seen) = tracer.look(&path, Care::Always)? else { return Ok(Arc::default()) };
-        if let Some(previous) = previous.filter(|previous| previous.fingerprint == Some(seen.fingerprint))
-            && previous.sparse_dirs.suffice(tracer, layout)?
-        {
+        if let Some(previous) = previous.filter(|previous| previous.fingerprint == Some(seen.fingerprint)) {
             return Ok(Arc::clone(previous));
         }
         let unreadable = |fault| Error::unreadable(&path, fault);
@@ -57,17 +55,14 @@ impl Index {
             Err(Fault::Absent) => return Ok(Arc::default()),
             opened => opened.map_err(unreadable)?,
         };
-        let (mut builder, mut listed) = (Builder::new(prefix), Ok(()));
+        let mut builder = Builder::new(prefix);
         let parsed = parse(BufReader::with_capacity(READ_BUFFER, reader), stat.size, id_len, |entry| {
-            let hex_id = || entry.id.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect();
-            match entry.path.strip_suffix(b"/").filter(|_| entry.mode & TYPE_MASK == DIRECTORY) {
-                Some(dir) if listed.is_ok() => listed = builder.add_sparse(tracer, layout, (dir, hex_id()), previous),
-                Some(_) => {}
-                None => builder.add(entry.path, entry.mode, entry.skip_worktree, hex_id),
-            }
+            builder.add(entry.path, entry.mode, entry.skip_worktree, || {
+                entry.id.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
+            });
         });
         match parsed {
-            Ok(()) => listed?,
+            Ok(()) => {}
             Err(IndexFault::Corrupt(why)) => return Err(corrupt(why)),
             Err(IndexFault::Read(fault)) => return Err(unreadable(fault)),
             Err(IndexFault::NeedsGit) => {
@@ -77,7 +72,11 @@ impl Index {
                 }
                 builder = Builder::new(prefix);
                 builder.index.content = Some(content);
-                builder.ask_git(tracer.platform, layout, &path)?;
+                let list: [&[u8]; _] = [b"ls-files", b"-z", b"-t", b"--stage"];
+                builder.ask_git(tracer.platform, layout, &path, &list, |builder, [tag, mode, id], path| {
+                    builder.add(path, u32::from_str_radix(mode, 8).ok()?, tag == "S", || id.as_bytes().into());
+                    Some(())
+                })?;
             }
         }
         if !builder.in_order {
@@ -85,6 +84,31 @@ impl Index {
         }
         let fingerprint = (!tracer.now.is_racy(stat.changed_at)).then_some(stat.fingerprint);
         Ok(Arc::new(Self { tracked: builder.tracked.finish(), fingerprint, ..builder.index }))
+    }
+
+    /// The files of one sparse directory. Having git expand the whole index would cost what that was made sparse to save,
+    /// and writes objects.
+    pub(super) fn of_tree(platform: &mut impl Platform, layout: &Layout, dir: &[u8], id: &[u8]) -> Result<Self, Error> {
+        let (mut builder, what) = (Builder::new(b""), join(&layout.top, dir));
+        builder.ask_git(platform, layout, &what, &[b"ls-tree", b"-r", b"-z", id], |builder, [mode, _, id], rest| {
+            builder.add(&[dir, rest].concat(), u32::from_str_radix(mode, 8).ok()?, true, || id.as_bytes().into());
+            Some(())
+        })?;
+        if !builder.in_order {
+            return Err(Error::GitFailed {
+                what: Printable(&what).to_string(),
+                message: "its tree is out of order".into(),
+            });
+        }
+        Ok(Self { tracked: builder.tracked.finish(), ..builder.index })
+    }
+
+    /// Visits each path that is in only one of the two or differs in kind, and each sparse directory that differs.
+    pub(crate) fn differences(&self, other: &Self, mut visit: impl FnMut(&[u8])) {
+        let mut visit = |path: &[u8]| visit(path.strip_suffix(b"/").unwrap_or(path));
+        self.tracked.differences(&other.tracked, &mut visit);
+        let is_changed = |(dir, id): &(_, _)| self.sparse_dirs.get::<Box<[u8]>>(*dir).is_some_and(|old| old != *id);
+        other.sparse_dirs.iter().filter(is_changed).for_each(|(dir, _)| visit(dir));
     }
 
     /// Stands for [`Self::absent_ignores`].
@@ -97,11 +121,6 @@ impl Index {
 fn hash_of(platform: &mut impl Platform, path: &[u8]) -> Result<Digest, Fault> {
     let (_, reader) = platform.open(Place::Outside(path))?;
     hash_stream(reader).map(|(_, hash)| hash).map_err(|error| Fault::from(&error))
-}
-
-/// Whether `path` is `dir` or lies below it.
-fn is_within(path: &[u8], dir: &[u8]) -> bool {
-    path.strip_prefix(dir).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
 }
 
 struct Builder<'a> {
@@ -117,7 +136,11 @@ impl<'a> Builder<'a> {
     }
 
     fn add(&mut self, path: &[u8], mode: u32, skip_worktree: bool, hex_id: impl FnOnce() -> Box<[u8]>) {
-        if skip_worktree && file_name(path) == b".gitignore" {
+        if mode & TYPE_MASK == DIRECTORY {
+            let within = [self.prefix, b"/"].concat();
+            let bears_on_root = self.prefix.is_empty() || path.starts_with(&within) || within.starts_with(path);
+            self.index.sparse_dirs.extend(bears_on_root.then(|| (path.into(), hex_id())));
+        } else if skip_worktree && file_name(path) == b".gitignore" {
             self.index.absent_ignores.insert(path.into(), hex_id());
         }
         if self.prefix.is_empty() || path.strip_prefix(self.prefix).is_some_and(|rest| rest.starts_with(b"/")) {
@@ -125,42 +148,31 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn add_sparse(
+    /// Runs a command that prints three fields or more, a tab, a path and a NUL for each file.
+    fn ask_git(
         &mut self,
-        tracer: &mut Tracer<'_, impl Platform>,
+        platform: &mut impl Platform,
         layout: &Layout,
-        (dir, id): (&[u8], Box<[u8]>),
-        previous: Option<&Arc<Index>>,
+        what: &[u8],
+        command: &[&[u8]],
+        add: impl Fn(&mut Self, [&str; 3], &[u8]) -> Option<()>,
     ) -> Result<(), Error> {
-        if self.prefix.is_empty() || is_within(dir, self.prefix) || is_within(self.prefix, dir) {
-            let listing =
-                self.index.sparse_dirs.add(tracer, layout, (dir, id), previous.map(|index| &index.sparse_dirs))?;
-            for (rest, mode, id) in listing.iter().flat_map(Listing::files) {
-                self.add(&[dir, b"/", rest].concat(), mode, true, || id.as_bytes().into());
-            }
-        }
-        Ok(())
-    }
-
-    fn ask_git(&mut self, platform: &mut impl Platform, layout: &Layout, index_path: &[u8]) -> Result<(), Error> {
         let mut record = Vec::new();
-        ask(platform, layout, index_path, &[b"ls-files", b"-z", b"-t", b"--stage"], &mut |output| {
+        ask(platform, layout, what, command, &mut |output| {
             for piece in output.split_inclusive(|&byte| byte == 0) {
                 record.extend_from_slice(piece);
                 if let Some(whole) = record.strip_suffix(b"\0") {
-                    self.in_order &= self.add_listed(whole).is_some();
+                    let is_sound = split_record(whole).and_then(|(fields, path)| add(self, fields, path)).is_some();
+                    self.in_order &= is_sound;
                     record.clear();
                 }
             }
         })
     }
+}
 
-    /// Reads `TAG SP MODE SP ID SP STAGE TAB PATH`.
-    fn add_listed(&mut self, record: &[u8]) -> Option<()> {
-        let tab = memchr::memchr(b'\t', record)?;
-        let mut fields = str::from_utf8(&record[..tab]).ok()?.split(' ');
-        let (tag, mode, id) = (fields.next()?, u32::from_str_radix(fields.next()?, 8).ok()?, fields.next()?);
-        self.add(&record[tab + 1..], mode, tag == "S", || id.as_bytes().into());
-        Some(())
-    }
+fn split_record(record: &[u8]) -> Option<([&str; 3], &[u8])> {
+    let tab = memchr::memchr(b'\t', record)?;
+    let mut fields = str::from_utf8(&record[..tab]).ok()?.split(' ');
+    Some(([fields.next()?, fields.next()?, fields.next()?], &record[tab + 1..]))
 }

@@ -6,10 +6,10 @@ mod format;
 mod index;
 mod index_file;
 mod layout;
-mod sparse;
 mod tracked;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use self::config::Config;
@@ -27,6 +27,8 @@ pub(crate) struct Repo {
     pub(crate) layout: Layout,
     pub(crate) config: Arc<Config>,
     pub(crate) index: Arc<Index>,
+    /// The sparse directories that were asked about, by path.
+    trees: BTreeMap<Box<[u8]>, Arc<Index>>,
     /// Ignore files that were read from the object store, by object id.
     blobs: BTreeMap<Box<[u8]>, Box<[u8]>>,
 }
@@ -44,9 +46,32 @@ impl Repo {
         let config = Config::load(tracer, &layout, previous.map(|previous| &previous.config))?;
         let reusable = previous.filter(|previous| previous.config.id_len == config.id_len);
         let index = Index::load(tracer, &layout, config.id_len, prefix, reusable.map(|previous| &previous.index))?;
-        let mut blobs = previous.map(|previous| previous.blobs.clone()).unwrap_or_default();
-        blobs.retain(|id, _| index.absent_ignores.values().any(|kept| kept == id));
-        Ok(Self { layout, config, index, blobs })
+        let (mut trees, mut blobs) = (BTreeMap::new(), BTreeMap::new());
+        if let Some(previous) = previous {
+            (trees, blobs) = (previous.trees.clone(), previous.blobs.clone());
+            trees.retain(|dir, _| index.sparse_dirs.get(dir) == previous.index.sparse_dirs.get(dir));
+            let wanted: BTreeSet<_> =
+                trees.values().chain([&index]).flat_map(|part| part.absent_ignores.values()).collect();
+            blobs.retain(|id, _| wanted.contains(id));
+        }
+        Ok(Self { layout, config, index, trees, blobs })
+    }
+
+    /// The files of the sparse directory that is `dir` or holds it, if one does.
+    pub(crate) fn sparse_files(
+        &mut self,
+        platform: &mut impl Platform,
+        dir: &[u8],
+    ) -> Result<Option<Arc<Index>>, Error> {
+        let has_any = !self.index.sparse_dirs.is_empty();
+        let Some((top, id)) = has_any.then(|| holder(&self.index.sparse_dirs, &[dir, b"/"].concat())).flatten() else {
+            return Ok(None);
+        };
+        if !self.trees.contains_key(top) {
+            let files = Index::of_tree(platform, &self.layout, top, id).map_err(not_fetched(id))?;
+            self.trees.insert(top.into(), Arc::new(files));
+        }
+        Ok(self.trees.get(top).cloned())
     }
 
     /// The text of an ignore file that a sparse checkout left out. Git obeys those all the same.
@@ -55,7 +80,8 @@ impl Repo {
         platform: &mut impl Platform,
         path: &[u8],
     ) -> Result<Option<Vec<u8>>, Error> {
-        let Some(id) = self.index.absent_ignores.get(path) else { return Ok(None) };
+        let index = holder(&self.trees, path).map_or(&self.index, |(_, files)| files);
+        let Some(id) = index.absent_ignores.get(path) else { return Ok(None) };
         if !self.blobs.contains_key(id) {
             let mut text = Vec::new();
             let mut sink = |piece: &[u8]| {
@@ -63,7 +89,7 @@ impl Repo {
                     text.extend_from_slice(piece);
                 }
             };
-            ask(platform, &self.layout, path, &[b"cat-file", b"blob", id], &mut sink).map_err(not_fetched)?;
+            ask(platform, &self.layout, path, &[b"cat-file", b"blob", id], &mut sink).map_err(not_fetched(id))?;
             if text.len() as u64 > MAX_RULE_FILE {
                 return Err(Error::RuleFileTooLarge { path: Printable(path).to_string() });
             }
@@ -74,8 +100,17 @@ impl Repo {
 }
 
 /// For a failure to read an object. A partial clone may lack it, and fetching is not an observer's business.
-fn not_fetched(error: Error) -> Error {
-    if let Error::GitFailed { what, .. } = error { Error::NotFetched { what } } else { error }
+fn not_fetched(id: &[u8]) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::GitFailed { what, message } => Error::NotFetched { what, message, id: Printable(id).to_string() },
+        other => other,
+    }
+}
+
+/// The entry for the directory that holds `path`. No key holds another, and each ends in a slash.
+fn holder<'a, T>(dirs: &'a BTreeMap<Box<[u8]>, T>, path: &[u8]) -> Option<(&'a [u8], &'a T)> {
+    let (dir, value) = dirs.range::<[u8], _>((Bound::Unbounded, Bound::Included(path))).next_back()?;
+    path.starts_with(dir).then_some((dir, value))
 }
 
 /// Runs git on a repository. `what` is the file that this is about, for errors.

@@ -19,7 +19,7 @@ use self::pattern::{Pattern, Subject, deciding};
 pub use self::policy::Policy;
 pub(crate) use self::scope::{Markers, Scope};
 use crate::churn::Category;
-use crate::git::Repo;
+use crate::git::{Index, Repo};
 use crate::path::{Cursor, below};
 use crate::tree::DirId;
 
@@ -139,7 +139,7 @@ impl Rules {
     /// The category that keeps us out of a directory. An excluded one is entered on the way to something that is source.
     pub(crate) fn dir_exclusion(&self, scope: &Scope, path: &Cursor, standing: Standing) -> Option<Category> {
         let tracked_below = || {
-            let has_files = self.index_of(scope, path).is_some_and(|(repo, path)| repo.index.tracked.has_below(path));
+            let has_files = self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.has_below(path));
             has_files || self.is_submodule(scope, path)
         };
         standing.category().filter(|_| match standing {
@@ -154,7 +154,7 @@ impl Rules {
     }
 
     fn is_submodule(&self, scope: &Scope, path: &Cursor) -> bool {
-        self.index_of(scope, path).is_some_and(|(repo, path)| repo.index.tracked.is_submodule(path))
+        self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.is_submodule(path))
     }
 
     /// Whether the index has a say about `path`: something there would be excluded if it were not tracked.
@@ -162,10 +162,13 @@ impl Rules {
         [false, true].into_iter().any(|is_dir| self.judge(scope, path, is_dir, false).standing().category().is_some())
     }
 
-    /// The repository in force, and `path` as its index spells it.
-    fn index_of<'p>(&self, scope: &Scope, path: &'p Cursor) -> Option<(&Repo, &'p [u8])> {
+    /// The index in force, and `path` as that spells it.
+    fn index_of<'a, 'p>(&'a self, scope: &'a Scope, path: &'p Cursor) -> Option<(&'a Index, &'p [u8])> {
         let repo = scope.repo.as_ref()?;
-        Some((self.repos.get(&repo.owner)?, below(path.absolute(), repo.top_len)))
+        Some((
+            scope.sparse_files.as_ref().unwrap_or(&self.repos.get(&repo.owner)?.index),
+            below(path.absolute(), repo.top_len),
+        ))
     }
 
     fn judge<'a>(&'a self, scope: &'a Scope, path: &Cursor, is_dir: bool, use_index: bool) -> Verdict<'a> {
@@ -190,7 +193,7 @@ impl Rules {
         if let Some(pattern) = flagged(&self.policy.excludes) {
             return Verdict::Exclude(pattern);
         }
-        if use_index && self.index_of(scope, path).is_some_and(|(repo, path)| repo.index.tracked.contains(path)) {
+        if use_index && self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.contains(path)) {
             return Verdict::Tracked;
         }
         if matches!(scope.standing, Standing::Nested | Standing::Builtin(_)) {

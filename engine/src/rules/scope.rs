@@ -75,13 +75,16 @@ pub(crate) struct Scope {
     /// A `target` here is a build directory.
     pub(crate) builds_here: bool,
     pub(super) repo: Option<Arc<RepoRef>>,
+    /// In a directory that a sparse index has in place of its files, this stands in for the index.
+    pub(super) sparse_files: Option<Arc<Index>>,
     pub(super) ignores: Ignores,
 }
 
 impl Scope {
     /// Whether the two give the same verdicts at every depth, `target` directories aside.
     pub(crate) fn hands_down_same(&self, other: &Self) -> bool {
-        self.standing == other.standing && self.repo == other.repo && self.ignores == other.ignores
+        let [ours, theirs] = [self, other].map(|scope| scope.sparse_files.as_ref().map(Arc::as_ptr));
+        self.standing == other.standing && self.repo == other.repo && ours == theirs && self.ignores == other.ignores
     }
 
     /// Takes on a newly worked out scope. Equal ignore files are kept, since the scopes below share them.
@@ -98,6 +101,7 @@ impl Scope {
         let (top_len, ignore_case) = (repo.layout.top.len(), repo.config.ignore_case);
         let absent_ignores = repo.index.absent_ignores_digest();
         self.repo = Some(Arc::new(RepoRef { owner, top_len, ignore_case, absent_ignores }));
+        self.sparse_files = None;
     }
 }
 
@@ -128,14 +132,19 @@ impl Rules {
             None => self.enter_root(tracer, path, &mut scope)?,
             Some(parent) => self.enter_child(tracer, id, path, parent, markers, &mut scope)?,
         };
+        let mut holder = scope.repo.as_ref().and_then(|held| repo.as_mut().or_else(|| self.repos.get_mut(&held.owner)));
+        if let Some(holder) = &mut holder {
+            scope.sparse_files =
+                holder.sparse_files(tracer.platform, below(path.absolute(), holder.layout.top.len()))?;
+        }
         if !self.policy.gitignore {
             scope.ignores = Ignores::default();
         } else if scope.standing == Standing::Source {
             let base_len = path.absolute().len();
             path.push(IGNORE_FILE);
-            let holder = scope.repo.as_ref().and_then(|held| repo.as_mut().or_else(|| self.repos.get_mut(&held.owner)));
             let place = markers.ignore_file.then(|| Place::Inside(path.relative()));
-            let text = ignore_text(tracer, place, path.absolute(), holder);
+            let text = watch_if_linked(tracer, place, path.absolute())
+                .and_then(|()| ignore_text(tracer, place, path.absolute(), holder));
             if let Ok(Some(text)) = &text {
                 scope.ignores.push(path.absolute(), base_len, text);
             }
@@ -170,6 +179,7 @@ impl Rules {
         let Some(layout) = Layout::around(tracer, root)? else { return Ok(None) };
         let prefix = below(root, layout.top.len());
         let mut repo = Repo::load(tracer, layout, prefix, self.repos.get(&DirId::ROOT))?;
+        let index = repo.sparse_files(tracer.platform, prefix)?.unwrap_or_else(|| Arc::clone(&repo.index));
         let mut ignores = outer_ignores(tracer, &repo)?;
         let (mut dir_len, mut ignored) = (repo.layout.top.len(), false);
         while dir_len < root.len() && !ignored {
@@ -184,7 +194,7 @@ impl Rules {
         }
         // A root that git ignores and that holds nothing tracked is outside git. The repository stays loaded and
         // watched, because that can change.
-        if !ignored || repo.index.tracked.has_below(prefix) {
+        if !ignored || index.tracked.has_below(prefix) {
             scope.adopt(DirId::ROOT, &repo);
             scope.ignores = ignores;
             if ignored && self.policy.gitignore {
@@ -209,7 +219,7 @@ impl Rules {
         let decided =
             matches!(scope.standing, Standing::Control | Standing::Forced | Standing::Generated | Standing::Nested);
         let Some((outer, tracked_path)) = self.index_of(parent, path).filter(|_| !decided) else { return Ok(None) };
-        let tracked = &outer.index.tracked;
+        let tracked = &outer.tracked;
         let is_submodule = tracked.is_submodule(tracked_path);
         if !is_submodule && (!markers.git || tracked.contains(tracked_path) || tracked.has_below(tracked_path)) {
             return Ok(None);
@@ -252,6 +262,18 @@ fn outer_ignores(tracer: &mut Tracer<'_, impl Platform>, repo: &Repo) -> Result<
     }
     read(&join(&info, b"exclude"))?;
     Ok(ignores)
+}
+
+/// A write through another hard link gives no event in this directory, and an ignore file need not be source.
+fn watch_if_linked(
+    tracer: &mut Tracer<'_, impl Platform>,
+    place: Option<Place<'_>>,
+    absolute: &[u8],
+) -> Result<(), Error> {
+    if place.is_some_and(|place| tracer.platform.stat(place).is_ok_and(|stat| stat.linked && !stat.is_symlink())) {
+        unless_denied(tracer.look(absolute, Care::WhilePresent))?;
+    }
+    Ok(())
 }
 
 /// The text of a `.gitignore`: from the disk if it is there and no link, else from the index of a sparse checkout.

@@ -139,9 +139,9 @@ pub(super) fn remove(group: BorrowedFd<'_>, dir: BorrowedFd<'_>, path: &CStr) ->
     mark(group, libc::FAN_MARK_REMOVE, DEPARTURE | WRITES | NAMES | CHILDREN, dir, path)
 }
 
-/// Whether the kernel has a mark there. Taking away an event that was never asked for fails only without one.
-pub(super) fn is_marked(group: BorrowedFd<'_>, dir: BorrowedFd<'_>) -> bool {
-    mark(group, libc::FAN_MARK_REMOVE, libc::FAN_ACCESS, dir, c".").is_ok()
+/// Fails unless the kernel has a mark there. It takes away an event that was never asked for.
+pub(super) fn check_mark(group: BorrowedFd<'_>, path: &CStr) -> Result<(), Errno> {
+    mark(group, libc::FAN_MARK_REMOVE, libc::FAN_ACCESS, rustix::fs::CWD, path)
 }
 
 /// The only way to be rid of a mark on an inode that has moved out of reach.

@@ -1,11 +1,14 @@
 //! Who gets a watch: source before all else, within the user's cap, and polling for whatever is left.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::fs::FileType;
-use treewake_engine::platform::{Cover, Event, Fault, Interest, Place, Tallies, TallyWork, WatchFault, WatchId};
+use rustix::fs::{FileType, OFlags};
+use treewake_engine::platform::{
+    Cover, Event, Fault, Hint, Interest, Kind, Place, Tallies, TallyWork, WatchFault, WatchId,
+};
 use treewake_engine::{Counters, Exclusion};
 
 use super::mounts::{MountTops, Mounts};
@@ -16,7 +19,7 @@ use super::tally::Tally;
 use super::watcher::{Miss, Watcher};
 use super::{Facility, Mask};
 use crate::os::files::PASSAGE;
-use crate::root::Root;
+use crate::root::{Root, split};
 use crate::stat::{fault, transient};
 use crate::wait::{Want, Wish};
 use crate::watch::WatchOptions;
@@ -29,6 +32,8 @@ pub(crate) struct Ladder {
     tally: Option<Tally>,
     mounts: Option<Mounts>,
     mount_tops: MountTops,
+    /// Files that are mounts, as a container's often are. A write to one is told to the directory that it came from.
+    mounted_files: BTreeMap<Vec<u8>, WatchId>,
     mounts_changed: bool,
     /// Why the last directory that got no watch got none.
     shortage: Option<Shortage>,
@@ -47,6 +52,7 @@ impl Ladder {
             tally: None,
             mounts,
             mount_tops: MountTops::default(),
+            mounted_files: BTreeMap::new(),
             mounts_changed: false,
             shortage: None,
             is_spent: false,
@@ -78,7 +84,8 @@ impl Ladder {
         let (root, is_first) = (Arc::clone(&self.root), std::mem::take(&mut self.is_first));
         let dir = root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
         let spelt = [root.path(), b"/", path];
-        let shortage = match self.place(dir.as_fd(), Mask::Source, &spelt) {
+        let shortage = match self.watch_mounted_files(path).and_then(|()| self.place(dir.as_fd(), Mask::Source, &spelt))
+        {
             Ok(watch) => {
                 self.mount_tops.note(dir.as_fd(), &spelt);
                 return Ok(Cover::Watch(watch));
@@ -97,6 +104,31 @@ impl Ladder {
         }
         (self.is_spent, self.shortage) = (self.is_spent || shortage.is_of_budget(), Some(shortage));
         Ok(Cover::Poll)
+    }
+
+    /// A refusal is the directory's, which is then polled.
+    fn watch_mounted_files(&mut self, dir: &[u8]) -> Result<(), Miss> {
+        let root = Arc::clone(&self.root);
+        for path in self.mounts.as_ref().map(|mounts| mounts.points_in(dir)).unwrap_or_default() {
+            let is_file =
+                |inode: &_| root.stat_open(AsFd::as_fd(inode)).is_ok_and(|stat| matches!(stat.kind, Kind::File(_)));
+            let Some(file) = root.open_inside(&path, OFlags::PATH).ok().filter(is_file) else { continue };
+            let spelt = [root.path(), b"/", &path];
+            match self.place(file.as_fd(), Mask::File, &spelt) {
+                Ok(watch) => {
+                    self.mount_tops.note(file.as_fd(), &spelt);
+                    let old = self.mounted_files.insert(path.clone(), watch);
+                    old.into_iter().for_each(|old| self.unwatch_mounted_file(old, &path));
+                }
+                Err(Miss::Path(Fault::Denied)) => return Err(Miss::Refused(Shortage::UnreadableMount)),
+                Err(miss) => return Err(miss),
+            }
+        }
+        Ok(())
+    }
+
+    fn unwatch_mounted_file(&mut self, watch: WatchId, path: &[u8]) {
+        self.source.unwatch(watch, &[self.root.path(), b"/", path], || self.root.open_inside(path, OFlags::PATH));
     }
 
     pub(crate) fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
@@ -145,6 +177,10 @@ impl Ladder {
             Place::OutsideLink(path) => self.source.unwatch(id, &[path], || open_outside(path, true)),
         }
         self.is_spent &= self.source.watches() == before;
+        // The table changes without a notice when a directory on the way to a mount is renamed.
+        if matches!(last_seen, Place::Inside(dir) if self.mounted_files.keys().any(|path| split(path).0 == dir)) {
+            self.look_at_mounts();
+        }
     }
 
     pub(crate) fn rest(&mut self) {
@@ -154,6 +190,9 @@ impl Ladder {
     pub(crate) fn look_at_mounts(&mut self) {
         self.tally.iter_mut().for_each(Tally::look_at_mount_tops);
         if self.mounts.as_mut().is_some_and(Mounts::look) | self.mount_tops.any_replaced(&self.source) {
+            for (path, watch) in std::mem::take(&mut self.mounted_files) {
+                self.unwatch_mounted_file(watch, &path);
+            }
             // The marks of a filesystem that was unmounted went without a word.
             self.source.drop_all_marks();
             self.tally.iter_mut().for_each(Tally::lose_track);
@@ -165,7 +204,13 @@ impl Ladder {
         if std::mem::take(&mut self.mounts_changed) {
             sink(Event::Rewatch);
         }
-        self.source.drain(sink)
+        self.source.drain(|event| {
+            sink(event);
+            let is_hit = |watch: WatchId| matches!(event, Event::Watched(hit, ..) if hit == watch);
+            for (path, _) in self.mounted_files.iter().filter(|&(_, &watch)| is_hit(watch)) {
+                sink(Event::Path(path, Hint::FILE));
+            }
+        })
     }
 
     pub(crate) fn fence(&mut self) {

@@ -10,6 +10,7 @@ use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
 use treewake_engine::Digest;
 
 use super::watcher::Watcher;
+use crate::root::split;
 use crate::wait::{Want, Wish, await_one};
 
 /// The mounts above and below one root. No watch says when one is made over a directory, and fanotify's not when one goes.
@@ -18,6 +19,8 @@ pub(super) struct Mounts {
     /// With a slash at its end, and escaped as the table is.
     root: Vec<u8>,
     seen: Option<Digest>,
+    /// The mount points below the root, relative to it.
+    points: Vec<Vec<u8>>,
 }
 
 impl Mounts {
@@ -25,7 +28,7 @@ impl Mounts {
         let escaped =
             |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
         let root = root.strip_suffix(b"/").unwrap_or(root).iter().chain(b"/").flat_map(escaped).collect();
-        let mut mounts = Self { table: File::open("/proc/self/mountinfo").ok()?, root, seen: None };
+        let mut mounts = Self { table: File::open("/proc/self/mountinfo").ok()?, root, seen: None, points: Vec::new() };
         mounts.look();
         Some(mounts)
     }
@@ -39,6 +42,11 @@ impl Mounts {
         await_one(self.descriptor(), Some(Duration::ZERO)).unwrap_or(true)
     }
 
+    /// The mount points in one directory, as of the last look.
+    pub(super) fn points_in(&self, dir: &[u8]) -> Vec<Vec<u8>> {
+        self.points.iter().filter(|point| split(point).0 == dir).cloned().collect()
+    }
+
     /// Returns whether those that concern the root differ from the last look.
     pub(super) fn look(&mut self) -> bool {
         let mut text = Vec::new();
@@ -49,18 +57,32 @@ impl Mounts {
         };
         // The first five fields say which mount it is. The rest are options.
         let lines = text.split(|&byte| byte == b'\n').map(|line| line.split(|&byte| byte == b' ').take(5).collect());
-        let seen = is_read.then(|| Digest::of(&lines.filter(concerns_root).flatten().collect::<Vec<_>>().join(&b' ')));
+        let lines: Vec<_> = lines.filter(concerns_root).collect();
+        let seen = is_read.then(|| Digest::of(&lines.concat().join(&b' ')));
+        self.points =
+            lines.iter().filter_map(|fields| fields.get(4)?.strip_prefix(&self.root[..])).map(unescaped).collect();
         std::mem::replace(&mut self.seen, seen) != seen || !is_read
     }
 }
 
-/// The watched directories that were the tops of mounts. A mount's id and device number are reused at once, so the table
+/// The table has a backslash and three octal digits for a byte that would end a field, and for a backslash.
+fn unescaped(field: &[u8]) -> Vec<u8> {
+    let mut pieces = field.split(|&byte| byte == b'\\');
+    let mut path = pieces.next().unwrap_or_default().to_vec();
+    for (digits, rest) in pieces.filter_map(<[u8]>::split_first_chunk::<3>) {
+        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
+        path.extend(rest);
+    }
+    path
+}
+
+/// The watched paths that were the tops of mounts. A mount's id and device number are reused at once, so the table
 /// can look the same after one has made way for another.
 #[derive(Default)]
 pub(super) struct MountTops(BTreeSet<Vec<u8>>);
 
 impl MountTops {
-    /// Call for each directory that gets a watch. `path` spells it out.
+    /// Call for each inode that gets a watch. `path` spells it out.
     pub(super) fn note(&mut self, dir: BorrowedFd<'_>, path: &[&[u8]]) {
         let stat = rustix::fs::statx(dir, c"", AtFlags::EMPTY_PATH, StatxFlags::empty()).ok();
         let is_top = match stat.filter(|stat| stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT)) {
@@ -74,7 +96,7 @@ impl MountTops {
         self.0.extend(is_top.then(|| path.concat()));
     }
 
-    /// Forgets those whose paths no longer lead to a watched directory, and returns whether there were any.
+    /// Forgets those whose paths no longer lead to a watched inode, and returns whether there were any.
     pub(super) fn any_replaced(&mut self, watcher: &Watcher) -> bool {
         self.0.extract_if(.., |path| watcher.watch_at(path).is_none()).count() > 0
     }

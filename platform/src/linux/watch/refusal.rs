@@ -43,6 +43,8 @@ pub(super) enum Shortage {
     Cap(usize),
     /// Events cannot vouch for this kind of filesystem.
     Remote(&'static str),
+    /// It holds a file that is a mount, and may not be read.
+    UnreadableMount,
 }
 
 impl Shortage {
@@ -53,7 +55,7 @@ impl Shortage {
                 refusals.iter().any(|(_, refusal, _)| !matches!(refusal, Refusal::Unsupported(_)))
             }
             Self::Cap(_) => true,
-            Self::Remote(_) => false,
+            Self::Remote(_) | Self::UnreadableMount => false,
         }
     }
 
@@ -72,6 +74,7 @@ impl Shortage {
             Self::Cap(most) => format!(
                 "--max-watches is {most}; raise it to what `treewake budget ROOT` says is needed, or --exclude large trees"
             ),
+            Self::UnreadableMount => "a file that is a mount cannot be watched; give this user read access".into(),
             Self::Remote(kind) => format!(
                 "events cannot vouch for a {kind} filesystem, which changes without them; --exclude it, or let it be polled"
             ),

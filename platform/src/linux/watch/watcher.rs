@@ -147,15 +147,16 @@ impl Watcher {
         }
     }
 
-    /// The watch that is held on the directory now at an absolute path, if the kernel still has it.
+    /// The watch that is held on what is now at an absolute path, if the kernel still has it.
     pub(super) fn watch_at(&self, path: &[u8]) -> Option<WatchId> {
-        let dir = open_outside(path, true).ok()?;
+        let inode = open_outside(path, true).ok()?;
         let [group, instance] = [Facility::Fanotify, Facility::Inotify].map(|facility| self.queue(facility));
-        let marked = group.filter(|&group| fanotify::is_marked(group, dir.as_fd()));
-        let marked = marked.and_then(|_| self.table.find(&fanotify::identify(dir.as_fd()).ok()?));
+        let marked =
+            group.filter(|&group| by_name(inode.as_fd(), &[path], |name| fanotify::check_mark(group, name)).is_ok());
+        let marked = marked.and_then(|_| self.table.find(&fanotify::identify(inode.as_fd()).ok()?));
         let watched = || {
             let descriptor =
-                by_name(dir.as_fd(), &[path], |name| inotify::descriptor_of(instance.ok_or(Errno::BADF)?, name))
+                by_name(inode.as_fd(), &[path], |name| inotify::descriptor_of(instance.ok_or(Errno::BADF)?, name))
                     .ok()?;
             let watch = self.table.find(&descriptor.to_ne_bytes());
             if watch.is_none() {
