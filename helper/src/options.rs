@@ -59,8 +59,8 @@ impl Backend {
 pub struct Options {
     pub(crate) policy: Option<Policy>,
     pub(crate) tuning: Tuning,
-    /// Those of stored state, for a watcher that stands in for its helper.
-    pub(crate) git: Option<GitVariables>,
+    /// This process's, unless the watcher stands in for a helper.
+    pub(crate) git: GitVariables,
 }
 
 impl Options {

@@ -40,6 +40,8 @@ fn its_identity_and_journal_are_read() {
 fn its_baseline_cursor_seal_and_policy_hold() {
     let site = site();
     site.sh("for name in kept late ignored.log; do echo $name >$name; done; echo changed >edited; ln -s kept link");
+    // The stored home is another, so this must change nothing.
+    site.sh("git init -q; mkdir -p ~/.config/git; echo late >~/.config/git/ignore");
     // No directory can be that root again, so its state is pinned to this one. Nothing else is touched.
     let old = std::fs::read_dir(site.top.join("state")).unwrap().next().unwrap().unwrap().path();
     let stored = std::fs::read(old.join("identity")).unwrap();

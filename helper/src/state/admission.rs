@@ -92,7 +92,7 @@ impl Admission {
                     root: orders.root.clone(),
                     directory: folder.root.directory()?,
                     policy: orders.policy.clone().or(stored_policy).unwrap_or_else(|| StoredPolicy::of(&Policy::new())),
-                    git: Some(Pin::own_git_variables()),
+                    git: Pin::own_git_variables(),
                     identity,
                     tuning,
                     store: folder.store_numbers().last().map_or(1, |last| last.saturating_add(1)),

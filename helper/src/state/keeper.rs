@@ -27,6 +27,8 @@ pub(crate) struct Keeper {
     is_ready: bool,
     pub(crate) took_baseline: bool,
     sync_at: Option<Duration>,
+    /// As of the last idle step. It moves with each sweep.
+    dirs_listed: u64,
 }
 
 impl Keeper {
@@ -48,7 +50,17 @@ impl Keeper {
             }
         }
         let (folder, nonce) = (folder.clone(), pin.nonce.clone());
-        Ok(Self { session, folder, store, nonce, ledger, is_ready: false, took_baseline: false, sync_at: None })
+        Ok(Self {
+            session,
+            folder,
+            store,
+            nonce,
+            ledger,
+            is_ready: false,
+            took_baseline: false,
+            sync_at: None,
+            dirs_listed: 0,
+        })
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -61,8 +73,11 @@ impl Keeper {
             Step::Settled => self.check_right(lock).and_then(|()| self.record()).map(|()| Step::Settled),
             Step::Busy => Ok(Step::Busy),
             Step::Idle(deadline) => {
-                // Without its state nobody could find this helper to stop it.
-                self.check_right(lock)?;
+                // Without its state nobody could find this helper to stop it. Excluded events are not worth that look.
+                let dirs_listed = self.session.engine.platform().progress().dirs;
+                if std::mem::replace(&mut self.dirs_listed, dirs_listed) != dirs_listed {
+                    self.check_right(lock)?;
+                }
                 if let (Some(ledger), Some(_)) = (&mut self.ledger, self.sync_at.take_if(|at| *at <= clock::elapsed()))
                 {
                     ledger.sync_later();

@@ -30,8 +30,7 @@ pub(crate) struct Pin {
     pub(super) directory: DirectoryId,
     pub(crate) policy: StoredPolicy,
     /// Where git's configuration was for whoever took the baseline. It bears on what is source as the policy does.
-    #[serde(default)]
-    pub(super) git: Option<BTreeMap<String, Bytes>>,
+    pub(super) git: BTreeMap<String, Bytes>,
     pub(crate) identity: Identity,
     pub(crate) tuning: Tuning,
     /// The number of its store. Those with lower numbers are archives.
@@ -51,7 +50,7 @@ impl Pin {
 
     pub(crate) fn git_variables(&self) -> GitVariables {
         let restored = |(name, value): (&String, &Bytes)| (name.clone(), value.as_os_str().into());
-        self.git.as_ref().map(|stored| GitVariables(stored.iter().map(restored).collect())).unwrap_or_default()
+        GitVariables(self.git.iter().map(restored).collect())
     }
 
     pub(crate) fn badge(&self) -> Badge {

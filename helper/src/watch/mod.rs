@@ -90,11 +90,8 @@ impl Watcher {
         is_foreground: bool,
     ) -> Result<Self> {
         let stop = stop.map_err(|error| Error::io("prepare to be stopped", &error))?;
-        let system = SystemOptions {
-            hide_own_output: is_foreground,
-            git: options.git.clone().unwrap_or_default(),
-            ..options.tuning.system()?
-        };
+        let system =
+            SystemOptions { hide_own_output: is_foreground, git: options.git.clone(), ..options.tuning.system()? };
         let settings = options.tuning.settings(session::settings(options.policy.clone().unwrap_or_default(), home));
         let session = Session::open(root, &system, settings)?;
         Ok(Self { session, phase: Phase::Scanning, stop, is_foreground, sync: None, seq: 0 })

@@ -137,8 +137,7 @@ impl Worktree {
             let limits = Limits { silence: None, deadline: Some(deadline) };
             self.link_to_helper(&folder, pin).ask_within(Ask::Wait(after), limits).map(drop)
         } else {
-            let options =
-                Options { policy: Some(pin.policy.policy()?), tuning: pin.tuning, git: Some(pin.git_variables()) };
+            let options = Options { policy: Some(pin.policy.policy()?), tuning: pin.tuning, git: pin.git_variables() };
             let watcher =
                 stand_in.take().map_or_else(|| Watcher::with_home(&self.root, &options, Some(&folder.home)), Ok);
             watcher.and_then(|watcher| {

@@ -1,14 +1,14 @@
 //! Who gets a watch: source before all else, within the user's cap, and polling for whatever is left.
 
+mod mounted;
+
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::fs::{FileType, OFlags};
-use treewake_engine::platform::{
-    Cover, Event, Fault, Hint, Interest, Kind, Place, Tallies, TallyWork, WatchFault, WatchId,
-};
+use rustix::fs::FileType;
+use treewake_engine::platform::{Cover, Event, Fault, Hint, Interest, Place, Tallies, TallyWork, WatchFault, WatchId};
 use treewake_engine::{Counters, Exclusion};
 
 use super::mounts::{MountTops, Mounts};
@@ -19,7 +19,7 @@ use super::tally::Tally;
 use super::watcher::{Miss, Watcher};
 use super::{Facility, Mask};
 use crate::os::files::PASSAGE;
-use crate::root::{Root, split};
+use crate::root::Root;
 use crate::stat::{fault, transient};
 use crate::wait::{Want, Wish};
 use crate::watch::WatchOptions;
@@ -32,7 +32,7 @@ pub(crate) struct Ladder {
     tally: Option<Tally>,
     mounts: Option<Mounts>,
     mount_tops: MountTops,
-    /// Files that are mounts, as a container's often are. A write to one is told to the directory that it came from.
+    /// By their paths inside the root.
     mounted_files: BTreeMap<Vec<u8>, WatchId>,
     mounts_changed: bool,
     /// Why the last directory that got no watch got none.
@@ -106,31 +106,6 @@ impl Ladder {
         Ok(Cover::Poll)
     }
 
-    /// A refusal is the directory's, which is then polled.
-    fn watch_mounted_files(&mut self, dir: &[u8]) -> Result<(), Miss> {
-        let root = Arc::clone(&self.root);
-        for path in self.mounts.as_ref().map(|mounts| mounts.points_in(dir)).unwrap_or_default() {
-            let is_file =
-                |inode: &_| root.stat_open(AsFd::as_fd(inode)).is_ok_and(|stat| matches!(stat.kind, Kind::File(_)));
-            let Some(file) = root.open_inside(&path, OFlags::PATH).ok().filter(is_file) else { continue };
-            let spelt = [root.path(), b"/", &path];
-            match self.place(file.as_fd(), Mask::File, &spelt) {
-                Ok(watch) => {
-                    self.mount_tops.note(file.as_fd(), &spelt);
-                    let old = self.mounted_files.insert(path.clone(), watch);
-                    old.into_iter().for_each(|old| self.unwatch_mounted_file(old, &path));
-                }
-                Err(Miss::Path(Fault::Denied)) => return Err(Miss::Refused(Shortage::UnreadableMount)),
-                Err(miss) => return Err(miss),
-            }
-        }
-        Ok(())
-    }
-
-    fn unwatch_mounted_file(&mut self, watch: WatchId, path: &[u8]) {
-        self.source.unwatch(watch, &[self.root.path(), b"/", path], || self.root.open_inside(path, OFlags::PATH));
-    }
-
     pub(crate) fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
         if self.is_spent {
             return Ok(None);
@@ -177,27 +152,13 @@ impl Ladder {
             Place::OutsideLink(path) => self.source.unwatch(id, &[path], || open_outside(path, true)),
         }
         self.is_spent &= self.source.watches() == before;
-        // The table changes without a notice when a directory on the way to a mount is renamed.
-        if matches!(last_seen, Place::Inside(dir) if self.mounted_files.keys().any(|path| split(path).0 == dir)) {
-            self.look_at_mounts();
+        if let Place::Inside(dir) = last_seen {
+            self.follow_mounted_files(dir);
         }
     }
 
     pub(crate) fn rest(&mut self) {
         self.source.shed_orphans(std::mem::take(&mut self.is_spent));
-    }
-
-    pub(crate) fn look_at_mounts(&mut self) {
-        self.tally.iter_mut().for_each(Tally::look_at_mount_tops);
-        if self.mounts.as_mut().is_some_and(Mounts::look) | self.mount_tops.any_replaced(&self.source) {
-            for (path, watch) in std::mem::take(&mut self.mounted_files) {
-                self.unwatch_mounted_file(watch, &path);
-            }
-            // The marks of a filesystem that was unmounted went without a word.
-            self.source.drop_all_marks();
-            self.tally.iter_mut().for_each(Tally::lose_track);
-            self.mounts_changed = true;
-        }
     }
 
     pub(crate) fn drain(&mut self, mut sink: impl FnMut(Event<'_>)) -> bool {
@@ -206,10 +167,7 @@ impl Ladder {
         }
         self.source.drain(|event| {
             sink(event);
-            let is_hit = |watch: WatchId| matches!(event, Event::Watched(hit, ..) if hit == watch);
-            for (path, _) in self.mounted_files.iter().filter(|&(_, &watch)| is_hit(watch)) {
-                sink(Event::Path(path, Hint::FILE));
-            }
+            mounted::hit_by(&self.mounted_files, event).for_each(|path| sink(Event::Path(path, Hint::FILE)));
         })
     }
 
