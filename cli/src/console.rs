@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use serde::Serialize;
 use treewake::{Error, ErrorKind, Problem};
 use treewake_platform::Stop;
-use treewake_platform::output::{Output, await_stdout_closed};
+use treewake_platform::ipc::output::{Output, await_stdout_closed};
 
 use crate::render::progress::ScanBar;
 use crate::render::style::{BAD, Palette, WARNING};
@@ -182,7 +182,7 @@ impl Console {
         // Dropping the writer would try again what could not be written.
         drop(self.out.into_parts());
         if code == INTERRUPTED {
-            treewake_platform::signals::die_if_interrupted();
+            treewake_platform::process::signals::die_if_interrupted();
         }
         code.into()
     }

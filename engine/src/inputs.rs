@@ -15,7 +15,7 @@ use crate::tree::DirId;
 
 /// When an input deserves a watch. Barriers and audits look at all of them regardless.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Care {
+pub(crate) enum WatchWhen {
     Always,
     /// Its arrival would be seen only from a busy directory, or is seen by another watch.
     WhilePresent,
@@ -42,14 +42,14 @@ impl Stamp {
 }
 
 /// An auxiliary watch, and the one name in it that matters, if any.
-pub(crate) struct Hook {
+pub(crate) struct AuxWatch {
     watch: WatchId,
     path: Box<[u8]>,
     interest: Interest,
     name: Box<[u8]>,
 }
 
-impl Hook {
+impl AuxWatch {
     /// `Ok(None)` means that no watch is to be had.
     pub(crate) fn place(
         platform: &mut impl Platform,
@@ -82,7 +82,7 @@ struct Input {
 #[derive(Default)]
 pub(crate) struct Trace {
     inputs: Vec<Input>,
-    hooks: Vec<Hook>,
+    hooks: Vec<AuxWatch>,
     needs_polling: bool,
 }
 
@@ -99,9 +99,9 @@ impl<'a, P: Platform> Tracer<'a, P> {
     }
 
     /// Watches a path and then says what is there, following links.
-    pub(crate) fn look(&mut self, path: &[u8], care: Care) -> Result<Option<Stat>, Error> {
-        let wanted = care != Care::WhileMissing || self.platform.stat(Place::Outside(path)).is_err();
-        let unwatched = wanted && !self.watch(path, care);
+    pub(crate) fn look(&mut self, path: &[u8], when: WatchWhen) -> Result<Option<Stat>, Error> {
+        let wanted = when != WatchWhen::WhileMissing || self.platform.stat(Place::Outside(path)).is_err();
+        let unwatched = wanted && !self.watch(path, when);
         let seen = self.platform.stat(Place::Outside(path));
         // It went between the two looks, and nothing would tell of its return.
         let unwatched = unwatched || (!wanted && seen.is_err());
@@ -116,8 +116,8 @@ impl<'a, P: Platform> Tracer<'a, P> {
     }
 
     /// Watches a path and then reads it, if it is a regular file.
-    pub(crate) fn read(&mut self, path: &[u8], care: Care) -> Result<Option<Vec<u8>>, Error> {
-        match self.look(path, care)? {
+    pub(crate) fn read(&mut self, path: &[u8], when: WatchWhen) -> Result<Option<Vec<u8>>, Error> {
+        match self.look(path, when)? {
             Some(_) => self.read_untraced(Place::Outside(path), path),
             None => Ok(None),
         }
@@ -143,13 +143,13 @@ impl<'a, P: Platform> Tracer<'a, P> {
     }
 
     /// Returns false if the path has to be polled.
-    fn watch(&mut self, path: &[u8], care: Care) -> bool {
+    fn watch(&mut self, path: &[u8], when: WatchWhen) -> bool {
         let is_link = self.platform.stat(Place::OutsideLink(path)).is_ok_and(|stat| stat.is_symlink());
         if is_link && self.hook(path, Interest::Link, b"") == Ok(false) {
             return false;
         }
         match self.hook(path, Interest::Itself, b"") {
-            Err(Fault::Absent) if care != Care::WhilePresent => self.await_arrival(path),
+            Err(Fault::Absent) if when != WatchWhen::WhilePresent => self.await_arrival(path),
             placed => is_covered(placed),
         }
     }
@@ -172,7 +172,7 @@ impl<'a, P: Platform> Tracer<'a, P> {
     }
 
     fn hook(&mut self, path: &[u8], interest: Interest, name: &[u8]) -> Result<bool, Fault> {
-        let hook = Hook::place(self.platform, path, interest, name)?;
+        let hook = AuxWatch::place(self.platform, path, interest, name)?;
         let placed = hook.is_some();
         self.trace.hooks.extend(hook);
         Ok(placed)

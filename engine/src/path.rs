@@ -8,13 +8,13 @@ use crate::limits::{MAX_NAME, MAX_PATH};
 ///
 /// Rules from above the root need the absolute form and the platform the relative one, so one buffer holds both.
 #[derive(Clone)]
-pub(crate) struct Cursor {
+pub(crate) struct PathBuffer {
     /// The root, then `/NAME` for each component. The filesystem's top is the empty string.
     bytes: Vec<u8>,
     root_len: usize,
 }
 
-impl Cursor {
+impl PathBuffer {
     pub(crate) fn new(root: &[u8]) -> Self {
         let root = root.strip_suffix(b"/").unwrap_or(root);
         let mut bytes = Vec::with_capacity(root.len() + MAX_PATH + MAX_NAME + 2);
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn a_cursor_has_both_forms_under_any_root() {
         for (root, absolute) in [("/w/repo", "/w/repo/a/b"), ("/", "/a/b")] {
-            let mut cursor = Cursor::new(root.as_bytes());
+            let mut cursor = PathBuffer::new(root.as_bytes());
             assert!(cursor.is_root() && cursor.relative().is_empty());
             cursor.reset(1).copy_from_slice(b"a");
             cursor.push(b"b");

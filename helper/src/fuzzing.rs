@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::state::{Pin, Run};
-use crate::wire::{self, Orders, Reply, Report, Request};
+use crate::state::{Metadata, Run};
+use crate::wire::{self, Reply, Report, Request, StartRequest};
 
 /// What is accepted must be accepted again as it is sent on.
 fn accept<T: Serialize + DeserializeOwned>(line: &[u8]) -> Option<T> {
@@ -17,18 +17,18 @@ fn accept<T: Serialize + DeserializeOwned>(line: &[u8]) -> Option<T> {
 /// Reads a line as each kind of message and of JSON state, and uses what it says.
 pub fn fuzz_messages(line: &[u8]) {
     let _ = (accept::<Request>(line), accept::<Report>(line), accept::<Run>(line));
-    if let Some(Reply::Standing(standing)) = accept(line) {
+    if let Some(Reply::LedgerState(ledger_state)) = accept(line) {
         let _ = (
-            standing.problems(),
-            serde_json::to_vec(&crate::json::rfc3339(crate::json::time_of(
-                standing.head.last_change.unwrap_or_default(),
+            ledger_state.problems(),
+            serde_json::to_vec(&crate::api::json::rfc3339(crate::api::json::time_of(
+                ledger_state.head.last_change.unwrap_or_default(),
             ))),
         );
     }
-    let of_orders =
-        accept::<Orders>(line).map(|orders| (orders.policy.map(|policy| policy.policy()), orders.launch.tuning));
-    let of_pin = accept::<Pin>(line).map(|pin| (Some(pin.policy.policy()), pin.tuning));
-    for (_, tuning) in of_orders.into_iter().chain(of_pin) {
+    let of_request = accept::<StartRequest>(line)
+        .map(|request| (request.policy.map(|policy| policy.policy()), request.launch.tuning));
+    let of_metadata = accept::<Metadata>(line).map(|metadata| (Some(metadata.policy.policy()), metadata.tuning));
+    for (_, tuning) in of_request.into_iter().chain(of_metadata) {
         let _ = (tuning.in_effect(), tuning.system());
     }
 }

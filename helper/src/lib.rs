@@ -27,47 +27,35 @@
 //! Results implement `Serialize`, as the JSON that the `treewake` command prints.
 #![forbid(unsafe_code)]
 
+mod api;
+mod client;
 mod commits;
-mod contact;
-mod error;
-mod explain;
-mod figures;
+mod daemon;
 #[cfg(fuzzing)]
 mod fuzzing;
-mod identity;
-mod json;
-mod manifest;
-mod options;
-mod policy;
-mod records;
-mod root;
-mod server;
-mod session;
-mod shell;
 mod state;
 mod watch;
 mod wire;
-mod worktree;
 
-pub use commits::{CommitEvent, CommitObserver, ReceiptCheck, Receipts};
-pub use error::{Error, ErrorKind, Phase, Result};
-pub use explain::{Explanation, Rule};
-pub use figures::{Churn, ChurnMode, Coverage, Figures, Progress, Queue};
-#[cfg(fuzzing)]
-pub use fuzzing::fuzz_messages;
-pub use identity::Identity;
-pub use manifest::{File, Manifest};
-pub use options::{Backend, Options};
-pub use policy::Policy;
-pub use records::{Change, Op, Problem, Token};
-pub use root::Root;
-#[doc(hidden)]
-pub use server::serve_detached;
-pub use shell::CommandLine;
-pub use state::{Opening, StateHome};
-pub use treewake_engine::{Category, Counts, Digest, Entry, Mode, ParseDigestError, ProblemKind};
-pub use watch::{Event, StopHandle, Summary, View, Watcher};
-pub use worktree::{
+pub use api::error::{Error, ErrorKind, Phase, Result};
+pub use api::explain::{Explanation, Rule};
+pub use api::figures::{Churn, ChurnMode, Coverage, Figures, Progress, Queue};
+pub use api::identity::Identity;
+pub use api::manifest::{File, Manifest};
+pub use api::options::{Backend, Options};
+pub use api::policy::Policy;
+pub use api::records::{Change, Op, Problem, Token};
+pub use api::root::Root;
+pub use api::shell::CommandLine;
+pub use client::{
     Changes, Finding, FindingKind, Forgetting, Health, LogEvent, LogRecord, ManifestOptions, Prepared, Query, Sealing,
     StartOptions, Started, Status, Unsealed, Verification, Worktree,
 };
+pub use commits::{CommitEvent, CommitObserver, ReceiptCheck, Receipts};
+#[doc(hidden)]
+pub use daemon::serve_detached;
+#[cfg(fuzzing)]
+pub use fuzzing::fuzz_messages;
+pub use state::{Opening, StateHome};
+pub use treewake_engine::{Category, Counts, Digest, Entry, Mode, ParseDigestError, ProblemKind};
+pub use watch::{Event, StopHandle, Summary, View, Watcher};

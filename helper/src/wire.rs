@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use treewake_engine::ledger::{Head, Token};
 use treewake_engine::{Digest, ProblemKind};
 
-use crate::error::{Error, Phase};
-use crate::figures::{Figures, Progress};
-use crate::identity::Identity;
-use crate::json::Bytes;
-use crate::options::Tuning;
-use crate::policy::StoredPolicy;
-use crate::records::Problem;
+use crate::api::error::{Error, Phase};
+use crate::api::figures::{Figures, Progress};
+use crate::api::identity::Identity;
+use crate::api::json::Bytes;
+use crate::api::options::Tuning;
+use crate::api::policy::StoredPolicy;
+use crate::api::records::Problem;
 use crate::state::Opening;
 
 pub(crate) const PROTOCOL: u32 = 1;
@@ -59,36 +59,39 @@ pub(crate) struct StopRequest {
 
 /// Stands for an identity, whose other parts never change under one nonce.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Badge {
+pub(crate) struct StateId {
     pub(crate) nonce: String,
     pub(crate) epoch: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
-    pub(crate) badge: Badge,
-    pub(crate) ask: Ask,
+    #[serde(rename = "badge")]
+    pub(crate) state_id: StateId,
+    #[serde(rename = "ask")]
+    pub(crate) operation: Operation,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Ask {
+pub(crate) enum Operation {
     /// Answered at once, with [`Reply::Live`].
     Status,
     /// Checks the stored files. If they are damaged, the helper ends.
     Check,
     /// Answered when the last batch is another than this token's.
     Wait(Token),
-    /// Answered after a barrier, with [`Reply::Standing`].
-    Sync(Thoroughness),
+    /// Answered after a barrier, with [`Reply::LedgerState`].
+    Sync(ScanDepth),
     /// The same, and seals the manifest if it has this digest and no problem.
     Seal(Digest),
-    Amend(Amendment),
+    #[serde(rename = "amend")]
+    UpdateCursor(CursorUpdate),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Thoroughness {
+pub(crate) enum ScanDepth {
     Events,
     Stats,
     Bytes,
@@ -97,7 +100,7 @@ pub(crate) enum Thoroughness {
 /// A change to a cursor.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Amendment {
+pub(crate) enum CursorUpdate {
     Acknowledge(String, Option<Token>),
     Forget(String),
 }
@@ -107,7 +110,8 @@ pub(crate) enum Amendment {
 pub(crate) enum Reply {
     Progress(Progress),
     Live(Box<Live>),
-    Standing(Box<Standing>),
+    #[serde(rename = "standing")]
+    LedgerState(Box<LedgerState>),
     Done,
     /// The identity changed after the client read it.
     Outdated,
@@ -116,14 +120,14 @@ pub(crate) enum Reply {
 
 /// Where the ledger stands.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct LedgerState {
     pub(crate) head: Head,
     pub(crate) sealed: bool,
     pub(crate) quarantined: bool,
     problems: Vec<(Bytes, ProblemKind, String)>,
 }
 
-impl Standing {
+impl LedgerState {
     pub(crate) fn new(head: Head, sealed: bool, quarantined: bool, problems: Vec<Problem>) -> Self {
         let sent = |problem: Problem| (Bytes::of(problem.path.as_os_str().as_bytes()), problem.kind, problem.detail);
         Self { head, sealed, quarantined, problems: problems.into_iter().map(sent).collect() }
@@ -143,7 +147,8 @@ impl Standing {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Live {
     /// `None` until the first scan has ended.
-    pub(crate) standing: Option<Standing>,
+    #[serde(rename = "standing")]
+    pub(crate) ledger_state: Option<LedgerState>,
     pub(crate) progress: Progress,
     pub(crate) figures: Figures,
     /// Why directories are polled, if any are.
@@ -161,7 +166,7 @@ pub(crate) struct Launch {
 
 /// What `prepare` and `start` were asked for. A new helper gets this as its argument.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Orders {
+pub(crate) struct StartRequest {
     pub(crate) root: Bytes,
     pub(crate) home: Bytes,
     pub(crate) identity: Identity,

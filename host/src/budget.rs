@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use treewake_platform::census;
-use treewake_platform::holders::{Holding, holdings, is_offered, limit};
-use treewake_platform::watch::Facility;
+use treewake_platform::process::inspect;
+use treewake_platform::watch::KernelApi;
+use treewake_platform::watch::holders::{Holding, holdings, is_offered, limit};
 
 use crate::error::{Error, Result};
 
@@ -93,15 +93,15 @@ impl Budget {
             holdings().map_err(|error| Error::io("list who holds watches", &error))?;
         let holders = holders_of(&holdings);
         let used = |share: fn(&Holder) -> u64| holders.iter().map(share).sum::<u64>();
-        let most = |facility: Facility, things| limit(facility, things).map_or(0, |limit| limit.most);
+        let most = |kernel_api: KernelApi, things| limit(kernel_api, things).map_or(0, |limit| limit.most);
         // Asking takes a group for a moment, and closing that takes tens of milliseconds, so it waits until it matters.
         let fanotify_most = |things| {
-            if watchers.is_empty() || is_offered(Facility::Fanotify) { most(Facility::Fanotify, things) } else { 0 }
+            if watchers.is_empty() || is_offered(KernelApi::Fanotify) { most(KernelApi::Fanotify, things) } else { 0 }
         };
         let inotify = InotifyBudget {
-            max_watches: most(Facility::Inotify, "watches"),
+            max_watches: most(KernelApi::Inotify, "watches"),
             used_watches: used(|holder| holder.watches),
-            max_instances: most(Facility::Inotify, "instances"),
+            max_instances: most(KernelApi::Inotify, "instances"),
             used_instances: used(|holder| holder.instances),
         };
         let fanotify = FanotifyBudget {
@@ -116,12 +116,12 @@ impl Budget {
 
 fn holders_of(holdings: &[Holding]) -> Vec<Holder> {
     let mut holders = BTreeMap::new();
-    let command_of = |pid| String::from_utf8_lossy(&census::look(pid).unwrap_or_default().name).into();
-    for &Holding { pid, facility, watches, .. } in holdings {
+    let command_of = |pid| String::from_utf8_lossy(&inspect::look(pid).unwrap_or_default().name).into();
+    for &Holding { pid, kernel_api, watches, .. } in holdings {
         let holder =
             holders.entry(pid).or_insert_with(|| Holder { pid, command: command_of(pid), ..Holder::default() });
-        match facility {
-            Facility::Inotify => (holder.watches, holder.instances) = (holder.watches + watches, holder.instances + 1),
+        match kernel_api {
+            KernelApi::Inotify => (holder.watches, holder.instances) = (holder.watches + watches, holder.instances + 1),
             _ => (holder.marks, holder.groups) = (holder.marks + watches, holder.groups + 1),
         }
     }
@@ -149,7 +149,7 @@ fn need(watchers: &[u64], inotify: InotifyBudget, fanotify: FanotifyBudget) -> N
         ("instances", instances, inotify.used_instances, inotify.max_instances),
     ];
     let setting = |(things, wanted, used, _): (_, u64, u64, _)| {
-        let sysctl = limit(Facility::Inotify, things)
+        let sysctl = limit(KernelApi::Inotify, things)
             .map_or_else(|| format!("fs.inotify.max_user_{things}"), |limit| limit.sysctl);
         // With room to spare, since trees grow.
         format!("{sysctl}={}", used.saturating_add(wanted).saturating_mul(2))

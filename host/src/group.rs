@@ -5,10 +5,10 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use treewake_platform::child::{Fate, Leader, shell_status};
 use treewake_platform::clock;
-use treewake_platform::signals::{Caught, Signal, note_withheld_interrupt, undergo};
-use treewake_platform::terminal::{Modes, Terminal};
+use treewake_platform::process::child::{Fate, Leader, shell_status};
+use treewake_platform::process::signals::{Caught, Signal, note_withheld_interrupt, undergo};
+use treewake_platform::process::terminal::{Modes, Terminal};
 
 use crate::error::{Error, Result};
 

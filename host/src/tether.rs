@@ -10,7 +10,7 @@ use std::{fs, io};
 use treewake_engine::platform::WatchFault;
 use treewake_platform::HeldDirectory;
 use treewake_platform::process::Process;
-use treewake_platform::watch::Tripwire;
+use treewake_platform::watch::DirectoryMonitor;
 
 use crate::error::{Error, ErrorKind, Result, shown};
 use crate::group::{News, ProcessGroup};
@@ -60,7 +60,7 @@ impl Tether {
     /// process can run one tether at a time.
     pub fn run(&self, command: Command) -> Result<u8> {
         let owner = self.owner.map(open_owner).transpose()?;
-        let mut wire = Tripwire::new().map_err(|error| Error::io("watch directories", &error))?;
+        let mut wire = DirectoryMonitor::new().map_err(|error| Error::io("watch directories", &error))?;
         let dirs = self.dirs.iter().map(|dir| Guarded::open(dir, &mut wire)).collect::<Result<Vec<_>>>()?;
         let mut group = ProcessGroup::spawn(command, false)?;
         let mut supervise = || loop {
@@ -105,7 +105,7 @@ struct Guarded {
 }
 
 impl Guarded {
-    fn open(given: &Path, wire: &mut Tripwire) -> Result<Self> {
+    fn open(given: &Path, wire: &mut DirectoryMonitor) -> Result<Self> {
         let refused = |why: String| {
             let remedy = "name a directory that exists and that others cannot write to (chmod o-w)";
             Error::new(ErrorKind::UnsafeDir, format!("'{}' {why}; {remedy}", shown(given)))
@@ -116,7 +116,7 @@ impl Guarded {
         dir.harm().map_or(Ok(dir), |harm| Err(refused(harm.into())))
     }
 
-    fn watch(&self, wire: &mut Tripwire) -> Result<(), WatchFault> {
+    fn watch(&self, wire: &mut DirectoryMonitor) -> Result<(), WatchFault> {
         let physical = self.path.canonicalize().map_err(|error| WatchFault::Path((&error).into()))?;
         wire.guard(&physical, way_to(&self.path).iter().map(PathBuf::as_path))
     }
@@ -141,7 +141,7 @@ impl Guarded {
     }
 
     /// Watches first, and then looks. A watch that cannot be placed again leaves the old ones.
-    fn check(&self, wire: Option<&mut Tripwire>) -> Result<()> {
+    fn check(&self, wire: Option<&mut DirectoryMonitor>) -> Result<()> {
         let _ = wire.map(|wire| self.watch(wire));
         self.harm().map_or(Ok(()), |harm| {
             let path = shown(&self.path);

@@ -6,55 +6,40 @@
 //!
 //! | Module | Supplies | Linux | macOS |
 //! |---|---|---|---|
-//! | `bell` | a descriptor to wake a wait with | eventfd | a pipe |
+//! | `waker` | a descriptor to wake a wait with | eventfd | a pipe |
 //! | `wait` | waiting for descriptors | poll, epoll | kqueue |
 //! | `watch` | covers for directories, commits, tripwires | fanotify, inotify | FSEvents, kqueue |
 //! | `files` | opening without links, listing, cold reads, syncing | openat2, io_uring | `O_NOFOLLOW_ANY`, `F_FULLFSYNC` |
 //! | `sockets` | long addresses, and who the peer is | `/proc`, `SO_PEERCRED` | a thread's own directory, `LOCAL_PEERPID` |
 //! | `process` | a handle on one exact process | pidfd | kqueue |
-//! | `census` | looking at processes | `/proc` | libproc |
+//! | `inspect` | looking at processes | `/proc` | libproc |
 //! | `follow`, `holders` | a process tree's steps, and who holds watches | perf, ptrace, `/proc` | an error |
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 compile_error!("treewake runs on Linux and macOS; on Windows, use WSL");
 
-pub mod census;
-pub mod channel;
-pub mod child;
 pub mod clock;
+mod fs;
 mod git;
-pub mod holders;
-mod inode;
-mod lanes;
-pub mod lineage;
-mod lock;
+pub mod ipc;
+mod jobs;
 mod memory;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 mod os;
-pub mod output;
-mod pool;
 pub mod process;
-mod read;
-mod root;
-pub mod signals;
-mod stat;
-mod store;
 mod system;
-pub mod terminal;
-pub mod wait;
-mod wake;
 pub mod watch;
 
+pub use fs::inode::{DirectoryId, HeldDirectory};
+pub use fs::lock::Lock;
+pub use fs::read::hash_regular_file;
+pub use fs::root::Progress;
+pub use fs::store::Folder;
 pub use git::GitVariables;
-pub use inode::{DirectoryId, HeldDirectory};
-pub use lock::Lock;
+pub use ipc::wake::{Stop, Waker};
 pub use memory::trim as trim_memory;
 pub use os::files::as_spelt;
 #[cfg(target_os = "linux")]
 pub use os::parsers;
-pub use read::hash_regular_file;
-pub use root::Progress;
-pub use store::Folder;
 pub use system::{Readiness, System, SystemOptions};
-pub use wake::{Bell, Stop};

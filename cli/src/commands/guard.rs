@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use treewake::{CommandLine, Health, Result};
-use treewake_platform::channel::read_until;
+use treewake_platform::ipc::channel::read_until;
 
 use crate::arguments::WorktreeArguments;
 use crate::console::{Answer, Console, Outcome};

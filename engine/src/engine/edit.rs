@@ -18,18 +18,18 @@ impl<P: Platform> Engine<P> {
             Reading::Unchanged => {}
             Reading::Hashed(stat, hash) => {
                 self.links.note_change(&stat);
-                self.aside.forget(&mut self.platform, file);
+                self.background.forget(&mut self.platform, file);
                 self.record_hash(file, &stat, hash, began);
             }
             Reading::Large(stat) => {
                 self.links.note_change(&stat);
                 self.links.remember(self.tree.file_mut(file), &stat);
-                self.put_aside(file, Some(stat.size));
+                self.hash_in_background(file, Some(stat.size));
             }
-            Reading::Unstable => self.put_aside(file, None),
+            Reading::Unstable => self.hash_in_background(file, None),
             Reading::Failed(Fault::Absent) => self.remove_file(file),
             Reading::Failed(fault) => {
-                self.aside.forget(&mut self.platform, file);
+                self.background.forget(&mut self.platform, file);
                 self.record_failure(file, fault);
             }
         }
@@ -61,7 +61,7 @@ impl<P: Platform> Engine<P> {
     }
 
     pub(super) fn remove_file(&mut self, file: FileId) {
-        self.aside.forget(&mut self.platform, file);
+        self.background.forget(&mut self.platform, file);
         self.problems.clear(Subject::File(file));
         self.links.forget(self.tree.file_mut(file));
         self.note_activity(file);
@@ -117,8 +117,8 @@ impl<P: Platform> Engine<P> {
         self.tree.seek(&mut self.cursor, parent);
         self.cursor.push(name);
         let scope = &self.tree.state(parent).scope;
-        let standing = self.rules.dir_standing(scope, &self.cursor);
-        if let Some(category) = self.rules.dir_exclusion(scope, &self.cursor, standing) {
+        let class = self.rules.dir_class(scope, &self.cursor);
+        if let Some(category) = self.rules.dir_exclusion(scope, &self.cursor, class) {
             return self.found_excluded_dir(parent, name, category, doubted);
         }
         let dir = self.tree.add_dir(parent, name)?;
@@ -126,7 +126,7 @@ impl<P: Platform> Engine<P> {
             self.set_tally(dir, None, false);
         }
         let state = self.tree.state(dir);
-        if doubted || !state.entered || state.scope.inherited != standing {
+        if doubted || !state.entered || state.scope.inherited != class {
             self.visit(dir, Reach::Deep);
         }
         Ok(())

@@ -6,7 +6,7 @@ use super::{DirState, Engine};
 use crate::churn::{Category, Counters};
 use crate::error::Error;
 use crate::limits::MAX_NAME;
-use crate::path::Cursor;
+use crate::path::PathBuffer;
 use crate::platform::{Event, Hint, Platform};
 use crate::ring::{Consumer, Producer, ring};
 use crate::rules::{Markers, Rules};
@@ -16,7 +16,7 @@ use crate::tree::{DirId, Tree};
 pub(super) const RELIST: &[u8] = b"/";
 
 /// What events have marked for the next round.
-pub(super) struct Marks {
+pub(super) struct DirtySet {
     producer: Producer,
     consumer: Consumer,
     /// Records in the ring that no round has claimed.
@@ -33,7 +33,7 @@ pub(super) struct Marks {
     pub(super) high_water: usize,
 }
 
-impl Marks {
+impl DirtySet {
     pub(super) fn new(ring_bytes: usize) -> Self {
         let (producer, consumer) = ring(ring_bytes);
         Self {
@@ -93,9 +93,9 @@ impl Marks {
 struct Classifier<'a> {
     tree: &'a mut Tree<DirState>,
     rules: &'a Rules,
-    cursor: &'a mut Cursor,
+    cursor: &'a mut PathBuffer,
     counters: &'a Counters,
-    marks: &'a mut Marks,
+    marks: &'a mut DirtySet,
     counts_churn: bool,
     marked: bool,
 }
@@ -142,7 +142,7 @@ impl Classifier<'_> {
         self.cursor.push(name);
         let (scope, path) = (&self.tree.state(dir).scope, &*self.cursor);
         let as_file = || self.rules.file_exclusion(scope, path);
-        let as_dir = || self.rules.dir_exclusion(scope, path, self.rules.dir_standing(scope, path));
+        let as_dir = || self.rules.dir_exclusion(scope, path, self.rules.dir_class(scope, path));
         match (hint.contains(Hint::FILE), hint.contains(Hint::DIRECTORY)) {
             (true, false) => as_file(),
             (false, true) => as_dir(),

@@ -2,11 +2,11 @@
 //!
 //! Events only mark (`ingress`). The marks are worked off in *rounds* (`round`): first the directories whose rules may
 //! have changed (`rescope`), then the dirty names (`names`), then the directories that those turned up (`sweep`). Large
-//! and restless files leave the round and come back when they are hashed (`aside`). `schedule` says when a round starts.
+//! and restless files leave the round and come back when they are hashed (`background`). `schedule` says when a round starts.
 
-mod aside;
-mod covers;
+mod background;
 mod edit;
+mod excluded;
 mod ingress;
 mod links;
 mod names;
@@ -17,25 +17,25 @@ mod round;
 mod scarcity;
 mod schedule;
 mod sweep;
-mod tallies;
+mod watches;
 
 use std::time::Duration;
 
-use self::aside::Aside;
-use self::covers::Covers;
-use self::ingress::Marks;
+use self::background::BackgroundHashes;
+use self::ingress::DirtySet;
 use self::links::Links;
 use self::problems::Problems;
 pub use self::problems::{Problem, ProblemKind};
 use self::round::{Barrier, Round};
 use self::schedule::Schedule;
 use self::sweep::{Reach, Sweep};
+use self::watches::WatchMap;
 use crate::churn::{Category, Counters};
 use crate::error::Error;
-use crate::inputs::{Hook, Inputs};
+use crate::inputs::{AuxWatch, Inputs};
 use crate::limits::DIRTY_RING;
-use crate::path::Cursor;
-use crate::platform::{Cover, Platform};
+use crate::path::PathBuffer;
+use crate::platform::{Platform, WatchMode};
 use crate::rules::{Policy, Rules, Scope};
 use crate::time::Now;
 use crate::tree::{DirId, Tree};
@@ -130,7 +130,7 @@ struct DirState {
     tally: Option<Category>,
     /// When a file in it last changed, in seconds from one. Zero is never.
     changed_at: u32,
-    cover: Option<Cover>,
+    cover: Option<WatchMode>,
     /// Another directory with the same watch: a bind mount, or the other name in a rename.
     next_alias: Option<DirId>,
     /// It is in the sweep's queue.
@@ -145,22 +145,22 @@ struct DirState {
 pub struct Engine<P> {
     platform: P,
     now: Now,
-    cursor: Cursor,
+    cursor: PathBuffer,
     tree: Tree<DirState>,
     rules: Rules,
     /// It moves whenever a verdict on a known file may have.
     rules_version: u32,
     inputs: Inputs,
-    covers: Covers,
+    covers: WatchMap,
     /// Watches that tell when the root may have gone.
-    anchors: Vec<Hook>,
+    anchors: Vec<AuxWatch>,
     counters: Counters,
-    marks: Marks,
+    marks: DirtySet,
     schedule: Schedule,
     round: Option<Round>,
     barrier: Barrier,
     sweep: Sweep,
-    aside: Aside,
+    background: BackgroundHashes,
     links: Links,
     problems: Problems,
     counts_churn: bool,
@@ -178,19 +178,19 @@ impl<P: Platform> Engine<P> {
     pub fn new(platform: P, root: &[u8], settings: Settings) -> Self {
         let mut engine = Self {
             now: Now::default(),
-            cursor: Cursor::new(root),
+            cursor: PathBuffer::new(root),
             tree: Tree::default(),
             rules_version: 1,
             inputs: Inputs::default(),
-            covers: Covers::default(),
+            covers: WatchMap::default(),
             anchors: Vec::new(),
             counters: Counters::default(),
-            marks: Marks::new(settings.ring_bytes),
+            marks: DirtySet::new(settings.ring_bytes),
             schedule: Schedule::new(&settings),
             round: None,
             barrier: Barrier::default(),
             sweep: Sweep::default(),
-            aside: Aside::new(platform.lanes()),
+            background: BackgroundHashes::new(platform.hash_threads()),
             links: Links::default(),
             problems: Problems::default(),
             counts_churn: settings.counts_churn,
@@ -219,12 +219,12 @@ impl<P: Platform> Engine<P> {
         }
         self.raise_fence();
         let more_queued = self.take_events()?;
-        self.tend_aside();
+        self.advance_background_hashes();
         let tally_at = self.tend_tallies();
         if self.round.is_some() || self.start_round_if_due()? {
             return self.advance_round();
         }
-        let deadline = [self.schedule.deadline(), self.aside.deadline(), tally_at].into_iter().flatten().min();
+        let deadline = [self.schedule.deadline(), self.background.deadline(), tally_at].into_iter().flatten().min();
         Ok(if more_queued || self.is_arming { Step::Busy } else { Step::Idle(deadline) })
     }
 

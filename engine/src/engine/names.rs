@@ -4,7 +4,7 @@ use super::Engine;
 use super::ingress::RELIST;
 use super::sweep::Reach;
 use crate::error::Error;
-use crate::platform::{Cover, Fault, Kind, Place, Platform, Reading, Stat};
+use crate::platform::{Fault, Kind, Place, Platform, Reading, Stat, WatchMode};
 use crate::tree::DirId;
 
 impl<P: Platform> Engine<P> {
@@ -50,7 +50,7 @@ impl<P: Platform> Engine<P> {
         };
         // A stat finds any spelling, and the event that asked for a listing may have been lost after this one.
         let state = self.tree.state(dir);
-        let folds_case = state.cover == Some(Cover::Stream) || state.scope.ignore_case();
+        let folds_case = state.cover == Some(WatchMode::Stream) || state.scope.ignore_case();
         if folds_case && stat.is_some() && known_file.is_none() && known_dir.is_none() {
             self.visit(dir, Reach::Shallow);
         }
@@ -75,7 +75,7 @@ impl<P: Platform> Engine<P> {
     /// Reads the file at the cursor, whatever its stat says.
     fn read_now(&mut self, dir: DirId, name: &[u8], stat: &Stat) -> Result<(), Error> {
         let file = self.tree.add_file(dir, name)?;
-        let reading = match self.aside.is_restless(file) {
+        let reading = match self.background.is_restless(file) {
             true => Reading::Large(*stat),
             false => self.platform.hash(self.cursor.relative(), stat),
         };

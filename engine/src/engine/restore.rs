@@ -6,15 +6,15 @@ use crate::error::Error;
 use crate::ledger::Restore;
 use crate::path::{file_name, parent};
 use crate::platform::Platform;
-use crate::tree::{DirId, Witness};
+use crate::tree::{CachedStat, DirId};
 
 impl<P: Platform> Engine<P> {
     /// Takes the manifest that `read` hands over, before the first step. The first scan then has the changes since.
     pub fn restore<T>(&mut self, read: impl FnOnce(Restore<'_>) -> T) -> Result<T, Error> {
         let (mut last_dir, mut outcome) = ((Vec::new(), DirId::ROOT), Ok(()));
-        let result = read(&mut |path, entry, witness| {
+        let result = read(&mut |path, entry, cached_stat| {
             if outcome.is_ok() {
-                outcome = self.restore_one(&mut last_dir, path, entry, witness);
+                outcome = self.restore_one(&mut last_dir, path, entry, cached_stat);
             }
         });
         self.tree.settle();
@@ -27,7 +27,7 @@ impl<P: Platform> Engine<P> {
         (dir_path, dir): &mut (Vec<u8>, DirId),
         path: &[u8],
         entry: Option<Entry>,
-        witness: Option<Witness>,
+        cached_stat: Option<CachedStat>,
     ) -> Result<(), Error> {
         let holder = parent(path).unwrap_or_default();
         if holder != dir_path {
@@ -38,10 +38,10 @@ impl<P: Platform> Engine<P> {
         let id = self.tree.add_file(*dir, file_name(path))?;
         self.tree.set_entry(id, entry);
         let file = self.tree.file_mut(id);
-        file.fingerprint = witness.map(|witness| witness.fingerprint);
-        match (entry, witness) {
+        file.fingerprint = cached_stat.map(|cached_stat| cached_stat.fingerprint);
+        match (entry, cached_stat) {
             (None, _) => self.remove_file(id),
-            (_, Some(witness)) => self.links.restore(file, witness.inode, witness.linked),
+            (_, Some(cached_stat)) => self.links.restore(file, cached_stat.inode, cached_stat.linked),
             (_, None) => {}
         }
         Ok(())

@@ -9,7 +9,7 @@ use super::sweep::{Reach, Sweep};
 use super::{Engine, Step, Ticket};
 use crate::error::Error;
 use crate::limits::{BARRIER_RETRIES, MAX_NAME, NAMES_PER_STEP};
-use crate::platform::{Cover, Platform};
+use crate::platform::{Platform, WatchMode};
 use crate::time::Now;
 use crate::tree::DirId;
 
@@ -81,7 +81,7 @@ impl<P: Platform> Engine<P> {
 
     /// Only the first barrier waits for excluded trees to be watched.
     fn is_barrier_owed(&self) -> bool {
-        self.aside.owes_barrier() || (!self.ready && self.is_arming)
+        self.background.owes_barrier() || (!self.ready && self.is_arming)
     }
 
     pub(super) fn start_round_if_due(&mut self) -> Result<bool, Error> {
@@ -133,7 +133,7 @@ impl<P: Platform> Engine<P> {
     fn queue_polled(&mut self) {
         self.inputs.polled().for_each(|owner| self.marks.doubt_rules(&mut self.tree, owner));
         if self.covers.polled() > 0 {
-            let is_polled = |dir| self.tree.state(dir).cover == Some(Cover::Poll);
+            let is_polled = |dir| self.tree.state(dir).cover == Some(WatchMode::Poll);
             let is_topmost = |id, parent| is_polled(id) && (id == DirId::ROOT || !is_polled(parent));
             let tops = self.tree.live_dirs().filter(|(id, dir)| is_topmost(*id, dir.parent())).map(|(id, _)| id);
             tops.collect::<Vec<_>>().into_iter().for_each(|dir| self.visit(dir, Reach::Deep));
@@ -204,7 +204,7 @@ impl<P: Platform> Engine<P> {
         let needs_poll = self.covers.polled() > 0 || self.inputs.need_polling();
         self.schedule.end_round(self.now, round.agenda, cost, needs_poll, self.problems.need_retry());
         if self.barrier.phase == Phase::Working {
-            self.aside.owe_barrier();
+            self.background.owe_barrier();
             self.barrier.phase = Phase::Awaiting;
         }
         let passes = self.barrier.phase == Phase::Awaiting && !self.is_barrier_owed();
@@ -227,11 +227,11 @@ impl<P: Platform> Engine<P> {
         if is_sparse {
             let mut moves = BTreeMap::new();
             self.tree.compact(|old, new| {
-                if self.aside.has(old) || self.problems.has(Subject::File(old)) {
+                if self.background.has(old) || self.problems.has(Subject::File(old)) {
                     moves.insert(old, new);
                 }
             });
-            self.aside.renumber(&moves);
+            self.background.renumber(&moves);
             self.problems.renumber(&moves);
         }
         if is_sparse || self.sweep.needs_rest {

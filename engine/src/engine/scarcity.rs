@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::Engine;
 use super::sweep::Reach;
-use crate::platform::{Cover, Platform};
+use crate::platform::{Platform, WatchMode};
 use crate::tree::{DirId, FileId};
 
 /// The most watches that one round moves.
@@ -30,9 +30,9 @@ impl<P: Platform> Engine<P> {
         let (mut busy, mut quiet) = (Vec::new(), Vec::new());
         for (id, dir) in self.tree.live_dirs() {
             match dir.state.cover {
-                Some(Cover::Poll) if dir.state.changed_at > 0 => busy.push((Reverse(dir.state.changed_at), id)),
+                Some(WatchMode::Poll) if dir.state.changed_at > 0 => busy.push((Reverse(dir.state.changed_at), id)),
                 // All below a polled directory is swept, so the deepest go first.
-                Some(Cover::Watch(_)) => quiet.push((dir.state.changed_at, Reverse(dir.depth()), id)),
+                Some(WatchMode::Watch(_)) => quiet.push((dir.state.changed_at, Reverse(dir.depth()), id)),
                 _ => {}
             }
         }
@@ -48,7 +48,7 @@ impl<P: Platform> Engine<P> {
 
     fn hand_over(&mut self, giver: DirId, taker: DirId) {
         self.tree.seek(&mut self.cursor, giver);
-        self.set_cover(giver, Some(Cover::Poll));
+        self.set_cover(giver, Some(WatchMode::Poll));
         self.visit(taker, Reach::Shallow);
     }
 }

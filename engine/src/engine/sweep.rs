@@ -8,7 +8,7 @@ use super::problems::Subject;
 use crate::error::Error;
 use crate::job::{Job, Listing, Prior, Reads, Request};
 use crate::limits::{FILES_PER_JOB, MAX_NAME};
-use crate::platform::{Cover, Fault, Platform, WatchFault};
+use crate::platform::{Fault, Platform, WatchFault, WatchMode};
 use crate::rules::Markers;
 use crate::time::Now;
 use crate::tree::{DirId, FileId};
@@ -108,9 +108,9 @@ impl<P: Platform> Engine<P> {
         self.tree.seek(&mut self.cursor, dir);
         let covered = match self.cursor.is_too_long() {
             true => Err(WatchFault::Path(Fault::TooLong)),
-            false => {
-                self.platform.watch(self.cursor.relative(), matches!(self.tree.state(dir).cover, Some(Cover::Watch(_))))
-            }
+            false => self
+                .platform
+                .watch(self.cursor.relative(), matches!(self.tree.state(dir).cover, Some(WatchMode::Watch(_)))),
         };
         let cover = match covered {
             Ok(cover) => cover,
@@ -118,11 +118,11 @@ impl<P: Platform> Engine<P> {
             Err(WatchFault::Fatal(error)) => return Err(error),
         };
         // Under another cover it may be another directory, or have been out of sight.
-        let deep = reach == Reach::Deep || self.tree.state(dir).cover != Some(cover) || cover == Cover::Poll;
-        self.missed_churn |= cover == Cover::Poll;
+        let deep = reach == Reach::Deep || self.tree.state(dir).cover != Some(cover) || cover == WatchMode::Poll;
+        self.missed_churn |= cover == WatchMode::Poll;
         // Jobs come back in any order. One from before this watch may undo what follows it, and no event would tell.
-        self.sweep.has_polled |= cover == Cover::Poll || self.covers.polled() > 0;
-        let is_new_watch = matches!(cover, Cover::Watch(_)) && self.tree.state(dir).cover != Some(cover);
+        self.sweep.has_polled |= cover == WatchMode::Poll || self.covers.polled() > 0;
+        let is_new_watch = matches!(cover, WatchMode::Watch(_)) && self.tree.state(dir).cover != Some(cover);
         if is_new_watch && self.sweep.has_polled && self.sweep.outstanding > 0 {
             self.sweep.again.push(dir);
         }
@@ -237,7 +237,7 @@ impl<P: Platform> Engine<P> {
             if at.replace(file.parent()) != Some(file.parent()) {
                 self.tree.seek(&mut self.cursor, file.parent());
             }
-            let is_new = file.entry().is_none() && !self.problems.has(Subject::File(id)) && !self.aside.has(id);
+            let is_new = file.entry().is_none() && !self.problems.has(Subject::File(id)) && !self.background.has(id);
             let prior = if is_new { Prior::Listed } else { Prior::Known(file.fingerprint) };
             reads.add(id, Request { dir: self.cursor.relative(), name: self.tree.file_name(id), prior });
         }

@@ -10,7 +10,7 @@ use super::format::Format;
 use super::{Layout, ask};
 use crate::entry::Digest;
 use crate::error::Error;
-use crate::inputs::{Care, Tracer, unless_denied};
+use crate::inputs::{Tracer, WatchWhen, unless_denied};
 use crate::path::{join, parent};
 use crate::platform::{GitEnvironment, Place, Platform};
 
@@ -47,15 +47,16 @@ impl Config {
     ) -> Result<Arc<Self>, Error> {
         let environment = tracer.platform.git_environment().clone();
         let own_file = join(&layout.common_dir, b"config");
-        let usual = environment.system_config.iter().map(|path| (path, Care::WhilePresent));
-        let usual = usual.chain(environment.user_configs.iter().chain([&own_file]).map(|path| (path, Care::Always)));
-        let usual = usual.map(|(path, care)| read(tracer, path, care)).collect::<Result<Vec<_>, _>>()?;
+        let usual = environment.system_config.iter().map(|path| (path, WatchWhen::WhilePresent));
+        let usual =
+            usual.chain(environment.user_configs.iter().chain([&own_file]).map(|path| (path, WatchWhen::Always)));
+        let usual = usual.map(|(path, when)| read(tracer, path, when)).collect::<Result<Vec<_>, _>>()?;
 
         let format = Format::of(usual.last().map_or(&[], |own| &own.settings), layout);
         let mut further_files = previous.map(|previous| previous.further_files.clone()).unwrap_or_default();
         let mut questions = 0;
         loop {
-            let further = further_files.iter().map(|path| read(tracer, path, Care::Always));
+            let further = further_files.iter().map(|path| read(tracer, path, WatchWhen::Always));
             let further = further.collect::<Result<Vec<_>, _>>()?;
             let essence = essence_of(usual.iter().chain(&further));
             if let Some(previous) = previous.filter(|previous| previous.essence == essence) {
@@ -166,8 +167,8 @@ fn matters(key: &[u8]) -> bool {
     [EXCLUDES_FILE, IGNORE_CASE].contains(&key) || key.starts_with(b"extensions.") || is_include(key) || is_address
 }
 
-fn read(tracer: &mut Tracer<'_, impl Platform>, path: &[u8], care: Care) -> Result<Source, Error> {
-    let text = unless_denied(tracer.read(path, care))?.unwrap_or_default();
+fn read(tracer: &mut Tracer<'_, impl Platform>, path: &[u8], when: WatchWhen) -> Result<Source, Error> {
+    let text = unless_denied(tracer.read(path, when))?.unwrap_or_default();
     let settings = match parse(&text) {
         Some(settings) => settings.into_iter().filter(|(key, _)| matters(key)).collect(),
         // Any change to a file that is not understood is a reason to ask.

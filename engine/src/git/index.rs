@@ -10,7 +10,7 @@ use super::{Layout, ask};
 use crate::entry::Digest;
 use crate::error::Error;
 use crate::hasher::hash_stream;
-use crate::inputs::{Care, Tracer};
+use crate::inputs::{Tracer, WatchWhen};
 use crate::limits::READ_BUFFER;
 use crate::path::{Printable, file_name, join};
 use crate::platform::{Fault, Fingerprint, Kind, Place, Platform};
@@ -41,7 +41,7 @@ impl Index {
         previous: Option<&Arc<Self>>,
     ) -> Result<Arc<Self>, Error> {
         let path = join(&layout.git_dir, b"index");
-        let Some(seen) = tracer.look(&path, Care::Always)? else { return Ok(Arc::default()) };
+        let Some(seen) = tracer.look(&path, WatchWhen::Always)? else { return Ok(Arc::default()) };
         if let Some(previous) = previous.filter(|previous| previous.fingerprint == Some(seen.fingerprint)) {
             return Ok(Arc::clone(previous));
         }

@@ -1,7 +1,7 @@
 //! Deciding, as git does, whether a `.git` is a repository, and where that keeps its files.
 
 use crate::error::Error;
-use crate::inputs::{Care, Tracer, unless_denied};
+use crate::inputs::{Tracer, WatchWhen, unless_denied};
 use crate::path::{join, parent};
 use crate::platform::{Kind, Place, Platform, Stat};
 use crate::time::Now;
@@ -22,33 +22,37 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// The repository whose top is `dir`, if there is one.
-    pub(crate) fn at(tracer: &mut Tracer<'_, impl Platform>, dir: &[u8], care: Care) -> Result<Option<Self>, Error> {
+    pub(crate) fn at(
+        tracer: &mut Tracer<'_, impl Platform>,
+        dir: &[u8],
+        when: WatchWhen,
+    ) -> Result<Option<Self>, Error> {
         let marker = join(dir, b".git");
-        let git_dir = match tracer.look(&marker, care)? {
+        let git_dir = match tracer.look(&marker, when)? {
             None => return Ok(None),
             Some(Stat { kind: Kind::Directory, .. }) => marker,
             found => {
                 let pointer = line_of(tracer, &marker, found)?;
                 let Some(target) = pointer.strip_prefix(b"gitdir: ") else { return Ok(None) };
                 let git_dir = join(dir, target);
-                tracer.look(&git_dir, Care::Always)?;
+                tracer.look(&git_dir, WatchWhen::Always)?;
                 git_dir
             }
         };
         let head = join(&git_dir, b"HEAD");
-        let found = tracer.look(&head, Care::Always)?;
+        let found = tracer.look(&head, WatchWhen::Always)?;
         let is_link = tracer.platform.stat(Place::OutsideLink(&head)).is_ok_and(|stat| stat.is_symlink());
         if !is_link && !is_head(&line_of(tracer, &head, found)?) {
             return Ok(None);
         }
         let pointer = join(&git_dir, b"commondir");
-        let found = tracer.look(&pointer, Care::WhilePresent)?;
+        let found = tracer.look(&pointer, WatchWhen::WhilePresent)?;
         let shared = line_of(tracer, &pointer, found)?;
         let common_dir = if shared.is_empty() { git_dir.clone() } else { join(&git_dir, &shared) };
         for required in [&b"objects"[..], b"refs"] {
-            if tracer.look(&join(&common_dir, required), Care::WhileMissing)?.is_none() {
+            if tracer.look(&join(&common_dir, required), WatchWhen::WhileMissing)?.is_none() {
                 // `git worktree add` writes the pointer last.
-                tracer.look(&pointer, Care::WhileMissing)?;
+                tracer.look(&pointer, WatchWhen::WhileMissing)?;
                 return Ok(None);
             }
         }
@@ -57,7 +61,7 @@ impl Layout {
 
     /// The worktree that holds the root, if one does. Like git's, the search stays on the root's filesystem.
     pub(crate) fn around(tracer: &mut Tracer<'_, impl Platform>, root: &[u8]) -> Result<Option<Self>, Error> {
-        if let Some(layout) = Self::at(tracer, root, Care::WhilePresent)? {
+        if let Some(layout) = Self::at(tracer, root, WatchWhen::WhilePresent)? {
             return Ok(Some(layout));
         }
         let (own_device, mut inner) = (device_of(tracer, root)?, root);
@@ -65,7 +69,7 @@ impl Layout {
             if inner.ends_with(b"/.git") || device_of(tracer, dir)? != own_device {
                 break;
             }
-            if let Some(layout) = unless_denied(Self::at(tracer, dir, Care::WhilePresent))? {
+            if let Some(layout) = unless_denied(Self::at(tracer, dir, WatchWhen::WhilePresent))? {
                 return Ok(Some(layout));
             }
             inner = dir;

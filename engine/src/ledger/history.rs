@@ -11,7 +11,7 @@ use super::{
     names,
 };
 use crate::entry::Entry;
-use crate::tree::Witness;
+use crate::tree::CachedStat;
 
 /// Each path that a stretch of the journal touched, with its entry before and after.
 pub(super) type Overlay = BTreeMap<Vec<u8>, (Option<Entry>, Option<Entry>)>;
@@ -78,7 +78,7 @@ impl<S: Store> History<'_, S> {
     pub fn manifest(
         &self,
         head: &Head,
-        mut visit: impl FnMut(&[u8], Entry, Option<Witness>) -> Result<()>,
+        mut visit: impl FnMut(&[u8], Entry, Option<CachedStat>) -> Result<()>,
     ) -> Result<()> {
         let mut checkpoint = Snapshot::open(self.0, CHECKPOINT)?;
         let overlay = match checkpoint.head {
@@ -97,7 +97,7 @@ impl<S: Store> History<'_, S> {
                     }
                 }
                 None => match row {
-                    Some((path, entry, witness)) => visit(path, entry, witness)?,
+                    Some((path, entry, cached_stat)) => visit(path, entry, cached_stat)?,
                     None => return Ok(()),
                 },
             }
@@ -107,8 +107,8 @@ impl<S: Store> History<'_, S> {
 
     /// Hands over the newest stored manifest, with the stats that vouch for it. After an error, what came means nothing.
     pub fn restore(&self, restore: Restore<'_>) -> Result<()> {
-        self.manifest(&self.head()?, |path, entry, witness| {
-            restore(path, Some(entry), witness);
+        self.manifest(&self.head()?, |path, entry, cached_stat| {
+            restore(path, Some(entry), cached_stat);
             Ok(())
         })
     }

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use super::codec::{Get, Hashing, Put};
 use super::envelope::{check_title, replace, title};
 use super::head::{Head, Token};
-use super::record::{Happening, Record, parse, parse_changes};
+use super::record::{Record, RecordKind, parse, parse_changes};
 use super::{Result, Store, StoreError, names};
 use crate::entry::Digest;
 use crate::limits::READ_BUFFER;
@@ -130,9 +130,9 @@ impl<R: Read + Seek> SegmentReader<R> {
         {
             return Ok(Err(Ending::Damaged));
         }
-        let (time, happening, changes) = parse(&self.payload)?;
-        let head = happening.after(&self.head, time, self.head.end + FRAME + len, chain);
-        Ok(Ok(Record { time, happening, changes: if wanted { parse_changes(changes)? } else { Vec::new() }, head }))
+        let (time, kind, changes) = parse(&self.payload)?;
+        let head = kind.after(&self.head, time, self.head.end + FRAME + len, chain);
+        Ok(Ok(Record { time, kind, changes: if wanted { parse_changes(changes)? } else { Vec::new() }, head }))
     }
 }
 
@@ -174,11 +174,11 @@ impl<W: Write> SegmentWriter<W> {
     /// `changes` is called twice, first to measure, so that a batch of any size needs one small buffer.
     pub(super) fn append(
         &mut self,
-        happening: &Happening,
+        kind: &RecordKind,
         time: i64,
         changes: impl Fn(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        let payload = |out: &mut dyn Write| happening.write(out, time).and_then(|()| changes(out));
+        let payload = |out: &mut dyn Write| kind.write(out, time).and_then(|()| changes(out));
         let mut append = || {
             let mut len = Length(0);
             payload(&mut len)?;
@@ -189,7 +189,7 @@ impl<W: Write> SegmentWriter<W> {
             payload(&mut chained)?;
             let chain = Digest::from_bytes(chained.hasher.finalize().into());
             chained.inner.write_all(chain.as_bytes()).and_then(|()| chained.inner.flush())?;
-            Ok(happening.after(&self.head, time, self.head.end + FRAME + len.0, chain))
+            Ok(kind.after(&self.head, time, self.head.end + FRAME + len.0, chain))
         };
         self.head = append().map_err(StoreError::on(&self.name))?;
         Ok(())

@@ -19,10 +19,10 @@ use std::io::{self, Read, Seek, Write};
 pub use self::cursors::{MAX_CURSOR_NAME, MAX_CURSORS};
 pub use self::head::{Head, Token};
 pub use self::history::{History, Since};
-pub use self::record::{Happening, PathChange, Record};
+pub use self::record::{PathChange, Record, RecordKind};
 pub use self::writer::Ledger;
 use crate::entry::Entry;
-use crate::tree::Witness;
+use crate::tree::CachedStat;
 
 const BASELINE: &str = "baseline";
 const CHECKPOINT: &str = "checkpoint";
@@ -104,20 +104,20 @@ fn names(store: &impl Store) -> Result<Vec<String>> {
 }
 
 /// The name under which a damaged file is kept.
-fn aside_name(store: &impl Store, name: &str) -> Result<String> {
+fn preserved_name(store: &impl Store, name: &str) -> Result<String> {
     let taken = names(store)?;
     let free = (1..).map(|number| format!("{DAMAGED}{number}-{name}")).find(|name| !taken.contains(name));
     Ok(free.unwrap_or_default())
 }
 
-fn keep_aside(store: &impl Store, name: &str) -> Result<()> {
-    store.rename(name, &aside_name(store, name)?).map_err(StoreError::on(name))
+fn preserve_damaged(store: &impl Store, name: &str) -> Result<()> {
+    store.rename(name, &preserved_name(store, name)?).map_err(StoreError::on(name))
 }
 
 /// For a file that goes on being used.
-fn keep_copy_aside<S: Store>(store: &S, name: &str) -> Result<()> {
-    envelope::replace(store, &aside_name(store, name)?, |out| io::copy(&mut store.open(name)?, out).map(drop))
+fn preserve_copy<S: Store>(store: &S, name: &str) -> Result<()> {
+    envelope::replace(store, &preserved_name(store, name)?, |out| io::copy(&mut store.open(name)?, out).map(drop))
 }
 
 /// Takes a stored manifest back: each row of a snapshot in order, and then each later change.
-pub type Restore<'a> = &'a mut dyn FnMut(&[u8], Option<Entry>, Option<Witness>);
+pub type Restore<'a> = &'a mut dyn FnMut(&[u8], Option<Entry>, Option<CachedStat>);

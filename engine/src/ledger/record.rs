@@ -19,7 +19,7 @@ pub struct PathChange {
 
 /// What a record says.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Happening {
+pub enum RecordKind {
     /// A batch of changes.
     Changes {
         /// It came after the seal.
@@ -43,14 +43,14 @@ pub struct Record {
     /// When it was written, in nanoseconds since the Unix epoch.
     pub time: i64,
     /// What it says.
-    pub happening: Happening,
+    pub kind: RecordKind,
     /// A batch's changes, in path order.
     pub changes: Vec<PathChange>,
     /// The sum of the journal, this record included.
     pub head: Head,
 }
 
-impl Happening {
+impl RecordKind {
     /// Writes a record's start. A batch's changes follow it, to the record's end.
     pub(super) fn write(&self, out: &mut dyn Write, time: i64) -> io::Result<()> {
         out.put_u64(time as u64)?;
@@ -91,22 +91,22 @@ pub(super) fn write_change(out: &mut dyn Write, path: &[u8], old: Option<Entry>,
 }
 
 /// Splits a record into its time, what it says, and the bytes of its changes.
-pub(super) fn parse(mut payload: &[u8]) -> io::Result<(i64, Happening, &[u8])> {
+pub(super) fn parse(mut payload: &[u8]) -> io::Result<(i64, RecordKind, &[u8])> {
     let time = payload.get_u64()? as i64;
-    let happening = match payload.get_array()? {
+    let kind = match payload.get_array()? {
         [1] => {
-            Happening::Changes { late: payload.get_flag()?, digest: payload.get_digest()?, files: payload.get_u64()? }
+            RecordKind::Changes { late: payload.get_flag()?, digest: payload.get_digest()?, files: payload.get_u64()? }
         }
-        [2] => Happening::Sealed,
-        [3] => Happening::Started(u32::from_le_bytes(payload.get_array()?)),
+        [2] => RecordKind::Sealed,
+        [3] => RecordKind::Started(u32::from_le_bytes(payload.get_array()?)),
         [4] => {
             let mut reason = Vec::new();
             payload.get_bytes(&mut reason)?;
-            Happening::Ended(String::from_utf8_lossy(&reason).into_owned())
+            RecordKind::Ended(String::from_utf8_lossy(&reason).into_owned())
         }
         _ => return Err(invalid()),
     };
-    Ok((time, happening, payload))
+    Ok((time, kind, payload))
 }
 
 pub(super) fn parse_changes(mut bytes: &[u8]) -> io::Result<Vec<PathChange>> {

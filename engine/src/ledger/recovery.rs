@@ -7,7 +7,7 @@ use super::head::{Head, Token};
 use super::journal::{Ending, SegmentReader, SegmentWriter, segment_name, segments};
 use super::snapshot::{self, Snapshot};
 use super::{
-    BASELINE, CHECKPOINT, Restore, Result, SEAL, Store, StoreError, if_sound, keep_aside, keep_copy_aside, names,
+    BASELINE, CHECKPOINT, Restore, Result, SEAL, Store, StoreError, if_sound, names, preserve_copy, preserve_damaged,
 };
 use crate::entry::Digest;
 
@@ -21,8 +21,8 @@ pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> R
     let starts = segments(store)?;
     let opened = starts.iter().map(|&start| if_sound(SegmentReader::open(store, start)));
     let mut journal = opened.collect::<Result<Vec<_>>>()?;
-    while let Some((path, entry, witness)) = base.row() {
-        restore(path, Some(entry), witness);
+    while let Some((path, entry, cached_stat)) = base.row() {
+        restore(path, Some(entry), cached_stat);
         base.advance()?;
     }
     let first = starts.iter().rposition(|&start| start <= base.head.end).unwrap_or(0);
@@ -41,13 +41,13 @@ pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> R
         if name.ends_with(UNFINISHED) {
             store.remove(&name).map_err(StoreError::on(&name))?;
         } else if name == CHECKPOINT && base_name != CHECKPOINT {
-            keep_aside(store, CHECKPOINT)?;
+            preserve_damaged(store, CHECKPOINT)?;
         }
     }
     let Some((last, Some(segment))) = last.map(|last| (last, &journal[last])) else {
         let head = fresh_anchor(&base.head, &starts, &mut journal, time)?;
         copy_snapshot(store, base_name, &head)?;
-        starts.iter().try_for_each(|&start| keep_aside(store, &segment_name(start)))?;
+        starts.iter().try_for_each(|&start| preserve_damaged(store, &segment_name(start)))?;
         return SegmentWriter::create(store, head);
     };
     if base_name != CHECKPOINT {
@@ -56,9 +56,9 @@ pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> R
     starts[..oldest]
         .iter()
         .chain(&starts[last + 1..])
-        .try_for_each(|&start| keep_aside(store, &segment_name(start)))?;
+        .try_for_each(|&start| preserve_damaged(store, &segment_name(start)))?;
     if segment.ending == Some(Ending::Damaged) {
-        keep_copy_aside(store, &segment.name)?;
+        preserve_copy(store, &segment.name)?;
     }
     SegmentWriter::resume(store, starts[last], segment.head)
 }
@@ -107,8 +107,8 @@ fn fresh_anchor<R: io::Read + io::Seek>(
 fn copy_snapshot<S: Store>(store: &S, from: &str, head: &Head) -> Result<()> {
     let mut source = Snapshot::open(store, from)?;
     snapshot::write(store, CHECKPOINT, head, |rows| {
-        while let Some((path, entry, witness)) = source.row() {
-            rows.add(path, entry, witness)?;
+        while let Some((path, entry, cached_stat)) = source.row() {
+            rows.add(path, entry, cached_stat)?;
             source.advance().map_err(|_| io::ErrorKind::InvalidData)?;
         }
         Ok(())

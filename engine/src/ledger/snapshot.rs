@@ -10,7 +10,7 @@ use super::{Result, Store, StoreError};
 use crate::entry::Entry;
 use crate::limits::MAX_PATH;
 use crate::platform::Fingerprint;
-use crate::tree::Witness;
+use crate::tree::CachedStat;
 
 const KIND: &str = "snapshot";
 /// A path, and more than enough for the rest.
@@ -23,14 +23,14 @@ pub(super) struct RowWriter<'a> {
 }
 
 impl RowWriter<'_> {
-    pub(super) fn add(&mut self, path: &[u8], entry: Entry, witness: Option<Witness>) -> io::Result<()> {
+    pub(super) fn add(&mut self, path: &[u8], entry: Entry, cached_stat: Option<CachedStat>) -> io::Result<()> {
         let shared = self.last.iter().zip(path).take_while(|(a, b)| a == b).count();
         self.last.truncate(shared);
         self.last.extend_from_slice(&path[shared..]);
         self.out.write_all(&(shared as u16).to_le_bytes())?;
         self.out.put_bytes(&path[shared..])?;
         self.out.put_entry(Some(entry))?;
-        let Some(Witness { fingerprint, inode, linked }) = witness else { return self.out.write_all(&[0]) };
+        let Some(CachedStat { fingerprint, inode, linked }) = cached_stat else { return self.out.write_all(&[0]) };
         self.out.write_all(&[1 + u8::from(linked)])?;
         self.out.put_u64(fingerprint.0.get())?;
         self.out.write_all(&inode.to_le_bytes())
@@ -59,7 +59,7 @@ pub(super) struct Snapshot<S: Store> {
     body: Body<S>,
     pub(super) head: Head,
     path: Vec<u8>,
-    row: Option<(Entry, Option<Witness>)>,
+    row: Option<(Entry, Option<CachedStat>)>,
 }
 
 impl<S: Store> Snapshot<S> {
@@ -71,8 +71,8 @@ impl<S: Store> Snapshot<S> {
     }
 
     /// `None` past the last.
-    pub(super) fn row(&self) -> Option<(&[u8], Entry, Option<Witness>)> {
-        self.row.map(|(entry, witness)| (&self.path[..], entry, witness))
+    pub(super) fn row(&self) -> Option<(&[u8], Entry, Option<CachedStat>)> {
+        self.row.map(|(entry, cached_stat)| (&self.path[..], entry, cached_stat))
     }
 
     pub(super) fn advance(&mut self) -> Result<()> {
@@ -80,7 +80,7 @@ impl<S: Store> Snapshot<S> {
         Ok(())
     }
 
-    fn read_row(&mut self) -> io::Result<Option<(Entry, Option<Witness>)>> {
+    fn read_row(&mut self) -> io::Result<Option<(Entry, Option<CachedStat>)>> {
         let buffered = self.body.fill_buf()?;
         match buffered.len() {
             0 => Ok(None),
@@ -97,7 +97,7 @@ impl<S: Store> Snapshot<S> {
 }
 
 /// `path` is that of the row before, and becomes this one's.
-fn parse_row(input: &mut impl Read, path: &mut Vec<u8>) -> io::Result<(Entry, Option<Witness>)> {
+fn parse_row(input: &mut impl Read, path: &mut Vec<u8>) -> io::Result<(Entry, Option<CachedStat>)> {
     path.truncate(u16::from_le_bytes(input.get_array()?).into());
     // The names that it shares with the row before were checked there.
     let checked = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
@@ -106,5 +106,5 @@ fn parse_row(input: &mut impl Read, path: &mut Vec<u8>) -> io::Result<(Entry, Op
     let entry = input.get_entry()?.ok_or_else(invalid)?;
     let [tag @ (1 | 2)] = input.get_array()? else { return Ok((entry, None)) };
     let fingerprint = Fingerprint(NonZeroU64::new(input.get_u64()?).ok_or_else(invalid)?);
-    Ok((entry, Some(Witness { fingerprint, inode: u32::from_le_bytes(input.get_array()?), linked: tag == 2 })))
+    Ok((entry, Some(CachedStat { fingerprint, inode: u32::from_le_bytes(input.get_array()?), linked: tag == 2 })))
 }

@@ -3,12 +3,12 @@
 use super::head::{Head, Token};
 use super::history::History;
 use super::journal::{SegmentWriter, segment_name, segments};
-use super::record::{Happening, write_change};
+use super::record::{RecordKind, write_change};
 use super::recovery::recover;
 use super::snapshot::Snapshot;
 use super::{
     BASELINE, CHECKPOINT, DAMAGED, MAX_CURSORS, PINNED, QUARANTINE, Restore, Result, SEAL, Store, StoreError, cursors,
-    envelope, if_sound, keep_aside, keep_copy_aside, names, snapshot,
+    envelope, if_sound, names, preserve_copy, preserve_damaged, snapshot,
 };
 use crate::limits::{JOURNAL_SEGMENT, MAX_PATH};
 use crate::tree::Tree;
@@ -33,7 +33,7 @@ impl<S: Store> Ledger<S> {
         // Whatever is there has lost both of its manifests, or never got one.
         for name in names(&store)?.iter().filter(|name| !name.starts_with(DAMAGED)) {
             if *name != segment_name(0) && !name.ends_with(envelope::UNFINISHED) {
-                keep_aside(&store, name)?;
+                preserve_damaged(&store, name)?;
             }
         }
         let journal = SegmentWriter::create(&store, Head::first(nonce, tree.digest(), tree.entries() as u64))?;
@@ -49,7 +49,7 @@ impl<S: Store> Ledger<S> {
             (History(&store).is_sealed(Some(&journal.head))?, History(&store).is_quarantined(Some(&journal.head))?);
         let mut ledger = Self { store, journal, sealed, quarantined, segment_bytes: JOURNAL_SEGMENT };
         if ledger.head().running {
-            ledger.note(&Happening::Ended("it did not say goodbye".into()), time)?;
+            ledger.note(&RecordKind::Ended("it did not say goodbye".into()), time)?;
         }
         Ok(ledger)
     }
@@ -70,8 +70,8 @@ impl<S: Store> Ledger<S> {
     }
 
     /// Records that a helper started or ended.
-    pub fn note(&mut self, happening: &Happening, time: i64) -> Result<()> {
-        self.journal.append(happening, time, |_| Ok(()))
+    pub fn note(&mut self, kind: &RecordKind, time: i64) -> Result<()> {
+        self.journal.append(kind, time, |_| Ok(()))
     }
 
     /// Records the tree's changes, if it has any. Returns whether the store was compacted too.
@@ -84,7 +84,7 @@ impl<S: Store> Ledger<S> {
             envelope::write(&self.store, QUARANTINE, QUARANTINE, |out| write!(out, "{time}"))?;
             self.quarantined = true;
         }
-        let batch = Happening::Changes { late: self.sealed, digest: tree.digest(), files: tree.entries() as u64 };
+        let batch = RecordKind::Changes { late: self.sealed, digest: tree.digest(), files: tree.entries() as u64 };
         self.journal.append(&batch, time, |out| {
             let mut path = [0; MAX_PATH];
             tree.changes()
@@ -104,14 +104,14 @@ impl<S: Store> Ledger<S> {
     pub fn checkpoint(&mut self, tree: &Tree<impl Sized>) -> Result<()> {
         self.journal.sync(&self.store)?;
         if let Err(StoreError::Damaged(_)) = Snapshot::open(&self.store, CHECKPOINT) {
-            keep_copy_aside(&self.store, CHECKPOINT)?;
+            preserve_copy(&self.store, CHECKPOINT)?;
         }
         self.write_snapshot(CHECKPOINT, tree)
     }
 
     fn write_snapshot(&self, name: &str, tree: &Tree<impl Sized>) -> Result<()> {
         snapshot::write(&self.store, name, &self.head(), |rows| {
-            tree.walk(|path, entry, witness| rows.add(path, entry, witness))
+            tree.walk(|path, entry, cached_stat| rows.add(path, entry, cached_stat))
         })
     }
 
@@ -122,7 +122,7 @@ impl<S: Store> Ledger<S> {
             self.checkpoint(tree)?;
             self.write_snapshot(SEAL, tree)?;
             self.sealed = true;
-            self.note(&Happening::Sealed, time)?;
+            self.note(&RecordKind::Sealed, time)?;
             self.journal.sync(&self.store)?;
         }
         Ok(())
@@ -138,7 +138,7 @@ impl<S: Store> Ledger<S> {
                 return Ok(());
             }
             if stood.is_none() {
-                keep_copy_aside(&self.store, &file)?;
+                preserve_copy(&self.store, &file)?;
             }
         } else if files.len() >= MAX_CURSORS {
             return Err(StoreError::TooManyCursors);

@@ -9,7 +9,7 @@ pub struct WatchId(pub u32);
 
 /// How changes in a directory come to be known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cover {
+pub enum WatchMode {
     /// Through [`Event::Watched`]. What finished before a fence is queued before it.
     Watch(WatchId),
     /// Through [`Event::Path`], from one stream for the whole root. A fence does not vouch for it, so barriers sweep.
@@ -81,7 +81,7 @@ pub enum Event<'a> {
 /// Learning that something may have changed. Watches are counted: each one given out is given back by `unwatch`.
 pub trait Events {
     /// Covers a directory inside the root. Unless it `was_watched`, a platform that is out of watches need not look at it.
-    fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<Cover, WatchFault>;
+    fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault>;
 
     /// Watches a path that the rules or the root's identity depend on. `None` means that it must be polled.
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault>;

@@ -24,14 +24,14 @@ pub trait Jobs {
     fn rest(&mut self);
 
     /// How many files can be hashed aside at once.
-    fn lanes(&self) -> usize;
+    fn hash_threads(&self) -> usize;
 
     /// Starts hashing a file of any size on a free lane.
-    fn start_aside(&mut self, lane: usize, path: &[u8]);
+    fn start_hash(&mut self, slot: usize, path: &[u8]);
 
     /// Asks a lane to give up. It still reports.
-    fn cancel_aside(&mut self, lane: usize);
+    fn cancel_hash(&mut self, slot: usize);
 
     /// Takes a lane's report, which frees the lane. A report that is not yet there ends the platform's next wait.
-    fn finish_aside(&mut self) -> Option<(usize, Reading)>;
+    fn finish_hash(&mut self) -> Option<(usize, Reading)>;
 }

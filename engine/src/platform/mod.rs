@@ -4,26 +4,26 @@
 //! |---|---|
 //! | [`Files`] | stat, read and hash, without following a link inside the root |
 //! | [`Events`] | watches, and a queue of hints to drain |
-//! | [`Tallies`] | counting what happens in excluded trees, where that is wanted |
+//! | [`ChurnWatches`] | counting what happens in excluded trees, where that is wanted |
 //! | [`Jobs`] | listing and hashing on every core, and lanes for files that take long |
 //! | [`Git`] | the `git` program and its environment |
 //!
 //! Paths are bytes. One inside the root is relative to it, and the root itself is empty. One outside is absolute, and
 //! the filesystem's top is empty.
 
+mod churn;
 mod events;
 mod files;
 mod git;
 mod jobs;
-mod tallies;
 
-pub use self::events::{Cover, Event, Events, Hint, Interest, WatchFault, WatchId};
+pub use self::churn::{ChurnWatches, ChurnWork};
+pub use self::events::{Event, Events, Hint, Interest, WatchFault, WatchId, WatchMode};
 pub use self::files::{Fault, Files, Fingerprint, Kind, Place, Reading, Stat};
 pub use self::git::{Git, GitEnvironment, GitFault};
 pub use self::jobs::Jobs;
-pub use self::tallies::{Tallies, TallyWork};
 
 /// Everything that the engine needs from the world.
-pub trait Platform: Files + Events + Tallies + Jobs + Git {}
+pub trait Platform: Files + Events + ChurnWatches + Jobs + Git {}
 
-impl<P: Files + Events + Tallies + Jobs + Git> Platform for P {}
+impl<P: Files + Events + ChurnWatches + Jobs + Git> Platform for P {}

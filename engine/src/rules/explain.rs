@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Markers, Policy, Rules, Scope, Standing, Verdict};
+use super::{Class, Markers, Policy, Rules, Scope, Verdict};
 use crate::churn::Category;
 use crate::error::Error;
 use crate::inputs::Tracer;
-use crate::path::Cursor;
+use crate::path::PathBuffer;
 use crate::platform::{Fault, Kind, Place, Platform};
 use crate::time::Now;
 use crate::tree::DirId;
@@ -65,17 +65,17 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    fn new(standing: Standing, rule: RuleSource, matched: &Cursor) -> Self {
-        let category = standing.category();
+    fn new(class: Class, rule: RuleSource, matched: &PathBuffer) -> Self {
+        let category = class.category();
         Self { source: category.is_none(), category, rule, matched: matched.relative().to_vec(), exists: true }
     }
 
-    fn never_source(rule: RuleSource, matched: &Cursor) -> Self {
-        Self { source: false, ..Self::new(Standing::Source, rule, matched) }
+    fn never_source(rule: RuleSource, matched: &PathBuffer) -> Self {
+        Self { source: false, ..Self::new(Class::Source, rule, matched) }
     }
 
     /// `None` if an ancestor's explanation holds.
-    fn of(verdict: Verdict<'_>, path: &Cursor) -> Option<Self> {
+    fn of(verdict: Verdict<'_>, path: &PathBuffer) -> Option<Self> {
         let rule = match verdict {
             Verdict::Inherited(_) => return None,
             Verdict::VersionControl => RuleSource::VersionControl,
@@ -89,7 +89,7 @@ impl Explanation {
             }
             Verdict::Default => RuleSource::Default,
         };
-        Some(Self::new(verdict.standing(), rule, path))
+        Some(Self::new(verdict.class(), rule, path))
     }
 }
 
@@ -103,14 +103,14 @@ struct Visited {
 pub struct Explainer<P> {
     platform: P,
     rules: Rules,
-    cursor: Cursor,
+    cursor: PathBuffer,
     visited: BTreeMap<Vec<u8>, Visited>,
 }
 
 impl<P: Platform> Explainer<P> {
     /// `root` and `state_dir` are absolute. The platform should be one that does not watch.
     pub fn new(platform: P, root: &[u8], policy: Policy, state_dir: Option<Vec<u8>>) -> Self {
-        Self { platform, rules: Rules::new(policy, state_dir), cursor: Cursor::new(root), visited: BTreeMap::new() }
+        Self { platform, rules: Rules::new(policy, state_dir), cursor: PathBuffer::new(root), visited: BTreeMap::new() }
     }
 
     /// Explains the path with these components. If nothing is there, `expect_dir` says what to assume.
@@ -153,15 +153,15 @@ impl<P: Platform> Explainer<P> {
         let scope =
             self.rules.enter(tracer, id, &mut self.cursor, parent.as_ref().map(|dir| &dir.scope), markers)?.scope;
         let path = &self.cursor;
-        let by_contents = |rule| Explanation::new(scope.standing, rule, path);
+        let by_contents = |rule| Explanation::new(scope.class, rule, path);
         let why = match parent {
-            None if scope.standing == Standing::Ignored => by_contents(RuleSource::IgnoredRoot),
+            None if scope.class == Class::Ignored => by_contents(RuleSource::IgnoredRoot),
             None => by_contents(RuleSource::Default),
-            Some(parent) if scope.standing == scope.inherited => {
+            Some(parent) if scope.class == scope.inherited => {
                 Explanation::of(self.rules.judge(&parent.scope, path, true, false), path).unwrap_or(parent.why)
             }
-            Some(parent) => by_contents(match (self.rules.is_submodule(&parent.scope, path), scope.standing) {
-                (true, Standing::Nested) => RuleSource::EmptySubmodule,
+            Some(parent) => by_contents(match (self.rules.is_submodule(&parent.scope, path), scope.class) {
+                (true, Class::Nested) => RuleSource::EmptySubmodule,
                 (true, _) => RuleSource::Tracked,
                 (false, _) => RuleSource::NestedRepository,
             }),

@@ -20,12 +20,12 @@ pub use self::policy::Policy;
 pub(crate) use self::scope::{Markers, Scope};
 use crate::churn::Category;
 use crate::git::{Index, Repo};
-use crate::path::{Cursor, below};
+use crate::path::{PathBuffer, below};
 use crate::tree::DirId;
 
 /// What a verdict on a directory means for everything below it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Class {
     #[default]
     Source,
     /// Rule 1.
@@ -42,7 +42,7 @@ pub(crate) enum Standing {
     Ignored,
 }
 
-impl Standing {
+impl Class {
     /// `None` for source.
     pub(crate) fn category(self) -> Option<Category> {
         match self {
@@ -79,7 +79,7 @@ impl Exclusion {
 #[derive(Clone, Copy)]
 enum Verdict<'a> {
     /// The one that decided about an ancestor.
-    Inherited(Standing),
+    Inherited(Class),
     VersionControl,
     OwnState,
     ForceInclude(&'a Pattern),
@@ -92,15 +92,15 @@ enum Verdict<'a> {
 }
 
 impl Verdict<'_> {
-    fn standing(self) -> Standing {
+    fn class(self) -> Class {
         match self {
-            Self::Inherited(standing) => standing,
-            Self::VersionControl | Self::OwnState => Standing::Control,
-            Self::ForceInclude(_) => Standing::Forced,
-            Self::Exclude(_) => Standing::Generated,
-            Self::Builtin(category, _) => Standing::Builtin(category),
-            Self::IgnoreLine(_, pattern) if !pattern.negated => Standing::Ignored,
-            Self::IgnoreLine(..) | Self::Tracked | Self::Default => Standing::Source,
+            Self::Inherited(class) => class,
+            Self::VersionControl | Self::OwnState => Class::Control,
+            Self::ForceInclude(_) => Class::Forced,
+            Self::Exclude(_) => Class::Generated,
+            Self::Builtin(category, _) => Class::Builtin(category),
+            Self::IgnoreLine(_, pattern) if !pattern.negated => Class::Ignored,
+            Self::IgnoreLine(..) | Self::Tracked | Self::Default => Class::Source,
         }
     }
 }
@@ -127,43 +127,43 @@ impl Rules {
     }
 
     /// The category that excludes the file at `path`, a child of the directory with `scope`.
-    pub(crate) fn file_exclusion(&self, scope: &Scope, path: &Cursor) -> Option<Category> {
-        self.judge(scope, path, false, true).standing().category()
+    pub(crate) fn file_exclusion(&self, scope: &Scope, path: &PathBuffer) -> Option<Category> {
+        self.judge(scope, path, false, true).class().category()
     }
 
     /// The standing of the directory at `path`, before its own contents are looked at.
-    pub(crate) fn dir_standing(&self, scope: &Scope, path: &Cursor) -> Standing {
-        self.judge(scope, path, true, false).standing()
+    pub(crate) fn dir_class(&self, scope: &Scope, path: &PathBuffer) -> Class {
+        self.judge(scope, path, true, false).class()
     }
 
     /// The category that keeps us out of a directory. An excluded one is entered on the way to something that is source.
-    pub(crate) fn dir_exclusion(&self, scope: &Scope, path: &Cursor, standing: Standing) -> Option<Category> {
+    pub(crate) fn dir_exclusion(&self, scope: &Scope, path: &PathBuffer, class: Class) -> Option<Category> {
         let tracked_below = || {
             let has_files = self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.has_below(path));
             has_files || self.is_submodule(scope, path)
         };
-        standing.category().filter(|_| match standing {
-            Standing::Control => true,
-            Standing::Generated => !self.is_forced_below(path),
+        class.category().filter(|_| match class {
+            Class::Control => true,
+            Class::Generated => !self.is_forced_below(path),
             _ => !self.is_forced_below(path) && !tracked_below(),
         })
     }
 
-    fn is_forced_below(&self, dir: &Cursor) -> bool {
+    fn is_forced_below(&self, dir: &PathBuffer) -> bool {
         self.policy.force_includes.iter().any(|pattern| !pattern.negated && pattern.reaches_below(dir.relative()))
     }
 
-    fn is_submodule(&self, scope: &Scope, path: &Cursor) -> bool {
+    fn is_submodule(&self, scope: &Scope, path: &PathBuffer) -> bool {
         self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.is_submodule(path))
     }
 
     /// Whether the index has a say about `path`: something there would be excluded if it were not tracked.
-    pub(crate) fn depends_on_index(&self, scope: &Scope, path: &Cursor) -> bool {
-        [false, true].into_iter().any(|is_dir| self.judge(scope, path, is_dir, false).standing().category().is_some())
+    pub(crate) fn depends_on_index(&self, scope: &Scope, path: &PathBuffer) -> bool {
+        [false, true].into_iter().any(|is_dir| self.judge(scope, path, is_dir, false).class().category().is_some())
     }
 
     /// The index in force, and `path` as that spells it.
-    fn index_of<'a, 'p>(&'a self, scope: &'a Scope, path: &'p Cursor) -> Option<(&'a Index, &'p [u8])> {
+    fn index_of<'a, 'p>(&'a self, scope: &'a Scope, path: &'p PathBuffer) -> Option<(&'a Index, &'p [u8])> {
         let repo = scope.repo.as_ref()?;
         Some((
             scope.sparse_files.as_ref().unwrap_or(&self.repos.get(&repo.owner)?.index),
@@ -171,8 +171,8 @@ impl Rules {
         ))
     }
 
-    fn judge<'a>(&'a self, scope: &'a Scope, path: &Cursor, is_dir: bool, use_index: bool) -> Verdict<'a> {
-        let (name, inherited) = (path.name(), Verdict::Inherited(scope.standing));
+    fn judge<'a>(&'a self, scope: &'a Scope, path: &PathBuffer, is_dir: bool, use_index: bool) -> Verdict<'a> {
+        let (name, inherited) = (path.name(), Verdict::Inherited(scope.class));
         let subject = Subject { path: path.relative(), name, is_dir, ignore_case: false };
         let flagged = |patterns| deciding(patterns, subject).filter(|pattern| !pattern.negated);
         if builtin::is_version_control(name) {
@@ -181,13 +181,13 @@ impl Rules {
         if self.state_dir.as_deref() == Some(path.absolute()) {
             return Verdict::OwnState;
         }
-        if matches!(scope.standing, Standing::Control | Standing::Forced) {
+        if matches!(scope.class, Class::Control | Class::Forced) {
             return inherited;
         }
         if let Some(pattern) = flagged(&self.policy.force_includes) {
             return Verdict::ForceInclude(pattern);
         }
-        if scope.standing == Standing::Generated {
+        if scope.class == Class::Generated {
             return inherited;
         }
         if let Some(pattern) = flagged(&self.policy.excludes) {
@@ -196,14 +196,14 @@ impl Rules {
         if use_index && self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.contains(path)) {
             return Verdict::Tracked;
         }
-        if matches!(scope.standing, Standing::Nested | Standing::Builtin(_)) {
+        if matches!(scope.class, Class::Nested | Class::Builtin(_)) {
             return inherited;
         }
         let builtin = if is_dir { builtin::directory(name, scope.builds_here) } else { builtin::file(name) };
         if let Some((category, rule)) = builtin.filter(|_| self.policy.builtin) {
             return Verdict::Builtin(category, rule);
         }
-        if scope.standing == Standing::Ignored {
+        if scope.class == Class::Ignored {
             return inherited;
         }
         let line = scope.ignores.deciding(path.absolute(), is_dir, scope.ignore_case());

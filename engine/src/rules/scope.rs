@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::ignore::Ignores;
-use super::{BUILD_MANIFESTS, Rules, Standing};
+use super::{BUILD_MANIFESTS, Class, Rules};
 use crate::entry::Digest;
 use crate::error::Error;
 use crate::git::{Index, Layout, Repo};
-use crate::inputs::{Care, Tracer, unless_denied};
-use crate::path::{Cursor, below, join};
+use crate::inputs::{Tracer, WatchWhen, unless_denied};
+use crate::path::{PathBuffer, below, join};
 use crate::platform::{Fault, Files, Kind, Place, Platform};
 use crate::tree::DirId;
 
@@ -33,7 +33,7 @@ impl Markers {
     }
 
     /// From stats, without listing the directory.
-    pub(crate) fn probe(files: &mut impl Files, dir: &mut Cursor) -> Result<Self, Error> {
+    pub(crate) fn probe(files: &mut impl Files, dir: &mut PathBuffer) -> Result<Self, Error> {
         let mut found = Vec::new();
         for name in [b".git", IGNORE_FILE].into_iter().chain(BUILD_MANIFESTS) {
             dir.push(name);
@@ -69,9 +69,9 @@ pub(super) struct RepoRef {
 #[derive(Clone, Default)]
 pub(crate) struct Scope {
     /// What the parent's rules say of this directory.
-    pub(crate) inherited: Standing,
+    pub(crate) inherited: Class,
     /// The same, after a look at its `.git`.
-    pub(crate) standing: Standing,
+    pub(crate) class: Class,
     /// A `target` here is a build directory.
     pub(crate) builds_here: bool,
     pub(super) repo: Option<Arc<RepoRef>>,
@@ -84,7 +84,7 @@ impl Scope {
     /// Whether the two give the same verdicts at every depth, `target` directories aside.
     pub(crate) fn hands_down_same(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|scope| scope.sparse_files.as_ref().map(Arc::as_ptr));
-        self.standing == other.standing && self.repo == other.repo && ours == theirs && self.ignores == other.ignores
+        self.class == other.class && self.repo == other.repo && ours == theirs && self.ignores == other.ignores
     }
 
     /// Takes on a newly worked out scope. Equal ignore files are kept, since the scopes below share them.
@@ -122,7 +122,7 @@ impl Rules {
         &mut self,
         tracer: &mut Tracer<'_, impl Platform>,
         id: DirId,
-        path: &mut Cursor,
+        path: &mut PathBuffer,
         parent: Option<&Scope>,
         markers: Markers,
     ) -> Result<Entered, Error> {
@@ -139,7 +139,7 @@ impl Rules {
         }
         if !self.policy.gitignore {
             scope.ignores = Ignores::default();
-        } else if scope.standing == Standing::Source {
+        } else if scope.class == Class::Source {
             let base_len = path.absolute().len();
             path.push(IGNORE_FILE);
             let place = markers.ignore_file.then(|| Place::Inside(path.relative()));
@@ -152,7 +152,7 @@ impl Rules {
             text?;
         }
         // Nothing is tracked below a nested directory, but the gitlink of an empty submodule would seem to be.
-        let closed = scope.standing == Standing::Nested && !self.is_forced_below(path);
+        let closed = scope.class == Class::Nested && !self.is_forced_below(path);
         let prefix_len = repo.as_ref().map_or(0, |repo| path.absolute().len() - repo.layout.top.len());
         let new_index = repo.as_ref().map(|repo| Arc::clone(&repo.index));
         let old = match repo {
@@ -172,7 +172,7 @@ impl Rules {
     fn enter_root(
         &self,
         tracer: &mut Tracer<'_, impl Platform>,
-        root: &Cursor,
+        root: &PathBuffer,
         scope: &mut Scope,
     ) -> Result<Option<Repo>, Error> {
         let root = root.root();
@@ -184,7 +184,7 @@ impl Rules {
         let (mut dir_len, mut ignored) = (repo.layout.top.len(), false);
         while dir_len < root.len() && !ignored {
             let file = join(&root[..dir_len], IGNORE_FILE);
-            unless_denied(tracer.look(&file, Care::Always))?;
+            unless_denied(tracer.look(&file, WatchWhen::Always))?;
             if let Some(text) = ignore_text(tracer, Some(Place::OutsideLink(&file)), &file, Some(&mut repo))? {
                 ignores.push(&file, dir_len, &text);
             }
@@ -198,7 +198,7 @@ impl Rules {
             scope.adopt(DirId::ROOT, &repo);
             scope.ignores = ignores;
             if ignored && self.policy.gitignore {
-                scope.standing = Standing::Ignored;
+                scope.class = Class::Ignored;
             }
         }
         Ok(Some(repo))
@@ -209,34 +209,33 @@ impl Rules {
         &self,
         tracer: &mut Tracer<'_, impl Platform>,
         id: DirId,
-        path: &Cursor,
+        path: &PathBuffer,
         parent: &Scope,
         markers: Markers,
         scope: &mut Scope,
     ) -> Result<Option<Repo>, Error> {
-        scope.inherited = self.dir_standing(parent, path);
-        scope.standing = scope.inherited;
-        let decided =
-            matches!(scope.standing, Standing::Control | Standing::Forced | Standing::Generated | Standing::Nested);
+        scope.inherited = self.dir_class(parent, path);
+        scope.class = scope.inherited;
+        let decided = matches!(scope.class, Class::Control | Class::Forced | Class::Generated | Class::Nested);
         let Some((outer, tracked_path)) = self.index_of(parent, path).filter(|_| !decided) else { return Ok(None) };
         let tracked = &outer.tracked;
         let is_submodule = tracked.is_submodule(tracked_path);
         if !is_submodule && (!markers.git || tracked.contains(tracked_path) || tracked.has_below(tracked_path)) {
             return Ok(None);
         }
-        match Layout::at(tracer, path.absolute(), Care::Always)? {
+        match Layout::at(tracer, path.absolute(), WatchWhen::Always)? {
             Some(layout) if is_submodule => {
                 let repo = Repo::load(tracer, layout, b"", self.repos.get(&id))?;
                 scope.adopt(id, &repo);
                 scope.ignores = outer_ignores(tracer, &repo)?;
-                if scope.standing == Standing::Ignored {
-                    scope.standing = Standing::Source;
+                if scope.class == Class::Ignored {
+                    scope.class = Class::Source;
                 }
                 return Ok(Some(repo));
             }
-            Some(_) => scope.standing = Standing::Nested,
+            Some(_) => scope.class = Class::Nested,
             // In a conflict a path can be a submodule on one side and a directory of files on the other.
-            None if is_submodule && !tracked.has_below(tracked_path) => scope.standing = Standing::Nested,
+            None if is_submodule && !tracked.has_below(tracked_path) => scope.class = Class::Nested,
             None => {}
         }
         Ok(None)
@@ -247,10 +246,10 @@ impl Rules {
 fn outer_ignores(tracer: &mut Tracer<'_, impl Platform>, repo: &Repo) -> Result<Ignores, Error> {
     let info = join(&repo.layout.common_dir, b"info");
     // Moving the folder says nothing to a watch on the file in it.
-    unless_denied(tracer.look(&info, Care::WhilePresent))?;
+    unless_denied(tracer.look(&info, WatchWhen::WhilePresent))?;
     let mut ignores = Ignores::default();
     let mut read = |file: &[u8]| {
-        let text = unless_denied(tracer.read(file, Care::Always))?;
+        let text = unless_denied(tracer.read(file, WatchWhen::Always))?;
         text.iter().for_each(|text| ignores.push(file, repo.layout.top.len(), text));
         // One that is there and cannot be read, such as the null device, is not missing.
         Ok(text.is_some() || tracer.platform.stat(Place::Outside(file)) != Err(Fault::Absent))
@@ -271,7 +270,7 @@ fn watch_if_linked(
     absolute: &[u8],
 ) -> Result<(), Error> {
     if place.is_some_and(|place| tracer.platform.stat(place).is_ok_and(|stat| stat.linked && !stat.is_symlink())) {
-        unless_denied(tracer.look(absolute, Care::WhilePresent))?;
+        unless_denied(tracer.look(absolute, WatchWhen::WhilePresent))?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::names::Name;
 use super::order::Child;
 use super::reclaim::trimmed;
-use super::{Dir, DirId, File, FileId, FileMarks, Flags, Tree};
+use super::{Dir, DirId, File, FileId, FileStatus, Flags, Tree};
 use crate::entry::{Digest, Entry};
 use crate::error::Error;
 use crate::limits::MAX_NODES;
@@ -26,7 +26,7 @@ impl<S: Default> Tree<S> {
                     mode: None,
                     fingerprint: None,
                     inode: 0,
-                    marks: FileMarks::default(),
+                    marks: FileStatus::default(),
                     parent: dir,
                     name: self.add_name(name)?,
                     flags: Flags::empty(),

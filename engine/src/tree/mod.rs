@@ -51,7 +51,7 @@ bitflags::bitflags! {
 
 /// What the engine remembers of a file besides its content.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct FileMarks {
+pub(crate) struct FileStatus {
     /// Its name is in the dirty ring.
     pub(crate) queued: bool,
     /// It had several hard links when it was read.
@@ -60,7 +60,7 @@ pub(crate) struct FileMarks {
 
 /// What lets a stat stand in for reading a file, and finds its other names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Witness {
+pub struct CachedStat {
     pub(crate) fingerprint: Fingerprint,
     pub(crate) inode: u32,
     pub(crate) linked: bool,
@@ -75,7 +75,7 @@ pub(crate) struct File {
     pub(crate) fingerprint: Option<Fingerprint>,
     /// The low bits of the inode number, by which the other names of a hard link are found.
     pub(crate) inode: u32,
-    pub(crate) marks: FileMarks,
+    pub(crate) marks: FileStatus,
     parent: DirId,
     name: Name,
     flags: Flags,
@@ -88,8 +88,8 @@ impl File {
         self.mode.map(|mode| Entry::new(mode, self.size, self.hash))
     }
 
-    fn witness(&self) -> Option<Witness> {
-        self.fingerprint.map(|fingerprint| Witness { fingerprint, inode: self.inode, linked: self.marks.linked })
+    fn cached_stat(&self) -> Option<CachedStat> {
+        self.fingerprint.map(|fingerprint| CachedStat { fingerprint, inode: self.inode, linked: self.marks.linked })
     }
 
     pub(crate) fn parent(&self) -> DirId {

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::{DirId, FileId, Tree, Witness};
+use super::{CachedStat, DirId, FileId, Tree};
 use crate::entry::Entry;
-use crate::path::Cursor;
+use crate::path::PathBuffer;
 
 /// Compares two siblings, each a name and whether it is a directory.
 pub(super) fn compare((a, a_is_dir): (&[u8], bool), (b, b_is_dir): (&[u8], bool)) -> Ordering {
@@ -62,13 +62,13 @@ impl<S> Tree<S> {
     }
 
     /// Moves `cursor` to a directory.
-    pub(crate) fn seek(&self, cursor: &mut Cursor, id: DirId) {
+    pub(crate) fn seek(&self, cursor: &mut PathBuffer, id: DirId) {
         let dir = self.dir(id);
         self.fill_path(dir.parent, self.dir_name(id), cursor.reset(dir.path_len.into()));
     }
 
     /// Moves `cursor` to a file.
-    pub(crate) fn seek_file(&self, cursor: &mut Cursor, id: FileId) {
+    pub(crate) fn seek_file(&self, cursor: &mut PathBuffer, id: FileId) {
         self.seek(cursor, self.file(id).parent);
         cursor.push(self.file_name(id));
     }
@@ -124,8 +124,8 @@ impl<S> Tree<S> {
     }
 
     /// Visits every entry in path order, with the stat that vouches for it, until `visit` fails.
-    pub fn walk<E>(&self, mut visit: impl FnMut(&[u8], Entry, Option<Witness>) -> Result<(), E>) -> Result<(), E> {
-        let mut cursor = Cursor::new(b"");
+    pub fn walk<E>(&self, mut visit: impl FnMut(&[u8], Entry, Option<CachedStat>) -> Result<(), E>) -> Result<(), E> {
+        let mut cursor = PathBuffer::new(b"");
         let mut stack = vec![(DirId::ROOT, Position::default())];
         while let Some((dir, position)) = stack.last_mut() {
             match self.next_child(*dir, position) {
@@ -138,7 +138,7 @@ impl<S> Tree<S> {
                     cursor.push(self.file_name(id));
                     let file = self.file(id);
                     if let Some(entry) = file.entry() {
-                        visit(cursor.relative(), entry, file.witness())?;
+                        visit(cursor.relative(), entry, file.cached_stat())?;
                     }
                 }
                 None => drop(stack.pop()),

@@ -5,7 +5,7 @@ mod store;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use treewake_engine::ledger::{Happening, History, Ledger, Result, Since, StoreError, Token};
+use treewake_engine::ledger::{History, Ledger, RecordKind, Result, Since, StoreError, Token};
 use treewake_engine::tree::{DirId, Tree};
 use treewake_engine::{Digest, Entry, Mode};
 use treewake_testkit::for_seeds;
@@ -66,7 +66,7 @@ impl Run {
         };
         // A run that only recovers retains all that it finds.
         ledger.segment_bytes = if steps > 0 { 600 } else { u64::MAX };
-        ledger.note(&Happening::Started(1), self.time)?;
+        ledger.note(&RecordKind::Started(1), self.time)?;
         if self.tokens.is_empty() {
             self.tokens.push((ledger.head().token, known.clone()));
         }

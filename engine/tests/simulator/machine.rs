@@ -9,8 +9,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use treewake_engine::job::{Job, Prior};
 use treewake_engine::platform::{
-    Cover, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind, Place, Reading, Stat,
-    Tallies, WatchFault, WatchId,
+    ChurnWatches, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind, Place, Reading,
+    Stat, WatchFault, WatchId, WatchMode,
 };
 use treewake_engine::{Digest, Exclusion};
 
@@ -45,7 +45,7 @@ pub(crate) struct World {
     /// Paths that never hold still.
     pub(crate) restless: Vec<String>,
     /// Lanes do not finish.
-    pub(crate) lanes_stuck: bool,
+    pub(crate) hash_threads_stuck: bool,
     /// Every path that was opened or listed.
     pub(crate) opened: Vec<String>,
     root: Ino,
@@ -67,7 +67,7 @@ impl World {
             fault_odds: 0,
             failing: Vec::new(),
             restless: Vec::new(),
-            lanes_stuck: false,
+            hash_threads_stuck: false,
             opened: Vec::new(),
         }
     }
@@ -162,7 +162,7 @@ pub(crate) struct Machine {
     covering: Covering,
     /// Work is done at one random moment and reported at another. These say whether it has been done.
     jobs: Vec<(Job, bool)>,
-    lanes: [Option<(String, Option<Reading>)>; 2],
+    hash_threads: [Option<(String, Option<Reading>)>; 2],
     git_environment: GitEnvironment,
     cpu_time: Duration,
     pub(crate) tallied: BTreeSet<String>,
@@ -174,8 +174,8 @@ impl Machine {
         if covering == Covering::Fsevents {
             world.borrow_mut().kernel.fsevents = Some(Default::default());
         }
-        let (jobs, lanes, git_environment, cpu_time, tallied) = Default::default();
-        Self { world: Rc::clone(world), covering, jobs, lanes, git_environment, cpu_time, tallied }
+        let (jobs, hash_threads, git_environment, cpu_time, tallied) = Default::default();
+        Self { world: Rc::clone(world), covering, jobs, hash_threads, git_environment, cpu_time, tallied }
     }
 
     fn world(&self) -> RefMut<'_, World> {
@@ -185,7 +185,7 @@ impl Machine {
     /// Whether a real platform's wait would end at once.
     pub(crate) fn is_awake(&self) -> bool {
         let has_events = self.covering != Covering::Polling && self.world().kernel.queued() > 0;
-        has_events || (self.lanes.iter().any(Option::is_some) && !self.world().lanes_stuck)
+        has_events || (self.hash_threads.iter().any(Option::is_some) && !self.world().hash_threads_stuck)
     }
 
     fn has_watch(&self) -> bool {
@@ -219,20 +219,20 @@ impl Files for Machine {
 }
 
 impl Events for Machine {
-    fn watch(&mut self, path: &[u8], _: bool) -> Result<Cover, WatchFault> {
+    fn watch(&mut self, path: &[u8], _: bool) -> Result<WatchMode, WatchFault> {
         if let Some(stream) = self.world().kernel.fsevents.as_mut().filter(|_| self.covering == Covering::Fsevents) {
             if stream.exclusions.cover(path) {
                 stream.restart();
             }
-            return Ok(Cover::Stream);
+            return Ok(WatchMode::Stream);
         }
         if !self.has_watch() {
-            return Ok(if self.covering == Covering::Stream { Cover::Stream } else { Cover::Poll });
+            return Ok(if self.covering == Covering::Stream { WatchMode::Stream } else { WatchMode::Poll });
         }
         let mut world = self.world();
         let ino = world.find(&inside(path)).map_err(WatchFault::Path)?;
         match world.disk.read(ino).map_err(WatchFault::Path)? {
-            Node::Dir(_) => Ok(Cover::Watch(world.kernel.watch(ino, None))),
+            Node::Dir(_) => Ok(WatchMode::Watch(world.kernel.watch(ino, None))),
             _ => Err(WatchFault::Path(Fault::Absent)),
         }
     }
@@ -275,12 +275,12 @@ impl Events for Machine {
     }
 }
 
-impl Tallies for Machine {
-    fn start_tally(&mut self, path: &[u8], _: Exclusion, _: bool) {
+impl ChurnWatches for Machine {
+    fn start_counting(&mut self, path: &[u8], _: Exclusion, _: bool) {
         self.tallied.insert(inside(path));
     }
 
-    fn end_tally(&mut self, path: &[u8]) {
+    fn stop_counting(&mut self, path: &[u8]) {
         assert!(self.tallied.remove(&inside(path)), "a tally that was not started");
     }
 }
@@ -322,27 +322,27 @@ impl Jobs for Machine {
         }
     }
 
-    fn lanes(&self) -> usize {
-        self.lanes.len()
+    fn hash_threads(&self) -> usize {
+        self.hash_threads.len()
     }
 
-    fn start_aside(&mut self, lane: usize, path: &[u8]) {
-        assert!(self.lanes[lane].replace((inside(path), None)).is_none(), "a busy lane was given a file");
+    fn start_hash(&mut self, slot: usize, path: &[u8]) {
+        assert!(self.hash_threads[slot].replace((inside(path), None)).is_none(), "a busy lane was given a file");
     }
 
-    fn cancel_aside(&mut self, lane: usize) {
-        self.lanes[lane].as_mut().expect("a busy lane").1.get_or_insert(Reading::Unstable);
+    fn cancel_hash(&mut self, slot: usize) {
+        self.hash_threads[slot].as_mut().expect("a busy lane").1.get_or_insert(Reading::Unstable);
     }
 
-    fn finish_aside(&mut self) -> Option<(usize, Reading)> {
+    fn finish_hash(&mut self) -> Option<(usize, Reading)> {
         let mut world = self.world.borrow_mut();
-        let lane = world.random.usize(..8);
-        let (path, result) = self.lanes.get_mut(lane).filter(|_| !world.lanes_stuck)?.as_mut()?;
+        let slot = world.random.usize(..8);
+        let (path, result) = self.hash_threads.get_mut(slot).filter(|_| !world.hash_threads_stuck)?.as_mut()?;
         if result.is_none() {
             *result = Some(world.hash(path, Prior::Known(None), true));
             return None;
         }
-        Some((lane, self.lanes[lane].take()?.1?))
+        Some((slot, self.hash_threads[slot].take()?.1?))
     }
 }
 

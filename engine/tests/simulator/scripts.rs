@@ -102,14 +102,14 @@ fn a_long_overflow_costs_few_rescans_and_rereads_only_what_changed() {
 #[test]
 fn a_large_file_holds_up_a_barrier_and_nothing_else() {
     let mut rig = scanned(&[]);
-    rig.world().lanes_stuck = true;
+    rig.world().hash_threads_stuck = true;
     rig.write("large", "L");
     let ticket = rig.engine.barrier();
     rig.run_for(millis(100));
     rig.write("small", "s");
     rig.run_for(millis(20));
     assert!(holds(&rig, "small", "s") && !holds(&rig, "large", "L") && !rig.engine.has_passed(ticket));
-    rig.world().lanes_stuck = false;
+    rig.world().hash_threads_stuck = false;
     rig.run_for(millis(0));
     assert!(holds(&rig, "large", "L") && rig.engine.has_passed(ticket));
 }
@@ -183,14 +183,14 @@ fn moving_an_ancestor_loses_the_root() {
 fn compaction_keeps_problems_and_lanes_with_their_files() {
     let names: Vec<_> = (0..6000).map(|index| format!("bulk/{index}")).collect();
     let mut rig = scanned(&names.iter().map(|name| (&name[..], "")).collect::<Vec<_>>());
-    rig.world().lanes_stuck = true;
+    rig.world().hash_threads_stuck = true;
     rig.world().failing.push(at("failing"));
     rig.write("large", "L");
     rig.write("failing", "x");
     rig.run_for(millis(100));
     rig.edit(|disk| disk.rename(&at("bulk"), "/w/away"));
     rig.run_for(millis(100));
-    rig.world().lanes_stuck = false;
+    rig.world().hash_threads_stuck = false;
     rig.world().failing.clear();
     rig.run_for(millis(5000));
     assert!(holds(&rig, "large", "L") && holds(&rig, "failing", "x"));

@@ -14,10 +14,10 @@ use treewake_engine::platform::{Event, Fault, Hint, WatchFault, WatchId};
 use treewake_platform::watch::CommitWatcher;
 use treewake_platform::{DirectoryId, clock, hash_regular_file};
 
-use crate::error::{Error, ErrorKind, Result, shown};
-use crate::json::{Sequence, path_field};
-use crate::options::Backend;
-use crate::root::physical;
+use crate::api::error::{Error, ErrorKind, Result, shown};
+use crate::api::json::{Sequence, path_field};
+use crate::api::options::Backend;
+use crate::api::root::physical;
 
 /// A link gives the same event as making a file to write it. One with content that is not written to for this long was a link.
 const LINK_GRACE: Duration = Duration::from_millis(50);
@@ -109,7 +109,7 @@ impl CommitObserver {
     pub fn arm(files: impl IntoIterator<Item: AsRef<Path>>, backend: Backend) -> Result<Self> {
         let never_polls = || Error::new(ErrorKind::Usage, "waiting for a commit never polls; choose another --backend");
         let mut watcher =
-            CommitWatcher::new((backend != Backend::Poll).then(|| backend.facility()).ok_or_else(never_polls)??)
+            CommitWatcher::new((backend != Backend::Poll).then(|| backend.kernel_api()).ok_or_else(never_polls)??)
                 .map_err(|error| Error::io("wait for events", &error))?;
         let mut subjects: Vec<Subject> = Vec::new();
         for given in files {

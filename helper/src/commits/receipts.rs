@@ -9,7 +9,7 @@ use treewake_engine::Digest;
 use treewake_platform::Lock;
 
 use super::observer::CommitEvent;
-use crate::error::{Error, ErrorKind, Result, shown};
+use crate::api::error::{Error, ErrorKind, Result, shown};
 
 /// Far above a line for as many paths as a command line takes.
 const LONGEST_LINE: u64 = 64 << 20;

@@ -6,14 +6,14 @@ use treewake_engine::ledger::Store;
 use treewake_platform::{Lock, clock};
 
 use super::folder::StateFolder;
-use super::pin::{self, Pin};
+use super::metadata::{self, Metadata};
 use super::run::Ending;
-use crate::contact::{end_helper, reach_helper};
-use crate::error::Result;
-use crate::identity::Identity;
-use crate::policy::{Policy, StoredPolicy};
-use crate::shell::CommandLine;
-use crate::wire::Orders;
+use crate::api::error::Result;
+use crate::api::identity::Identity;
+use crate::api::policy::{Policy, StoredPolicy};
+use crate::api::shell::CommandLine;
+use crate::client::connection::{end_helper, reach_helper};
+use crate::wire::StartRequest;
 
 /// What became of the state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -29,15 +29,20 @@ pub enum Opening {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Meeting {
+pub(crate) enum IdentityMatch {
     Same,
     /// Only the epoch differs, and it is higher.
     Takeover,
     Replacement,
 }
 
-pub(crate) fn meet(folder: &StateFolder, stored: &Pin, orders: &Orders, has_helper: bool) -> Result<Meeting> {
-    let (claim, policy) = (&orders.identity, orders.policy.as_ref().filter(|&policy| *policy != stored.policy));
+pub(crate) fn match_identity(
+    folder: &StateFolder,
+    stored: &Metadata,
+    request: &StartRequest,
+    has_helper: bool,
+) -> Result<IdentityMatch> {
+    let (claim, policy) = (&request.identity, request.policy.as_ref().filter(|&policy| *policy != stored.policy));
     let mut differences = claim.id_differences(&stored.identity);
     differences
         .extend(policy.map(|policy| format!("policy (stored {}, given {})", stored.policy.flags(), policy.flags())));
@@ -45,9 +50,9 @@ pub(crate) fn meet(folder: &StateFolder, stored: &Pin, orders: &Orders, has_help
     let order = claim.current_epoch().cmp(&stored.identity.current_epoch());
     let may_replace = order.is_gt() || !stored.identity.is_owned();
     match differences.is_empty() {
-        true if order.is_eq() => return Ok(Meeting::Same),
-        true if order.is_gt() => return Ok(Meeting::Takeover),
-        false if may_replace && !has_helper => return Ok(Meeting::Replacement),
+        true if order.is_eq() => return Ok(IdentityMatch::Same),
+        true if order.is_gt() => return Ok(IdentityMatch::Takeover),
+        false if may_replace && !has_helper => return Ok(IdentityMatch::Replacement),
         _ => {}
     }
     differences.extend(claim.epoch_difference(&stored.identity));
@@ -66,8 +71,8 @@ pub(crate) fn meet(folder: &StateFolder, stored: &Pin, orders: &Orders, has_help
 
 /// The right to open a root's store, under an identity that is now recorded.
 pub(crate) struct Admission {
-    pub(crate) pin: Pin,
-    previous: Option<Pin>,
+    pub(crate) metadata: Metadata,
+    previous: Option<Metadata>,
 }
 
 impl Admission {
@@ -75,24 +80,31 @@ impl Admission {
     pub(crate) fn seek(
         folder: &StateFolder,
         gate: &Lock,
-        orders: &Orders,
+        request: &StartRequest,
         on_progress: &mut dyn FnMut(),
     ) -> Result<Option<Self>> {
-        let (previous, has_helper) = (folder.pin()?, folder.has_helper()?);
-        let meeting = previous.as_ref().map(|stored| meet(folder, stored, orders, has_helper)).transpose()?;
-        let identity = Identity { epoch: Some(orders.identity.current_epoch()), ..orders.identity.clone() };
-        let tuning = orders.launch.tuning.over(previous.as_ref().map(|stored| stored.tuning).unwrap_or_default());
-        let pin = match (meeting, &previous) {
-            (Some(Meeting::Same), _) if has_helper => return Ok(None),
-            (Some(Meeting::Same | Meeting::Takeover), Some(stored)) => Pin { identity, tuning, ..stored.clone() },
+        let (previous, has_helper) = (folder.metadata()?, folder.has_helper()?);
+        let identity_match =
+            previous.as_ref().map(|stored| match_identity(folder, stored, request, has_helper)).transpose()?;
+        let identity = Identity { epoch: Some(request.identity.current_epoch()), ..request.identity.clone() };
+        let tuning = request.launch.tuning.over(previous.as_ref().map(|stored| stored.tuning).unwrap_or_default());
+        let metadata = match (identity_match, &previous) {
+            (Some(IdentityMatch::Same), _) if has_helper => return Ok(None),
+            (Some(IdentityMatch::Same | IdentityMatch::Takeover), Some(stored)) => {
+                Metadata { identity, tuning, ..stored.clone() }
+            }
             _ => {
                 let stored_policy = previous.as_ref().map(|stored| stored.policy.clone());
                 let unique = format!("{} {} {:?}", clock::now().wall, std::process::id(), folder.path());
-                Pin {
-                    root: orders.root.clone(),
+                Metadata {
+                    root: request.root.clone(),
                     directory: folder.root.directory()?,
-                    policy: orders.policy.clone().or(stored_policy).unwrap_or_else(|| StoredPolicy::of(&Policy::new())),
-                    git: Pin::own_git_variables(),
+                    policy: request
+                        .policy
+                        .clone()
+                        .or(stored_policy)
+                        .unwrap_or_else(|| StoredPolicy::of(&Policy::new())),
+                    git: Metadata::own_git_variables(),
                     identity,
                     tuning,
                     store: folder.store_numbers().last().map_or(1, |last| last.saturating_add(1)),
@@ -103,30 +115,35 @@ impl Admission {
         // A helper that cannot be reached is found out before anything changes. The new epoch is durable before it ends.
         let helper = has_helper.then(|| reach_helper(folder, None)).transpose()?.flatten();
         match &previous {
-            Some(stored) if stored.badge() == pin.badge() && stored.tuning == pin.tuning => {}
-            Some(stored) if stored.store != pin.store => {
-                folder.label_archive(stored).and_then(|()| folder.write_pin(&pin))?
+            Some(stored) if stored.state_id() == metadata.state_id() && stored.tuning == metadata.tuning => {}
+            Some(stored) if stored.store != metadata.store => {
+                folder.label_archive(stored).and_then(|()| folder.write_metadata(&metadata))?
             }
-            _ => folder.write_pin(&pin)?,
+            _ => folder.write_metadata(&metadata)?,
         }
         if let Some(helper) = helper {
-            end_helper(folder, &helper, &format!("epoch {} took over", pin.identity.current_epoch()), &mut || {
-                gate.show_progress();
-                on_progress();
-            })?;
+            end_helper(
+                folder,
+                &helper,
+                &format!("epoch {} took over", metadata.identity.current_epoch()),
+                &mut || {
+                    gate.show_progress();
+                    on_progress();
+                },
+            )?;
         }
         // What the last helper said of the old root does not hold for the new one.
-        if meeting != Some(Meeting::Same) {
+        if identity_match != Some(IdentityMatch::Same) {
             folder.write_ending(Ending::Stopped("no helper has been started".into()))?;
         }
-        Ok(Some(Self { pin, previous }))
+        Ok(Some(Self { metadata, previous }))
     }
 
     /// Call when the first scan has ended.
     pub(crate) fn complete(&self, folder: &StateFolder, took_baseline: bool) -> Opening {
-        folder.drop_old_archives(&self.pin);
+        folder.drop_old_archives(&self.metadata);
         // The store's number also tells of a replacement that was begun by a start which did not get this far.
-        match (took_baseline, self.pin.store) {
+        match (took_baseline, self.metadata.store) {
             (false, _) => Opening::Reopened,
             (true, 1) => Opening::Created,
             (true, _) => Opening::Replaced,
@@ -135,17 +152,19 @@ impl Admission {
 
     /// Call under the gate when the first scan has failed. What was stored holds again, but for a higher epoch.
     pub(crate) fn undo(&self, folder: &StateFolder, _gate: &Lock) -> Result<()> {
-        if folder.pin()?.is_none_or(|current| current.badge() != self.pin.badge()) {
+        if folder.metadata()?.is_none_or(|current| current.state_id() != self.metadata.state_id()) {
             return Ok(());
         }
         match &self.previous {
-            Some(stored) if stored.store == self.pin.store => {
-                return folder.write_pin(&Pin { tuning: stored.tuning, ..self.pin.clone() });
+            Some(stored) if stored.store == self.metadata.store => {
+                return folder.write_metadata(&Metadata { tuning: stored.tuning, ..self.metadata.clone() });
             }
-            Some(stored) => folder.write_pin(stored)?,
-            None => folder.files.remove(pin::FILE).map_err(|error| folder.failed("remove", pin::FILE, &error))?,
+            Some(stored) => folder.write_metadata(stored)?,
+            None => {
+                folder.files.remove(metadata::FILE).map_err(|error| folder.failed("remove", metadata::FILE, &error))?
+            }
         }
-        std::fs::remove_dir_all(folder.store(&self.pin).path())
+        std::fs::remove_dir_all(folder.store(&self.metadata).path())
             .map_err(|error| folder.failed("remove a store in", "", &error))
     }
 }

@@ -11,10 +11,10 @@ use treewake_engine::Digest;
 use treewake_engine::ledger::{MAX_CURSORS, StoreError, envelope};
 use treewake_platform::{Folder, Lock};
 
-use crate::error::{Error, ErrorKind, Result, shown};
-use crate::identity::Identity;
-use crate::root::{Root, physical};
-use crate::shell::{CommandLine, quoted};
+use crate::api::error::{Error, ErrorKind, Result, shown};
+use crate::api::identity::Identity;
+use crate::api::root::{Root, physical};
+use crate::api::shell::{CommandLine, quoted};
 
 const GATE: &str = "gate";
 const LIFE: &str = "life";
@@ -182,7 +182,7 @@ impl StateFolder {
         let delete = || {
             let mut entries = std::fs::read_dir(self.path())?.collect::<io::Result<Vec<_>>>()?;
             // The state is gone with its identity, and the folder is anyone's once the gate is.
-            entries.sort_by_key(|entry| (entry.file_name() != super::pin::FILE, entry.file_name() == GATE));
+            entries.sort_by_key(|entry| (entry.file_name() != super::metadata::FILE, entry.file_name() == GATE));
             for entry in entries {
                 if entry.file_type()?.is_dir() {
                     std::fs::remove_dir_all(entry.path())

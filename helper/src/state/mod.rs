@@ -6,14 +6,14 @@
 
 mod admission;
 mod folder;
-mod keeper;
-mod pin;
+mod metadata;
+mod recorder;
 mod run;
 
 pub use self::admission::Opening;
-pub(crate) use self::admission::{Admission, Meeting, meet};
+pub(crate) use self::admission::{Admission, IdentityMatch, match_identity};
 pub(crate) use self::folder::StateFolder;
 pub use self::folder::StateHome;
-pub(crate) use self::keeper::Keeper;
-pub(crate) use self::pin::Pin;
+pub(crate) use self::metadata::Metadata;
+pub(crate) use self::recorder::Recorder;
 pub(crate) use self::run::{Ending, Run};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use treewake_platform::process::ProcessId;
 
 use super::folder::StateFolder;
-use crate::error::Result;
+use crate::api::error::Result;
 
 const FILE: &str = "run";
 

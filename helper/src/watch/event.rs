@@ -6,11 +6,11 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::limits::MAX_PATH;
 use treewake_engine::{Digest, tree};
 
-use crate::figures::{Churn, Coverage, Progress, polling};
-use crate::json::Sequence;
-use crate::manifest::Manifest;
-use crate::records::{Change, Problem, path_of, serialize_change};
-use crate::session::Session;
+use crate::api::figures::{Churn, Coverage, Progress, polling};
+use crate::api::json::Sequence;
+use crate::api::manifest::Manifest;
+use crate::api::records::{Change, Problem, path_of, serialize_change};
+use crate::watch::session::Session;
 
 /// One event of a [`Watcher`](crate::Watcher).
 #[derive(Debug)]

@@ -1,20 +1,22 @@
 //! The in-process watcher.
 
 mod event;
+pub(crate) mod session;
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use treewake_engine::{Step, Ticket};
-use treewake_platform::{Readiness, Stop, SystemOptions, clock, signals};
+use treewake_platform::process::signals;
+use treewake_platform::{Readiness, Stop, SystemOptions, clock};
 
 pub use self::event::{Event, Summary, View};
-use crate::error::{Error, Result};
-use crate::figures::{Churn, Progress};
-use crate::options::Options;
-use crate::root::Root;
-use crate::session::{self, Session};
+use self::session::Session;
+use crate::api::error::{Error, Result};
+use crate::api::figures::{Churn, Progress};
+use crate::api::options::Options;
+use crate::api::root::Root;
 use crate::state::StateHome;
 
 /// Stops a [`Watcher`] from another thread.

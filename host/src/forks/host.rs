@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use treewake_platform::clock;
-use treewake_platform::lineage::{HostCounters, follow_host, host_counters};
+use treewake_platform::process::trace::{HostCounters, follow_host, host_counters};
 
 use super::account::Share;
 use super::tally::Tally;

@@ -6,12 +6,13 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use treewake_platform::lineage::{Ending, Means, NotFollowed, Step, follow};
+use treewake_platform::ipc::wait::await_any;
 use treewake_platform::process::Process;
-use treewake_platform::signals::{Caught, Signal, undergo};
-use treewake_platform::terminal::Terminal;
-use treewake_platform::wait::await_any;
-use treewake_platform::{Bell, census, clock};
+use treewake_platform::process::inspect;
+use treewake_platform::process::signals::{Caught, Signal, undergo};
+use treewake_platform::process::terminal::Terminal;
+use treewake_platform::process::trace::{Ending, Means, NotFollowed, Step, follow};
+use treewake_platform::{Waker, clock};
 
 use super::Forks;
 use super::account::{Account, CpuTime, Method};
@@ -54,7 +55,7 @@ impl Progress {
 
     /// The CPU time so far, outside the kernel and inside.
     fn cpu(&self) -> [Duration; 2] {
-        let live = self.tally.live.keys().filter_map(|&pid| census::look(pid).ok()).map(|seen| seen.cpu);
+        let live = self.tally.live.keys().filter_map(|&pid| inspect::look(pid).ok()).map(|seen| seen.cpu);
         let all: Vec<_> = live.chain(self.ending.map(|ending| [ending.user, ending.system])).collect();
         [0, 1].map(|side| all.iter().map(|cpu| cpu[side]).sum::<Duration>().max(self.cpu_at_lapse[side]))
     }
@@ -78,7 +79,7 @@ impl Progress {
 
 struct Shared {
     progress: Mutex<Progress>,
-    bell: Bell,
+    waker: Waker,
 }
 
 impl Shared {
@@ -90,12 +91,12 @@ impl Shared {
         let outcome = follow(means, is_prompt, command, &|step| {
             let flow = self.lock().take(&step);
             if flow.is_break() || matches!(step, Step::Began(..) | Step::Stopped) {
-                self.bell.ring();
+                self.waker.wake();
             }
             flow
         });
         self.lock().outcome = Some(outcome);
-        self.bell.ring();
+        self.waker.wake();
     }
 }
 
@@ -145,7 +146,7 @@ impl Minder {
 
     fn mind<'a>(&mut self, shared: &'a Shared, signals: Option<&Caught>) -> MutexGuard<'a, Progress> {
         loop {
-            shared.bell.clear();
+            shared.waker.clear();
             let mut progress = shared.lock();
             let root = progress.root.map(|(_, pid)| pid);
             if let Some(root) = root {
@@ -162,7 +163,7 @@ impl Minder {
             drop(progress);
             stop.into_iter().for_each(|signal| undergo(signal, false));
             await_any(
-                root.and(signals).map(Caught::as_fd).into_iter().chain([shared.bell.as_fd()]),
+                root.and(signals).map(Caught::as_fd).into_iter().chain([shared.waker.as_fd()]),
                 root.and(self.deadline),
             );
         }
@@ -175,7 +176,7 @@ pub(super) fn run(forks: &Forks, command: Command) -> Result<Account> {
     let signals = signals.transpose().map_err(unprepared)?;
     let progress =
         Mutex::new(Progress { waits_for_all: forks.waits_for_all || forks.limit.is_some(), ..Progress::default() });
-    let shared = Arc::new(Shared { progress, bell: Bell::new().map_err(unprepared)? });
+    let shared = Arc::new(Shared { progress, waker: Waker::new().map_err(unprepared)? });
     let means = forks.method.map(|method| if method == Method::Perf { Means::Perf } else { Means::Ptrace });
     let (program, follower, began) = (command.get_program().to_owned(), Arc::clone(&shared), clock::elapsed());
     let terminal = forks.limit.and_then(|_| Terminal::open()).and_then(|terminal| Some((terminal.modes()?, terminal)));

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use treewake_engine::Printable;
-use treewake_platform::census::{self, Name, name_of};
-use treewake_platform::lineage::{Doubt, Step};
+use treewake_platform::process::inspect::{self, Name, name_of};
+use treewake_platform::process::trace::{Doubt, Step};
 
 use super::account::Share;
 
@@ -35,7 +35,7 @@ impl Tally {
         match *step {
             Step::Began(_, pid) => self.start(pid, name_of(b"?")),
             Step::Forked { parent, child } => {
-                let looked_up = || census::look(parent).map_or_else(|_| name_of(b"?"), |seen| seen.name);
+                let looked_up = || inspect::look(parent).map_or_else(|_| name_of(b"?"), |seen| seen.name);
                 let name = self.live.get(&parent).map_or_else(looked_up, |parent| parent.name.clone());
                 *self.by_parent.entry(name.clone()).or_default() += 1;
                 self.start(child, name);
@@ -51,12 +51,12 @@ impl Tally {
     fn start(&mut self, pid: u32, name: Name) {
         self.processes += 1;
         *self.by_command.entry(name.clone()).or_default() += 1;
-        self.live.insert(pid, Live { name, is_counted: true, seen_at: census::uptime() });
+        self.live.insert(pid, Live { name, is_counted: true, seen_at: inspect::uptime() });
     }
 
     fn rename(&mut self, pid: u32, name: &Name) {
         self.execs += 1;
-        let unknown = || Live { name: Name::new(), is_counted: false, seen_at: census::uptime() };
+        let unknown = || Live { name: Name::new(), is_counted: false, seen_at: inspect::uptime() };
         let live = self.live.entry(pid).or_insert_with(unknown);
         let before = std::mem::replace(&mut live.name, name.clone());
         if live.is_counted {
@@ -97,7 +97,7 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
-    use treewake_platform::lineage::Means;
+    use treewake_platform::process::trace::Means;
 
     use super::*;
 

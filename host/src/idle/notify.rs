@@ -11,7 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use treewake_engine::ledger::{StoreError, envelope};
-use treewake_platform::{Folder, Lock, census};
+use treewake_platform::process::inspect;
+use treewake_platform::{Folder, Lock};
 
 use super::session::{IdleReport, Session};
 use crate::error::{Error, ErrorKind, Result, shown};
@@ -114,10 +115,10 @@ impl Notifier {
             }
             read => read.ok().and_then(|body| serde_json::from_slice::<Told>(&body).ok()),
         };
-        let boot_id = census::boot_id().unwrap_or_default();
+        let boot_id = inspect::boot_id().unwrap_or_default();
         let mut told = stored.filter(|told| told.boot_id == boot_id).unwrap_or(Told { boot_id, ..Told::default() });
         for keys in [&mut told.notified, &mut told.logged] {
-            keys.retain(|&known| census::look(known.0).is_ok_and(|seen| key(seen.pid, seen.started) == known));
+            keys.retain(|&known| inspect::look(known.0).is_ok_and(|seen| key(seen.pid, seen.started) == known));
         }
         Ok(told)
     }
@@ -157,8 +158,8 @@ mod tests {
 
     #[test]
     fn format_1_is_read_and_its_files_keep_their_names() {
-        let (home, own) = (tempfile::tempdir().unwrap(), census::look(std::process::id()).unwrap());
-        let (boot, own) = (census::boot_id().unwrap(), key(own.pid, own.started));
+        let (home, own) = (tempfile::tempdir().unwrap(), inspect::look(std::process::id()).unwrap());
+        let (boot, own) = (inspect::boot_id().unwrap(), key(own.pid, own.started));
         let body = format!(r#"{{"boot_id":"{boot}","notified":[[{},{}],[{0},1]],"logged":[]}}"#, own.0, own.1);
         let (text, notifier) = (format!("treewake idle 1\n{body}"), Notifier::new(home.path()));
         let name = crate::Idle::new().matching("agent").unwrap().key();

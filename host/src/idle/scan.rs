@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use treewake_engine::Printable;
-use treewake_platform::census::{self, Sighting};
+use treewake_platform::process::inspect::{self, ProcessInfo};
 
 use super::Idle;
 use super::mapped::Mapped;
@@ -22,7 +22,7 @@ const WINDOW: Duration = Duration::from_millis(500);
 
 /// Every process but this one, as of one look.
 struct Table {
-    processes: BTreeMap<u32, Sighting>,
+    processes: BTreeMap<u32, ProcessInfo>,
     /// Pairs of a parent and a child.
     children: BTreeSet<(u32, u32)>,
     taken_at: Instant,
@@ -30,19 +30,19 @@ struct Table {
 
 impl Table {
     fn take() -> Result<Self> {
-        let (pids, taken_at) = (census::pids().map_err(|error| Error::io("list processes", &error))?, Instant::now());
-        let seen = pids.into_iter().filter(|&pid| pid != std::process::id()).filter_map(|pid| census::look(pid).ok());
+        let (pids, taken_at) = (inspect::pids().map_err(|error| Error::io("list processes", &error))?, Instant::now());
+        let seen = pids.into_iter().filter(|&pid| pid != std::process::id()).filter_map(|pid| inspect::look(pid).ok());
         let processes: BTreeMap<_, _> = seen.filter(|seen| !seen.is_exiting).map(|seen| (seen.pid, seen)).collect();
         Ok(Self { children: processes.values().map(|seen| (seen.parent, seen.pid)).collect(), processes, taken_at })
     }
 
     /// The same process as in another look.
-    fn find(&self, other: &Sighting) -> Option<&Sighting> {
+    fn find(&self, other: &ProcessInfo) -> Option<&ProcessInfo> {
         self.processes.get(&other.pid).filter(|seen| seen.started == other.started)
     }
 
     /// A process, and then its descendants. Pids that were reused during the look could make a circle.
-    fn tree(&self, top: u32) -> Vec<&Sighting> {
+    fn tree(&self, top: u32) -> Vec<&ProcessInfo> {
         let (mut tree, mut next) = (Vec::from_iter(self.processes.get(&top)), 0);
         while let Some(parent) = tree.get(next).map(|parent| parent.pid) {
             let children = self.children.range((parent, 0)..=(parent, u32::MAX)).filter(|(_, child)| *child != top);
@@ -54,24 +54,24 @@ impl Table {
 }
 
 struct Candidate<'a> {
-    process: &'a Sighting,
+    process: &'a ProcessInfo,
     terminal: u64,
     command: String,
     cwd: Option<PathBuf>,
 }
 
 fn command_line(pid: u32) -> io::Result<String> {
-    census::command_line(pid).map(|line| String::from_utf8_lossy(&line).into())
+    inspect::command_line(pid).map(|line| String::from_utf8_lossy(&line).into())
 }
 
-fn candidate<'a>(filters: &Idle, process: &'a Sighting) -> Option<Candidate<'a>> {
-    let terminal = process.terminal.filter(|_| census::user(process.pid) == Some(census::own_user()))?;
+fn candidate<'a>(filters: &Idle, process: &'a ProcessInfo) -> Option<Candidate<'a>> {
+    let terminal = process.terminal.filter(|_| inspect::user(process.pid) == Some(inspect::own_user()))?;
     let command = command_line(process.pid).unwrap_or_else(|_| String::from_utf8_lossy(&process.name).into());
     // On macOS a terminal's session is led by `login`, which is root's.
     let leads = process.session == process.pid
-        || (process.session == process.parent && census::user(process.parent) != Some(census::own_user()));
+        || (process.session == process.parent && inspect::user(process.parent) != Some(inspect::own_user()));
     let matches = filters.matching.as_ref().map_or(leads, |regex| regex.is_match(&command));
-    let cwd = matches.then(|| census::cwd(process.pid).ok())?;
+    let cwd = matches.then(|| inspect::cwd(process.pid).ok())?;
     // One whose directory cannot be read may well be under it.
     let is_under = filters.under.as_ref().zip(cwd.as_ref()).is_none_or(|(under, cwd)| cwd.starts_with(under));
     is_under.then_some(Candidate { process, terminal, command, cwd })
@@ -82,7 +82,7 @@ impl Candidate<'_> {
     fn idle_time(&self, template: Option<&OsStr>) -> Result<Duration, String> {
         let since = |time: SystemTime| time.elapsed().unwrap_or_default();
         let Some(template) = template else {
-            return census::last_input(self.process.pid, self.terminal)
+            return inspect::last_input(self.process.pid, self.terminal)
                 .map(since)
                 .ok_or("its terminal cannot be read".into());
         };
@@ -97,10 +97,11 @@ impl Candidate<'_> {
     /// `None` if it has ended.
     fn judge(self, filters: &Idle, [first, second]: [&Table; 2], idle: Result<Duration, String>) -> Option<Session> {
         let (pid, tree) = (self.process.pid, second.tree(second.find(self.process)?.pid));
-        let name = |seen: &Sighting| format!("{} (pid {})", Printable(&seen.name), seen.pid);
-        let cpu = |seen: &Sighting| seen.cpu[0] + seen.cpu[1];
-        let used = |seen: &&Sighting| cpu(seen).saturating_sub(first.find(seen).map_or(Duration::ZERO, cpu));
-        let keeps_working = |seen: &&&Sighting| seen.is_working && first.find(seen).is_some_and(|seen| seen.is_working);
+        let name = |seen: &ProcessInfo| format!("{} (pid {})", Printable(&seen.name), seen.pid);
+        let cpu = |seen: &ProcessInfo| seen.cpu[0] + seen.cpu[1];
+        let used = |seen: &&ProcessInfo| cpu(seen).saturating_sub(first.find(seen).map_or(Duration::ZERO, cpu));
+        let keeps_working =
+            |seen: &&&ProcessInfo| seen.is_working && first.find(seen).is_some_and(|seen| seen.is_working);
         let mut evidence = Evidence {
             window: second.taken_at - first.taken_at,
             cpu: tree.iter().map(used).sum(),
@@ -123,10 +124,10 @@ impl Candidate<'_> {
         let (verdict, reason) = judge(&evidence);
         Some(Session {
             pid,
-            tty: census::terminal_path(pid, self.terminal),
+            tty: inspect::terminal_path(pid, self.terminal),
             cwd: self.cwd,
             command: self.command,
-            age: census::uptime().saturating_sub(self.process.started),
+            age: inspect::uptime().saturating_sub(self.process.started),
             idle: idle.ok(),
             rss_bytes: tree.iter().map(|seen| seen.resident_bytes).sum(),
             verdict,

@@ -5,13 +5,13 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
 pub use super::watch::is_offered;
-use crate::holders::{Holding, Limit};
 use crate::os::procfs;
-use crate::watch::Facility;
+use crate::watch::KernelApi;
+use crate::watch::holders::{Holding, Limit};
 
 /// The limit on `things`, which is `watches`, `instances`, `marks` or `groups`. `None` if the kernel has no such limit.
-pub fn limit(facility: Facility, things: &str) -> Option<Limit> {
-    let name = facility.as_str();
+pub fn limit(kernel_api: KernelApi, things: &str) -> Option<Limit> {
+    let name = kernel_api.as_str();
     let read = |sysctl: String| {
         let most = fs::read_to_string(format!("/proc/sys/{}", sysctl.replace('.', "/"))).ok()?.trim().parse().ok()?;
         Some(Limit { most, sysctl })
@@ -42,16 +42,16 @@ fn is_own_user(pid: u32) -> bool {
 fn add_holdings(pid: u32, holdings: &mut Vec<Holding>) -> io::Result<()> {
     for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
         let entry = entry?;
-        let facility = match fs::read_link(entry.path()) {
-            Ok(target) if target.as_os_str().as_bytes() == b"anon_inode:inotify" => Facility::Inotify,
-            Ok(target) if target.as_os_str().as_bytes() == b"anon_inode:[fanotify]" => Facility::Fanotify,
+        let kernel_api = match fs::read_link(entry.path()) {
+            Ok(target) if target.as_os_str().as_bytes() == b"anon_inode:inotify" => KernelApi::Inotify,
+            Ok(target) if target.as_os_str().as_bytes() == b"anon_inode:[fanotify]" => KernelApi::Fanotify,
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
             _ => continue,
         };
         let Some(fd) = entry.file_name().to_str().and_then(|fd| fd.parse().ok()) else { continue };
-        let holding = Holding { pid, facility, watches: 0, fd };
-        if !holdings.iter().any(|known| known.facility == facility && is_shared(known, &holding))
-            && let Ok(lines) = count_lines(&format!("/proc/{pid}/fdinfo/{fd}"), facility)
+        let holding = Holding { pid, kernel_api, watches: 0, fd };
+        if !holdings.iter().any(|known| known.kernel_api == kernel_api && is_shared(known, &holding))
+            && let Ok(lines) = count_lines(&format!("/proc/{pid}/fdinfo/{fd}"), kernel_api)
         {
             holdings.push(Holding { watches: lines, ..holding });
         }
@@ -68,9 +68,9 @@ fn is_shared(a: &Holding, b: &Holding) -> bool {
 }
 
 /// Each watch is a line that starts with its facility's name. A group has one more, for its flags.
-fn count_lines(path: &str, facility: Facility) -> io::Result<u64> {
+fn count_lines(path: &str, kernel_api: KernelApi) -> io::Result<u64> {
     let mut text = Vec::new();
     File::open(path)?.read_to_end(&mut text)?;
-    let lines = memchr::memmem::find_iter(&text, &format!("\n{} ", facility.as_str())).count() as u64;
-    Ok(lines.saturating_sub((facility == Facility::Fanotify).into()))
+    let lines = memchr::memmem::find_iter(&text, &format!("\n{} ", kernel_api.as_str())).count() as u64;
+    Ok(lines.saturating_sub((kernel_api == KernelApi::Fanotify).into()))
 }

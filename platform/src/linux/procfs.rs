@@ -7,8 +7,8 @@ use std::{fs, io};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::census::{Sighting, name_of};
-use crate::lineage::HostCounters;
+use crate::process::inspect::{ProcessInfo, name_of};
+use crate::process::trace::HostCounters;
 
 const PF_EXITING: u64 = 4;
 /// The first major number of pseudo-terminals.
@@ -36,19 +36,19 @@ fn read(pid: u32, file: &str) -> io::Result<Vec<u8>> {
 }
 
 /// Looks at a process. One that has ended gives [`io::ErrorKind::NotFound`].
-pub fn look(pid: u32) -> io::Result<Sighting> {
+pub fn look(pid: u32) -> io::Result<ProcessInfo> {
     parse_stat(&read(pid, "stat")?).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 /// Parses `/proc/PID/stat`.
-pub fn parse_stat(text: &[u8]) -> Option<Sighting> {
+pub fn parse_stat(text: &[u8]) -> Option<ProcessInfo> {
     // The name may hold anything, so it runs from the first parenthesis to the last.
     let (open, close) = (memchr::memchr(b'(', text)?, memchr::memrchr(b')', text)?);
     let fields: Vec<_> = str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().take(22).collect();
     // By their numbers in proc_pid_stat(5). A process that is being reaped shows -1 in some.
     let field = |number: usize| fields.get(number - 3)?.parse::<i128>().ok().map(|value| value.max(0) as u64);
     let time = |ticks: u64| Duration::from_millis(ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second());
-    Some(Sighting {
+    Some(ProcessInfo {
         pid: str::from_utf8(&text[..open]).ok()?.trim().parse().ok()?,
         parent: field(4)? as u32,
         session: field(6)? as u32,

@@ -11,17 +11,20 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use crate::clock;
-use crate::wait::{MOST_WISHES, Met, Want, Wish};
+use crate::ipc::wait::{MAX_POLL_REQUESTS, PollFor, PollRequest, Ready};
 
-pub(crate) fn wait<'a>(wishes: impl IntoIterator<Item = Wish<'a>>, deadline: Option<Duration>) -> io::Result<Met> {
+pub(crate) fn wait<'a>(
+    requests: impl IntoIterator<Item = PollRequest<'a>>,
+    deadline: Option<Duration>,
+) -> io::Result<Ready> {
     let flags = |want| match want {
-        Want::Input => PollFlags::IN,
-        Want::Room => PollFlags::OUT,
-        Want::Notice => PollFlags::PRI,
-        Want::Nothing => PollFlags::empty(),
+        PollFor::Input => PollFlags::IN,
+        PollFor::Room => PollFlags::OUT,
+        PollFor::Notice => PollFlags::PRI,
+        PollFor::Nothing => PollFlags::empty(),
     };
-    let fds = wishes.into_iter().map(|(fd, want)| PollFd::from_borrowed_fd(fd, flags(want)));
-    let mut fds: ArrayVec<_, MOST_WISHES> = fds.collect();
+    let fds = requests.into_iter().map(|(fd, want)| PollFd::from_borrowed_fd(fd, flags(want)));
+    let mut fds: ArrayVec<_, MAX_POLL_REQUESTS> = fds.collect();
     match poll(&mut fds, clock::timeout(deadline).as_ref()) {
         Ok(_) | Err(Errno::INTR) => {
             Ok(std::array::from_fn(|index| fds.get(index).is_some_and(|fd| !fd.revents().is_empty())))
@@ -41,12 +44,12 @@ impl Poller {
     }
 
     /// Adds a descriptor, or changes what it is waited on for.
-    pub fn set(&self, fd: impl AsFd, key: u64, want: Want) -> io::Result<()> {
+    pub fn set(&self, fd: impl AsFd, key: u64, want: PollFor) -> io::Result<()> {
         let flags = match want {
-            Want::Input => EventFlags::IN,
-            Want::Room => EventFlags::OUT,
-            Want::Notice => EventFlags::PRI,
-            Want::Nothing => EventFlags::empty(),
+            PollFor::Input => EventFlags::IN,
+            PollFor::Room => EventFlags::OUT,
+            PollFor::Notice => EventFlags::PRI,
+            PollFor::Nothing => EventFlags::empty(),
         };
         match epoll::add(&self.0, &fd, EventData::new_u64(key), flags) {
             Err(Errno::EXIST) => Ok(epoll::modify(&self.0, &fd, EventData::new_u64(key), flags)?),

@@ -38,7 +38,7 @@ pub(crate) fn read_if_cached(_: BorrowedFd<'_>, _: &mut [u8]) -> Result<usize, E
 
 /// It grows when this process reads from a disk.
 pub(crate) fn disk_reads() -> u64 {
-    super::census::usage(std::process::id()).map_or(0, |usage| usage.ri_diskio_bytesread)
+    super::inspect::usage(std::process::id()).map_or(0, |usage| usage.ri_diskio_bytesread)
 }
 
 /// It is only advice: without it the read is slower, not wrong.

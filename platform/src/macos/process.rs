@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::kqueue::Kqueue;
-use crate::wait::{Want, await_one};
+use crate::ipc::wait::{PollFor, await_one};
 
 /// Lists this process's descriptors.
 pub(crate) const OWN_DESCRIPTORS: &str = "/dev/fd";
@@ -21,7 +21,7 @@ pub(crate) fn open(pid: Pid) -> Result<OwnedFd, Errno> {
 
 /// A signal goes by pid. To reach another process, all pids would have to be used up between the look and the call.
 pub(crate) fn signal(handle: BorrowedFd<'_>, pid: Pid, signal: Signal) -> Result<(), Errno> {
-    match await_one((handle, Want::Input), Some(Duration::ZERO)) {
+    match await_one((handle, PollFor::Input), Some(Duration::ZERO)) {
         Ok(false) => kill_process(pid, signal),
         _ => Err(Errno::SRCH),
     }
@@ -34,7 +34,7 @@ pub(crate) fn pid_namespace() -> Option<u64> {
 
 /// This process's resident memory, in bytes.
 pub fn resident_bytes() -> Option<u64> {
-    super::census::usage(std::process::id()).map(|usage| usage.ri_resident_size)
+    super::inspect::usage(std::process::id()).map(|usage| usage.ri_resident_size)
 }
 
 /// The kernel sends no signal for a parent's end.
@@ -42,7 +42,7 @@ pub(crate) fn die_with_parent() {}
 
 /// It always fails.
 pub fn pin_to_cpu(_: usize) -> io::Result<()> {
-    Err(super::lacking::lacks("way to keep a process on one CPU"))
+    Err(super::unsupported::lacks("way to keep a process on one CPU"))
 }
 
 /// Whether a signal came from a process, and not from a terminal or the kernel.

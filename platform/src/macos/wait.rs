@@ -8,15 +8,15 @@ use libc::{EV_ADD, EV_CLEAR, EV_DELETE, EVFILT_READ, EVFILT_WRITE};
 use rustix::io::Errno;
 
 use super::kqueue::{Kqueue, Note};
-use crate::wait::{MOST_WISHES, Met, Want, Wish};
+use crate::ipc::wait::{MAX_POLL_REQUESTS, PollFor, PollRequest, Ready};
 
 /// A key's lowest bit says that only the peer's going counts.
-fn register(queue: &Kqueue, (fd, want): Wish<'_>, key: usize) -> Result<(), Errno> {
+fn register(queue: &Kqueue, (fd, want): PollRequest<'_>, key: usize) -> Result<(), Errno> {
     match want {
-        Want::Input | Want::Notice => queue.change(fd.as_raw_fd(), EVFILT_READ, EV_ADD, 0, key << 1),
-        Want::Room => queue.change(fd.as_raw_fd(), EVFILT_WRITE, EV_ADD, 0, key << 1),
+        PollFor::Input | PollFor::Notice => queue.change(fd.as_raw_fd(), EVFILT_READ, EV_ADD, 0, key << 1),
+        PollFor::Room => queue.change(fd.as_raw_fd(), EVFILT_WRITE, EV_ADD, 0, key << 1),
         // Room is told once, and then not again until something changes.
-        Want::Nothing => queue.change(fd.as_raw_fd(), EVFILT_WRITE, EV_ADD | EV_CLEAR, 0, key << 1 | 1),
+        PollFor::Nothing => queue.change(fd.as_raw_fd(), EVFILT_WRITE, EV_ADD | EV_CLEAR, 0, key << 1 | 1),
     }
 }
 
@@ -24,14 +24,17 @@ fn key_if_met(note: Note) -> Option<usize> {
     (note.key & 1 == 0 || note.is_end).then_some(note.key >> 1)
 }
 
-pub(crate) fn wait<'a>(wishes: impl IntoIterator<Item = Wish<'a>>, deadline: Option<Duration>) -> io::Result<Met> {
-    let (queue, mut met) = (Kqueue::new()?, [false; MOST_WISHES]);
-    for ((index, wish), met) in wishes.into_iter().enumerate().zip(&mut met) {
-        *met = match register(&queue, wish, index) {
+pub(crate) fn wait<'a>(
+    requests: impl IntoIterator<Item = PollRequest<'a>>,
+    deadline: Option<Duration>,
+) -> io::Result<Ready> {
+    let (queue, mut met) = (Kqueue::new()?, [false; MAX_POLL_REQUESTS]);
+    for ((index, request), met) in requests.into_iter().enumerate().zip(&mut met) {
+        *met = match register(&queue, request, index) {
             Ok(()) => false,
             Err(Errno::PIPE) => true,
             // What kqueue does not take, such as a device, is always ready, and has no peer.
-            Err(_) => wish.1 != Want::Nothing,
+            Err(_) => request.1 != PollFor::Nothing,
         };
     }
     loop {
@@ -54,7 +57,7 @@ impl Poller {
     }
 
     /// Adds a descriptor, or changes what it is waited on for.
-    pub fn set(&self, fd: impl AsFd, key: u64, want: Want) -> io::Result<()> {
+    pub fn set(&self, fd: impl AsFd, key: u64, want: PollFor) -> io::Result<()> {
         self.remove(&fd);
         Ok(register(&self.0, (fd.as_fd(), want), key as usize)?)
     }

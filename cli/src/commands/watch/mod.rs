@@ -7,7 +7,8 @@ use std::io::{self, Write};
 
 use clap::Args;
 use treewake::{Backend, Event, Problem, Root, Summary, View, Watcher};
-use treewake_platform::{clock, signals};
+use treewake_platform::clock;
+use treewake_platform::process::signals;
 
 use crate::arguments::{ObserveArguments, RootArgument};
 use crate::console::{Answer, Console, Outcome};

@@ -11,9 +11,9 @@ use super::reach::open_outside;
 use super::refusal::Shortage;
 use super::remote::remote_filesystem;
 use super::watcher::{Miss, Watcher};
-use super::{Facility, Mask};
-use crate::stat::fault;
-use crate::wait::{Want, wait};
+use super::{KernelApi, Mask};
+use crate::fs::stat::fault;
+use crate::ipc::wait::{PollFor, wait};
 
 /// It holds one watch for each distinct directory, and no descriptor of any.
 pub struct CommitWatcher {
@@ -25,7 +25,7 @@ pub struct CommitWatcher {
 
 impl CommitWatcher {
     /// With a facility, the other is never used.
-    pub fn new(only: Option<Facility>) -> io::Result<Self> {
+    pub fn new(only: Option<KernelApi>) -> io::Result<Self> {
         Ok(Self { watcher: Watcher::new(only), places: Vec::new(), mounts: Mounts::open(b"/") })
     }
 
@@ -57,7 +57,7 @@ impl CommitWatcher {
 
     /// Waits for events until `deadline`, and hands over all that are queued by then.
     pub fn receive(&mut self, deadline: Option<Duration>, mut sink: impl FnMut(Event<'_>)) -> io::Result<()> {
-        let queues = self.watcher.descriptors().map(|fd| (fd, Want::Input));
+        let queues = self.watcher.descriptors().map(|fd| (fd, PollFor::Input));
         let [is_first_met, ..] = wait(self.mounts.iter().map(Mounts::descriptor).chain(queues), deadline)?;
         self.watcher.fence();
         while !self.watcher.fence_passed() && self.watcher.drain(&mut sink) {}

@@ -1,34 +1,34 @@
 //! Kernel watches: fanotify where it works, since editors do not use its budget, inotify for the rest, and else polling.
 
+mod churn;
 mod commits;
 pub mod fanotify;
 pub mod inotify;
-mod ladder;
+mod manager;
+mod monitor;
 mod mounts;
 mod queue;
 mod reach;
 mod refusal;
 mod remote;
 mod table;
-mod tally;
-mod tripwire;
 mod watcher;
 
 pub use self::commits::CommitWatcher;
-pub(crate) use self::ladder::Ladder;
+pub(crate) use self::manager::WatchManager;
+pub use self::monitor::DirectoryMonitor;
 pub(crate) use self::remote::remote_filesystem;
-pub use self::tripwire::Tripwire;
 
 use crate::os::parsers::Malformed;
-use crate::watch::Facility;
+use crate::watch::KernelApi;
 
 /// In order of preference.
-pub(crate) const FACILITIES: &[Facility] = &[Facility::Fanotify, Facility::Inotify];
+pub(crate) const KERNEL_APIS: &[KernelApi] = &[KernelApi::Fanotify, KernelApi::Inotify];
 
 /// Whether the kernel offers it to this process, whatever is left of its budget.
-pub fn is_offered(facility: Facility) -> bool {
-    let opened = if facility == Facility::Fanotify { fanotify::open() } else { inotify::open() };
-    facility.is_native() && matches!(opened, Ok(_) | Err(rustix::io::Errno::MFILE))
+pub fn is_offered(kernel_api: KernelApi) -> bool {
+    let opened = if kernel_api == KernelApi::Fanotify { fanotify::open() } else { inotify::open() };
+    kernel_api.is_native() && matches!(opened, Ok(_) | Err(rustix::io::Errno::MFILE))
 }
 
 /// What a watch asks the kernel for.

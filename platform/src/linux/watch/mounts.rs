@@ -10,8 +10,8 @@ use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
 use treewake_engine::Digest;
 
 use super::watcher::Watcher;
-use crate::root::split;
-use crate::wait::{Want, Wish, await_one};
+use crate::fs::root::split;
+use crate::ipc::wait::{PollFor, PollRequest, await_one};
 
 /// The mounts above and below one root. No watch says when one is made over a directory, and fanotify's not when one goes.
 pub(super) struct Mounts {
@@ -34,8 +34,8 @@ impl Mounts {
     }
 
     /// Ready after any mount in this namespace. Polling it is what clears that.
-    pub(super) fn descriptor(&self) -> Wish<'_> {
-        (self.table.as_fd(), Want::Notice)
+    pub(super) fn descriptor(&self) -> PollRequest<'_> {
+        (self.table.as_fd(), PollFor::Notice)
     }
 
     pub(super) fn has_news(&self) -> bool {

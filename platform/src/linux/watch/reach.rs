@@ -9,7 +9,7 @@ use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Mask;
-use crate::stat::with_c_path;
+use crate::fs::stat::with_c_path;
 
 pub(super) fn open_outside(path: &[u8], is_link: bool) -> Result<OwnedFd, Errno> {
     let flags = OFlags::PATH | OFlags::CLOEXEC | if is_link { OFlags::NOFOLLOW } else { OFlags::empty() };

@@ -3,8 +3,8 @@
 use rustix::io::Errno;
 use treewake_engine::Error;
 
-use super::Facility;
-use crate::holders::limit;
+use super::KernelApi;
+use crate::watch::holders::limit;
 
 /// Why one facility did not take a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,16 +18,16 @@ pub(super) enum Refusal {
 }
 
 impl Refusal {
-    fn describe(self, facility: Facility, held: usize) -> String {
-        let name = facility.as_str();
-        let things = match (self, facility) {
+    fn describe(self, kernel_api: KernelApi, held: usize) -> String {
+        let name = kernel_api.as_str();
+        let things = match (self, kernel_api) {
             (Self::Unsupported(errno), _) => return format!("{name} is not available here: {errno}"),
-            (Self::NoQueue, Facility::Fanotify) => "groups",
+            (Self::NoQueue, KernelApi::Fanotify) => "groups",
             (Self::NoQueue, _) => "instances",
-            (Self::NoWatch, Facility::Fanotify) => "marks",
+            (Self::NoWatch, KernelApi::Fanotify) => "marks",
             (Self::NoWatch, _) => "watches",
         };
-        let limit = limit(facility, things)
+        let limit = limit(kernel_api, things)
             .map_or("the limit is unknown".into(), |limit| format!("{} is {}", limit.sysctl, limit.most));
         let ours = if self == Self::NoWatch { format!(", {held} of them held here") } else { String::new() };
         format!("this user's {name} {things} are used up ({limit}{ours})")
@@ -38,7 +38,7 @@ impl Refusal {
 #[derive(Clone, Debug)]
 pub(super) enum Shortage {
     /// Each facility that was tried, why it refused, and how many watches it holds for us.
-    Kernel(Vec<(Facility, Refusal, usize)>),
+    Kernel(Vec<(KernelApi, Refusal, usize)>),
     /// The user's own limit.
     Cap(usize),
     /// Events cannot vouch for this kind of filesystem.
@@ -64,7 +64,7 @@ impl Shortage {
         match self {
             Self::Kernel(refusals) => {
                 let causes: Vec<_> =
-                    refusals.iter().map(|&(facility, refusal, held)| refusal.describe(facility, held)).collect();
+                    refusals.iter().map(|&(kernel_api, refusal, held)| refusal.describe(kernel_api, held)).collect();
                 let remedy = match self.is_of_budget() {
                     true => "`treewake budget ROOT` shows who holds them, and the sysctl that makes room",
                     false => "choose another --backend",

@@ -6,10 +6,10 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use slab::Slab;
 use treewake_engine::platform::WatchId;
 
-use super::Facility;
+use super::KernelApi;
 
 pub(super) struct Watch {
-    pub(super) facility: Facility,
+    pub(super) kernel_api: KernelApi,
     /// An inotify descriptor's four bytes, or a fanotify identity, which is longer.
     pub(super) key: Box<[u8]>,
     /// How many times the engine holds it. With none it is an orphan: a mark that could not be removed.
@@ -42,9 +42,10 @@ impl Table {
     }
 
     /// Records one more holder of a watch that the kernel has just confirmed.
-    pub(super) fn hold(&mut self, facility: Facility, key: &[u8], is_source: bool) -> WatchId {
+    pub(super) fn hold(&mut self, kernel_api: KernelApi, key: &[u8], is_source: bool) -> WatchId {
         let id = self.find(key).unwrap_or_else(|| {
-            let id = self.watches.insert(Watch { facility, key: key.into(), holders: 0, in_kernel: false, is_source });
+            let id =
+                self.watches.insert(Watch { kernel_api, key: key.into(), holders: 0, in_kernel: false, is_source });
             let rehash = |&id: &u32| self.hasher.hash_one(&*self.watches[id as usize].key);
             self.by_key.insert_unique(self.hasher.hash_one(key), id as u32, rehash);
             WatchId(id as u32)
@@ -70,8 +71,8 @@ impl Table {
         self.forget_if_unused(id);
     }
 
-    pub(super) fn all_ended(&mut self, facility: Facility) {
-        let of_facility = self.watches.iter().filter(|(_, watch)| watch.facility == facility);
+    pub(super) fn all_ended(&mut self, kernel_api: KernelApi) {
+        let of_facility = self.watches.iter().filter(|(_, watch)| watch.kernel_api == kernel_api);
         let ids: Vec<_> = of_facility.map(|(id, _)| WatchId(id as u32)).collect();
         ids.into_iter().for_each(|id| self.ended(id));
     }
@@ -94,8 +95,8 @@ impl Table {
         self.len
     }
 
-    pub(super) fn count(&self, facility: Facility) -> usize {
-        self.in_kernel().filter(|watch| watch.facility == facility).count()
+    pub(super) fn count(&self, kernel_api: KernelApi) -> usize {
+        self.in_kernel().filter(|watch| watch.kernel_api == kernel_api).count()
     }
 
     pub(super) fn is_in_kernel(&self, key: &[u8]) -> bool {
@@ -106,7 +107,7 @@ impl Table {
         self.in_kernel().filter(|watch| watch.holders == 0).count()
     }
 
-    pub(super) fn covers_source_with(&self, facility: Facility) -> bool {
-        self.in_kernel().any(|watch| watch.is_source && watch.facility == facility)
+    pub(super) fn covers_source_with(&self, kernel_api: KernelApi) -> bool {
+        self.in_kernel().any(|watch| watch.is_source && watch.kernel_api == kernel_api)
     }
 }

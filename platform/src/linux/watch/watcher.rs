@@ -13,8 +13,8 @@ use super::queue::Queue;
 use super::reach::{by_name, may_read, open_outside};
 use super::refusal::{Refusal, Shortage};
 use super::table::Table;
-use super::{Facility, Mask, fanotify, inotify};
-use crate::stat::fault;
+use super::{KernelApi, Mask, fanotify, inotify};
+use crate::fs::stat::fault;
 
 /// fanotify cannot remove the mark of a directory that moved away. When such marks have cost this many events, or are
 /// this many and a quarter of all, every mark is dropped and placed again.
@@ -29,7 +29,7 @@ pub(super) enum Miss {
 
 pub(super) struct Watcher {
     /// In order of preference.
-    facilities: &'static [Facility],
+    facilities: &'static [KernelApi],
     /// By facility. A queue is opened at its first use, so that one that is not needed is left to others.
     queues: [Option<Queue>; 2],
     table: Table,
@@ -42,9 +42,9 @@ pub(super) struct Watcher {
 
 impl Watcher {
     /// With `only`, the other facility is never used.
-    pub(super) fn new(only: Option<Facility>) -> Self {
+    pub(super) fn new(only: Option<KernelApi>) -> Self {
         Self {
-            facilities: super::FACILITIES.chunks(1).find(|one| Some(one[0]) == only).unwrap_or(super::FACILITIES),
+            facilities: super::KERNEL_APIS.chunks(1).find(|one| Some(one[0]) == only).unwrap_or(super::KERNEL_APIS),
             queues: [None, None],
             table: Table::default(),
             buffer: vec![0; EVENT_BUFFER].into(),
@@ -55,8 +55,8 @@ impl Watcher {
     }
 
     /// The least preferred facility that covers any source.
-    pub(super) fn facility(&self) -> Option<Facility> {
-        self.facilities.iter().copied().rfind(|&facility| self.table.covers_source_with(facility))
+    pub(super) fn kernel_api(&self) -> Option<KernelApi> {
+        self.facilities.iter().copied().rfind(|&kernel_api| self.table.covers_source_with(kernel_api))
     }
 
     pub(super) fn watches(&self) -> usize {
@@ -77,10 +77,10 @@ impl Watcher {
         has_room: bool,
     ) -> Result<WatchId, Miss> {
         let mut refusals = ArrayVec::<_, 2>::new();
-        for &facility in self.facilities {
-            let refusal = match self.open_queue(facility) {
+        for &kernel_api in self.facilities {
+            let refusal = match self.open_queue(kernel_api) {
                 Err(refusal) => refusal,
-                Ok(()) => match self.place_with(facility, inode, mask, path, has_room) {
+                Ok(()) => match self.place_with(kernel_api, inode, mask, path, has_room) {
                     Ok(watch) => return Ok(watch),
                     Err(Errno::NOSPC) => Refusal::NoWatch,
                     // A security module can allow reading, and not watching.
@@ -91,18 +91,18 @@ impl Watcher {
                     Err(errno) => Refusal::Unsupported(errno),
                 },
             };
-            refusals.push((facility, refusal));
+            refusals.push((kernel_api, refusal));
         }
         Err(Miss::Refused(Shortage::Kernel(
-            refusals.into_iter().map(|(facility, why)| (facility, why, self.table.count(facility))).collect(),
+            refusals.into_iter().map(|(kernel_api, why)| (kernel_api, why, self.table.count(kernel_api))).collect(),
         )))
     }
 
-    fn open_queue(&mut self, facility: Facility) -> Result<(), Refusal> {
-        let queue = &mut self.queues[facility as usize];
+    fn open_queue(&mut self, kernel_api: KernelApi) -> Result<(), Refusal> {
+        let queue = &mut self.queues[kernel_api as usize];
         if queue.is_none() {
-            let opened = match facility {
-                Facility::Fanotify => fanotify::open().map(|fd| Queue::new(fd, fanotify::HEADER)),
+            let opened = match kernel_api {
+                KernelApi::Fanotify => fanotify::open().map(|fd| Queue::new(fd, fanotify::HEADER)),
                 _ => inotify::open().map(|fd| Queue::new(fd, inotify::HEADER)),
             };
             *queue = Some(opened.map_err(|errno| match errno {
@@ -116,16 +116,16 @@ impl Watcher {
 
     fn place_with(
         &mut self,
-        facility: Facility,
+        kernel_api: KernelApi,
         inode: BorrowedFd<'_>,
         mask: Mask,
         path: &[&[u8]],
         has_room: bool,
     ) -> Result<WatchId, Errno> {
-        let queue = self.queue(facility).ok_or(Errno::BADF)?;
+        let queue = self.queue(kernel_api).ok_or(Errno::BADF)?;
         let is_source = mask == Mask::Source;
-        match facility {
-            Facility::Fanotify => {
+        match kernel_api {
+            KernelApi::Fanotify => {
                 let identity = fanotify::identify(inode)?;
                 if !has_room && !self.table.is_in_kernel(&identity) {
                     return Err(Errno::NOSPC);
@@ -134,7 +134,7 @@ impl Watcher {
                     true => fanotify::add(queue, inode, c".", mask)?,
                     false => by_name(inode, path, |name| fanotify::add(queue, CWD, name, mask))?,
                 }
-                Ok(self.table.hold(facility, &identity, is_source))
+                Ok(self.table.hold(kernel_api, &identity, is_source))
             }
             _ => {
                 let descriptor = by_name(inode, path, |name| inotify::add(queue, name, mask))?;
@@ -142,7 +142,7 @@ impl Watcher {
                 if !has_room && !self.table.is_in_kernel(&descriptor.to_ne_bytes()) {
                     return rustix::fs::inotify::remove_watch(queue, descriptor).and(Err(Errno::NOSPC));
                 }
-                Ok(self.table.hold(facility, &descriptor.to_ne_bytes(), is_source))
+                Ok(self.table.hold(kernel_api, &descriptor.to_ne_bytes(), is_source))
             }
         }
     }
@@ -150,7 +150,7 @@ impl Watcher {
     /// The watch that is held on what is now at an absolute path, if the kernel still has it.
     pub(super) fn watch_at(&self, path: &[u8]) -> Option<WatchId> {
         let inode = open_outside(path, true).ok()?;
-        let [group, instance] = [Facility::Fanotify, Facility::Inotify].map(|facility| self.queue(facility));
+        let [group, instance] = [KernelApi::Fanotify, KernelApi::Inotify].map(|kernel_api| self.queue(kernel_api));
         let marked =
             group.filter(|&group| by_name(inode.as_fd(), &[path], |name| fanotify::check_mark(group, name)).is_ok());
         let marked = marked.and_then(|_| self.table.find(&fanotify::identify(inode.as_fd()).ok()?));
@@ -167,8 +167,8 @@ impl Watcher {
         marked.filter(|&watch| self.table.is_held(watch)).or_else(watched)
     }
 
-    fn queue(&self, facility: Facility) -> Option<BorrowedFd<'_>> {
-        self.queues[facility as usize].as_ref().map(Queue::as_fd)
+    fn queue(&self, kernel_api: KernelApi) -> Option<BorrowedFd<'_>> {
+        self.queues[kernel_api as usize].as_ref().map(Queue::as_fd)
     }
 
     /// `reopen` opens what is now where the inode was last seen, which `path` spells out.
@@ -177,15 +177,15 @@ impl Watcher {
             return;
         }
         let watch = self.table.get(id);
-        let Some(queue) = self.queue(watch.facility) else { return };
-        let is_removed = match watch.facility {
-            Facility::Inotify | Facility::Fsevents => {
+        let Some(queue) = self.queue(watch.kernel_api) else { return };
+        let is_removed = match watch.kernel_api {
+            KernelApi::Inotify | KernelApi::Fsevents => {
                 // It fails only if the kernel has dropped the watch by itself.
                 let descriptor = watch.key.first_chunk().copied().map_or(-1, i32::from_ne_bytes);
                 let _ = rustix::fs::inotify::remove_watch(queue, descriptor);
                 true
             }
-            Facility::Fanotify => {
+            KernelApi::Fanotify => {
                 let is_same =
                     |inode: &OwnedFd| fanotify::identify(inode.as_fd()).is_ok_and(|found| *found == *watch.key);
                 let remove =
@@ -208,8 +208,8 @@ impl Watcher {
 
     pub(super) fn drop_all_marks(&mut self) {
         self.orphan_events = 0;
-        if self.queue(Facility::Fanotify).is_some_and(|group| fanotify::remove_all(group).is_ok()) {
-            self.table.all_ended(Facility::Fanotify);
+        if self.queue(KernelApi::Fanotify).is_some_and(|group| fanotify::remove_all(group).is_ok()) {
+            self.table.all_ended(KernelApi::Fanotify);
             (self.removed_marks, self.must_rewatch) = (true, true);
         }
     }
@@ -226,7 +226,7 @@ impl Watcher {
     }
 
     fn drain_fanotify(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
-        let Some(queue) = &mut self.queues[Facility::Fanotify as usize] else { return false };
+        let Some(queue) = &mut self.queues[KernelApi::Fanotify as usize] else { return false };
         let Ok(bytes) = queue.read(&mut self.buffer).inspect_err(|_| sink(Event::Overflow)) else { return false };
         self.removed_marks &= !bytes.is_empty();
         for record in fanotify::parse(bytes) {
@@ -260,7 +260,7 @@ impl Watcher {
     }
 
     fn drain_inotify(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
-        let Some(queue) = &mut self.queues[Facility::Inotify as usize] else { return false };
+        let Some(queue) = &mut self.queues[KernelApi::Inotify as usize] else { return false };
         let Ok(bytes) = queue.read(&mut self.buffer).inspect_err(|_| sink(Event::Overflow)) else { return false };
         for record in inotify::parse(bytes) {
             queue.took_event();

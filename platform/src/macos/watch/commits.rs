@@ -14,7 +14,7 @@ use treewake_engine::platform::{Event, Hint, WatchFault, WatchId};
 use super::vnodes::{ATTRIBUTES, DEPARTURE, Vnodes, WRITES, refusal};
 use crate::clock;
 use crate::os::files::remote_filesystem;
-use crate::watch::Facility;
+use crate::watch::KernelApi;
 
 const LEFT_ALONE: Duration = Duration::from_millis(100);
 
@@ -48,7 +48,7 @@ pub struct CommitWatcher {
 
 impl CommitWatcher {
     /// There is only one way here.
-    pub fn new(_: Option<Facility>) -> io::Result<Self> {
+    pub fn new(_: Option<KernelApi>) -> io::Result<Self> {
         Ok(Self { vnodes: Vnodes::new()?, names: Vec::new() })
     }
 

@@ -1,14 +1,14 @@
 //! FSEvents for the tree, and kqueue for single files and directories.
 
 mod commits;
-mod ladder;
+mod manager;
+mod monitor;
 mod stream;
-mod tripwire;
 mod vnodes;
 
 pub use self::commits::CommitWatcher;
-pub(crate) use self::ladder::Ladder;
-pub use self::tripwire::Tripwire;
-use crate::watch::Facility;
+pub(crate) use self::manager::WatchManager;
+pub use self::monitor::DirectoryMonitor;
+use crate::watch::KernelApi;
 
-pub(crate) const FACILITIES: &[Facility] = &[Facility::Fsevents];
+pub(crate) const KERNEL_APIS: &[KernelApi] = &[KernelApi::Fsevents];

@@ -8,7 +8,7 @@ use treewake_engine::platform::{Event, Hint};
 use treewake_engine::ring::{Consumer, ring};
 use treewake_shims::{Meaning, Stream, translate};
 
-use crate::wake::Bell;
+use crate::ipc::wake::Waker;
 
 /// About 3,000 events. FSEvents has no queue that would hold them while we are busy.
 const RING: usize = 256 << 10;
@@ -16,15 +16,15 @@ const RING: usize = 256 << 10;
 pub(super) struct Feed {
     _stream: Stream,
     consumer: Consumer,
-    pub(super) bell: Arc<Bell>,
+    pub(super) waker: Arc<Waker>,
 }
 
 impl Feed {
     /// `root` is as the disk spells it. Nothing is reported from the `excluded` directories at its top.
     pub(super) fn start(root: &[u8], excluded: &[Vec<u8>]) -> io::Result<Self> {
-        let ((mut producer, mut consumer), bell) = (ring(RING), Arc::new(Bell::new()?));
+        let ((mut producer, mut consumer), waker) = (ring(RING), Arc::new(Waker::new()?));
         consumer.rearm();
-        let (top, ringer) = (root.to_vec(), Arc::clone(&bell));
+        let (top, ringer) = (root.to_vec(), Arc::clone(&waker));
         let on_event = move |path: &[u8], flags| {
             match translate(&top, path, flags) {
                 Meaning::Changed(path, claim) if path.len() <= MAX_PATH => _ = producer.push(claim.bits().into(), path),
@@ -32,16 +32,16 @@ impl Feed {
                 Meaning::Nothing => return,
             }
             if producer.needs_wake() {
-                ringer.ring();
+                ringer.wake();
             }
         };
         let excluded: Vec<_> = excluded.iter().map(|name| [root, b"/", name].concat()).collect();
-        Ok(Self { _stream: Stream::start(root, &excluded, on_event)?, consumer, bell })
+        Ok(Self { _stream: Stream::start(root, &excluded, on_event)?, consumer, waker })
     }
 
     /// Returns whether more may be queued.
     pub(super) fn drain(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
-        self.bell.clear();
+        self.waker.clear();
         self.consumer.rearm();
         if self.consumer.take_loss() {
             sink(Event::Overflow);

@@ -10,8 +10,8 @@ use slab::Slab;
 use treewake_engine::Error;
 use treewake_engine::platform::{WatchFault, WatchId};
 
+use crate::fs::stat::{convert, fault, with_c_path};
 use crate::os::kqueue::Kqueue;
-use crate::stat::{convert, fault, with_c_path};
 
 /// It was moved or removed, or its volume was.
 pub(super) const DEPARTURE: u32 = libc::NOTE_DELETE | libc::NOTE_RENAME | libc::NOTE_REVOKE;

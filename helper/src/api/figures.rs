@@ -1,0 +1,181 @@
+//! What observing costs, and how far it has come.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use treewake_engine::{Category, Counts, Engine, Statistics};
+use treewake_platform::watch::KernelApi;
+use treewake_platform::{System, clock, process};
+
+use crate::api::options::Backend;
+use crate::watch::session::Session;
+
+/// How far a scan has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Files checked or read.
+    pub files: u64,
+    /// How many git tracks, which is about how many there will be. Zero outside git.
+    pub expected_files: u64,
+    /// Directories listed.
+    pub dirs: u64,
+    /// Bytes hashed.
+    pub bytes: u64,
+    /// Since the scan began.
+    pub elapsed: Duration,
+}
+
+impl Progress {
+    pub(crate) fn of(engine: &Engine<System>, elapsed: Duration) -> Self {
+        let treewake_platform::Progress { files, dirs, bytes } = engine.platform().progress();
+        Self { files, expected_files: engine.statistics().tracked_files as u64, dirs, bytes, elapsed }
+    }
+
+    /// What was done after `start`.
+    pub(crate) fn since(self, start: Self) -> Self {
+        let Self { files, dirs, bytes, elapsed, .. } = start;
+        Self {
+            files: self.files - files,
+            dirs: self.dirs - dirs,
+            bytes: self.bytes - bytes,
+            elapsed: self.elapsed - elapsed,
+            ..self
+        }
+    }
+
+    /// It grows with any work, and not with time.
+    pub(crate) fn work(self) -> u64 {
+        self.files.wrapping_add(self.dirs).wrapping_add(self.bytes)
+    }
+}
+
+/// How the source is covered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// The backend in use. Where fanotify and inotify share the tree, it is inotify. It is poll only if no source has a watch.
+    pub backend: Backend,
+    /// Every kernel watch and mark held.
+    pub watches: usize,
+    /// Those among them that are not on source directories.
+    pub aux_watches: usize,
+    /// Directories that only polling covers.
+    pub polled_dirs: usize,
+}
+
+impl Coverage {
+    pub(crate) fn of(engine: &Engine<System>) -> Self {
+        let (system, statistics) = (engine.platform(), engine.statistics());
+        let backend = match system.kernel_api() {
+            Some(KernelApi::Fanotify) => Backend::Fanotify,
+            Some(KernelApi::Inotify) => Backend::Inotify,
+            Some(KernelApi::Fsevents) => Backend::Fsevents,
+            None => Backend::Poll,
+        };
+        let watches = system.watches();
+        let aux_watches = watches.saturating_sub(statistics.source_watches);
+        Self { backend, watches, aux_watches, polled_dirs: statistics.polled_dirs }
+    }
+}
+
+/// Whether excluded trees are watched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ChurnMode {
+    /// They are not, so only excluded names in watched directories are counted.
+    #[default]
+    Prune,
+    /// They are, `control` aside, on a queue of their own and never at source's expense.
+    Count,
+}
+
+/// Excluded activity since observing began.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Churn {
+    /// Whether excluded trees are watched.
+    pub mode: ChurnMode,
+    /// Whether every excluded name that came or went was counted, `control` aside.
+    pub complete: bool,
+    /// The counts of every category.
+    pub categories: BTreeMap<Category, Counts>,
+}
+
+impl Churn {
+    pub(crate) fn of(Session { engine, counts_churn, .. }: &mut Session) -> Self {
+        let mut categories: BTreeMap<_, _> =
+            Category::ALL.iter().map(|&category| (category, engine.counters().get(category))).collect();
+        let mut complete = false;
+        if let Some((tallied, is_whole)) = counts_churn.then(|| engine.platform_mut().tallied()).flatten() {
+            for (&category, counts) in &mut categories {
+                let more = tallied.get(category);
+                (counts.events, counts.created, counts.removed) =
+                    (counts.events + more.events, counts.created + more.created, counts.removed + more.removed);
+            }
+            complete = is_whole && !engine.statistics().missed_churn;
+        }
+        Self { mode: if *counts_churn { ChurnMode::Count } else { ChurnMode::Prune }, complete, categories }
+    }
+}
+
+/// Why directories are polled, with the numbers and the remedy, if any are.
+pub(crate) fn polling(engine: &Engine<System>) -> Option<String> {
+    let Statistics { polled_dirs, source_watches, streamed_dirs, .. } = engine.statistics();
+    (polled_dirs > 0).then(|| {
+        format!(
+            "{polled_dirs} of {} directories are polled: {}",
+            polled_dirs + source_watches + streamed_dirs,
+            engine.platform().polling_reason()
+        )
+    })
+}
+
+/// The ring of dirty names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Queue {
+    /// The bytes that it holds.
+    pub capacity: usize,
+    /// The most bytes that it has held.
+    pub high_water: usize,
+}
+
+/// What a live helper holds and has cost.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Figures {
+    /// How the source is covered.
+    pub coverage: Coverage,
+    /// The excluded activity that it has seen.
+    pub churn: Churn,
+    /// How often events were lost, and made good by a rescan.
+    pub overflows: u64,
+    /// Sweeps of the whole tree, the first scan and audits aside.
+    pub rescans: u64,
+    /// The ring of dirty names.
+    pub queue: Queue,
+    /// Its resident memory.
+    pub rss_bytes: Option<u64>,
+    /// The CPU time that it has used.
+    pub cpu_ms: u64,
+}
+
+impl Figures {
+    pub(crate) fn of(session: &mut Session) -> Self {
+        let (churn, engine) = (Churn::of(session), &session.engine);
+        let Statistics { overflows, rescans, queue_capacity, queue_high_water, .. } = engine.statistics();
+        Self {
+            coverage: Coverage::of(engine),
+            churn,
+            overflows,
+            rescans,
+            queue: Queue { capacity: queue_capacity, high_water: queue_high_water },
+            rss_bytes: process::resident_bytes(),
+            cpu_ms: clock::cpu_time().as_millis() as u64,
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! What changed since a token, a cursor or the baseline.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use treewake_engine::ledger::{self, MAX_CURSOR_NAME, PathChange, Since};
+use treewake_engine::{Digest, Printable};
+use treewake_platform::clock;
+
+use super::Worktree;
+use super::link::Link;
+use crate::api::error::{Error, ErrorKind, Result};
+use crate::api::options::Options;
+use crate::api::records::{Change, Problem, Token};
+use crate::client::connection::Limits;
+use crate::watch::{Event, Watcher};
+use crate::wire::{CursorUpdate, Operation, ScanDepth};
+
+#[derive(Clone, Debug)]
+enum Start {
+    Baseline,
+    Now,
+    Token(Token),
+    Cursor(String),
+}
+
+/// A question for [`Worktree::changes`].
+#[derive(Clone, Debug)]
+pub struct Query {
+    start: Start,
+    wait: Option<Duration>,
+    rescan: bool,
+}
+
+impl Query {
+    fn from(start: Start) -> Self {
+        Self { start, wait: None, rescan: false }
+    }
+
+    /// Since the state was made. The baseline never expires.
+    pub fn baseline() -> Self {
+        Self::from(Start::Baseline)
+    }
+
+    /// Since this call began, which is of use with [`Query::wait`].
+    pub fn now() -> Self {
+        Self::from(Start::Now)
+    }
+
+    /// Since an earlier answer. A token that is unknown, foreign or too old gives a reset.
+    pub fn since(token: impl Into<Token>) -> Self {
+        Self::from(Start::Token(token.into()))
+    }
+
+    /// Since a cursor was last acknowledged. A new one stands at the baseline, and none expires.
+    pub fn cursor(name: impl Into<String>) -> Self {
+        Self::from(Start::Cursor(name.into()))
+    }
+
+    /// Blocks until there is a change, but no longer than this. [`Duration::MAX`] is for ever.
+    #[must_use]
+    pub fn wait(self, timeout: Duration) -> Self {
+        Self { wait: Some(timeout), ..self }
+    }
+
+    /// Sweeps the tree first, which also finds what kernels do not report.
+    #[must_use]
+    pub fn rescan(self, rescan: bool) -> Self {
+        Self { rescan, ..self }
+    }
+}
+
+/// The net change over a span of time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Changes {
+    /// The span's end, to start the next one from or to acknowledge.
+    pub token: Token,
+    /// The manifest's digest there.
+    pub digest: Digest,
+    /// The span's start is not known, so every file is listed as added.
+    pub reset: bool,
+    /// Something in the span changed after the seal.
+    pub late: bool,
+    /// Sorted by their paths' bytes.
+    pub changes: Vec<Change>,
+    /// What cannot be vouched for.
+    pub problems: Vec<Problem>,
+}
+
+impl Changes {
+    /// Whether nothing changed. After a wait, that means that the time ran out.
+    pub fn is_quiet(&self) -> bool {
+        self.changes.is_empty() && !self.reset
+    }
+}
+
+pub(super) fn check_cursor(name: &str) -> Result<()> {
+    if (1..=MAX_CURSOR_NAME).contains(&name.len()) {
+        return Ok(());
+    }
+    let name = Printable(name.as_bytes());
+    Err(Error::new(ErrorKind::Usage, format!("bad cursor name '{name}': give one of 1 to {MAX_CURSOR_NAME} bytes")))
+}
+
+impl Worktree {
+    /// The net change, counting every write that finished before this call.
+    pub fn changes(&self, query: &Query) -> Result<Changes> {
+        let deadline = query.wait.map(|timeout| clock::elapsed().saturating_add(timeout));
+        let mut _announced = None;
+        if let Start::Cursor(name) = &query.start {
+            check_cursor(name)?;
+            _announced = if deadline.is_some() { self.folder()?.announce_waiter(name) } else { None };
+        }
+        let mut depth = if query.rescan { ScanDepth::Stats } else { ScanDepth::Events };
+        let (mut start, mut stand_in) = (query.start.clone(), None);
+        loop {
+            let (answer, token) = self.with_link(false, |link| answer(link, &start, depth))?;
+            let Some(deadline) = deadline.filter(|&deadline| answer.is_quiet() && clock::elapsed() < deadline) else {
+                return Ok(answer);
+            };
+            // The manifest is the same at both ends, and the later token is retained for longer.
+            if matches!(start, Start::Now | Start::Token(_)) {
+                start = Start::Token(answer.token);
+            }
+            depth = ScanDepth::Events;
+            self.await_batch(token, deadline, &mut stand_in)?;
+        }
+    }
+
+    /// Returns when it is worth asking again.
+    fn await_batch(&self, after: ledger::Token, deadline: Duration, stand_in: &mut Option<Watcher>) -> Result<()> {
+        let folder = self.folder()?;
+        let metadata = folder.required_metadata()?;
+        let waited = if folder.has_helper()? {
+            *stand_in = None;
+            let limits = Limits { silence: None, deadline: Some(deadline) };
+            self.link_to_helper(&folder, metadata).ask_within(Operation::Wait(after), limits).map(drop)
+        } else {
+            let options = Options {
+                policy: Some(metadata.policy.policy()?),
+                tuning: metadata.tuning,
+                git: metadata.git_variables(),
+            };
+            let watcher =
+                stand_in.take().map_or_else(|| Watcher::with_home(&self.root, &options, Some(&folder.home)), Ok);
+            watcher.and_then(|watcher| {
+                let watcher = stand_in.insert(watcher);
+                // Being ready counts too: something may have changed before the watches were there.
+                while let Some(Event::Scanning(_)) =
+                    watcher.next_event_timeout(deadline.saturating_sub(clock::elapsed()))?
+                {}
+                Ok(())
+            })
+        };
+        match waited {
+            // The next question gets the answer for what has happened.
+            Err(error) if error.retries > 0 || matches!(error.kind(), ErrorKind::RootLost | ErrorKind::BadRoot) => {
+                *stand_in = None;
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    /// Moves a durable cursor forward to a token, and never back. A root can have 64 cursors.
+    pub fn ack(&self, cursor: &str, through: &Token) -> Result<()> {
+        check_cursor(cursor)?;
+        self.with_link(false, |link| link.update_cursor(&CursorUpdate::Acknowledge(cursor.into(), through.parsed())))
+    }
+
+    /// Whether some process is waiting for changes on a cursor just now.
+    pub fn is_awaited(&self, cursor: &str) -> Result<bool> {
+        check_cursor(cursor)?;
+        self.folder()?.has_waiter(cursor)
+    }
+}
+
+fn answer(link: &mut Link<'_>, start: &Start, depth: ScanDepth) -> Result<(Changes, ledger::Token)> {
+    let since = |head_token| match start {
+        Start::Baseline => Since::Baseline,
+        Start::Now => Since::Token(Some(head_token)),
+        Start::Token(token) => Since::Token(token.parsed()),
+        Start::Cursor(name) => Since::Cursor(name),
+    };
+    let ledger_state = link.sync(depth)?;
+    let (head, has_helper) = (ledger_state.head, link.has_helper());
+    let (from, changes) = link.history(|history| {
+        let from = history.resolve(since(head.token))?;
+        if let Some(changes) = from.map(|from| history.changes(from, &head)).transpose()?.flatten() {
+            return Ok((from, changes));
+        }
+        // Someone else may have moved the cursor, and even past this head.
+        if let (Start::Cursor(_), true) = (start, has_helper)
+            && (history.resolve(since(head.token))? != from || from.is_some_and(|from| history.is_later(from, &head)))
+        {
+            return Err(ledger::StoreError::Overtaken);
+        }
+        let mut all = Vec::new();
+        history.manifest(&head, |path, entry, _| {
+            all.push(PathChange { path: path.into(), old: None, new: Some(entry) });
+            Ok(())
+        })?;
+        Ok((None, all))
+    })?;
+    let changes = Changes {
+        token: Token::of(head.token),
+        digest: head.digest,
+        reset: from.is_none(),
+        // Once there is a seal every batch is late, so any span that is not empty ends in one.
+        late: ledger_state.quarantined && from != Some(head.token),
+        changes: changes.into_iter().map(Change::of).collect(),
+        problems: ledger_state.problems(),
+    };
+    Ok((changes, head.token))
+}

@@ -1,0 +1,127 @@
+//! Listing and explaining the source, under the stored policy unless one is given. Neither makes any state.
+
+use std::path::Path;
+
+use treewake_engine::Settings;
+use treewake_engine::ledger::History;
+use treewake_platform::{GitVariables, SystemOptions};
+
+use super::Worktree;
+use crate::api::error::{Error, ErrorKind, Result};
+use crate::api::explain::{Explanation, explain};
+use crate::api::manifest::Manifest;
+use crate::api::policy::{Policy, StoredPolicy};
+use crate::state::{Metadata, StateFolder};
+use crate::watch::session::{self, Session};
+use crate::wire::ScanDepth;
+
+/// How a manifest is taken.
+#[derive(Clone, Debug, Default)]
+pub struct ManifestOptions {
+    policy: Option<Policy>,
+    cold: bool,
+}
+
+impl ManifestOptions {
+    /// With nothing set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What is source.
+    #[must_use]
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy: Some(policy), ..self }
+    }
+
+    /// Reads every file, whatever the helper or the stored state knows of it.
+    #[must_use]
+    pub fn cold(self, cold: bool) -> Self {
+        Self { cold, ..self }
+    }
+}
+
+impl Worktree {
+    /// Lists the source with its hashes, from the helper or the stored state where there is any.
+    pub fn manifest(&self, options: &ManifestOptions) -> Result<Manifest> {
+        let stored = self.stored_under(options.policy.as_ref(), options.cold)?;
+        let (system, settings) = self.set_up(options.policy.as_ref(), stored.as_ref())?;
+        let open = || Session::open(&self.root, &system, settings.clone());
+        let mut session = None;
+        if let Some((folder, metadata)) = stored.filter(|_| !options.cold) {
+            // Whatever is wrong with the helper or the state, the tree itself still has the answer.
+            if folder.has_helper()?
+                && let Ok(manifest) = self.manifest_from_helper(&folder, &metadata)
+            {
+                return Ok(manifest);
+            }
+            if folder.root_loss(&metadata)?.is_none() {
+                let mut restored = open()?;
+                let read = restored.engine.restore(|restore| History(&folder.store(&metadata)).restore(restore));
+                session = read.map_err(Error::engine)?.is_ok().then_some(restored);
+            }
+        }
+        let mut session = session.map_or_else(open, Ok)?;
+        session.scan(&*self.on_progress)?;
+        Ok(Manifest::of(&session))
+    }
+
+    fn manifest_from_helper(&self, folder: &StateFolder, metadata: &Metadata) -> Result<Manifest> {
+        let mut link = self.link_to_helper(folder, metadata.clone());
+        let ledger_state = link.sync(ScanDepth::Events)?;
+        let mut manifest = Manifest::new(ledger_state.head.digest, ledger_state.problems());
+        link.history(|history| {
+            history.manifest(&ledger_state.head, |path, entry, _| {
+                manifest.add(path, entry);
+                Ok(())
+            })
+        })?;
+        Ok(manifest)
+    }
+
+    /// Says why each path is source or not. A relative path starts at the root. One that does not exist is taken for a
+    /// file, or for a directory if it ends in a slash.
+    pub fn explain(
+        &self,
+        policy: Option<&Policy>,
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+    ) -> Result<Vec<Explanation>> {
+        explain(&self.root, self.set_up(policy, self.stored_under(policy, true)?.as_ref())?, paths)
+    }
+
+    /// About how many kernel watches observing this root would take. It lists directories, and reads no source file.
+    pub fn watches_needed(&self) -> Result<u64> {
+        let (system, settings) = self.set_up(None, self.stored()?.as_ref())?;
+        let mut session = Session::open(&self.root, &system, Settings { reads_files: false, ..settings })?;
+        session.scan(&*self.on_progress)?;
+        Ok((session.engine.statistics().polled_dirs + session.engine.platform().wanted_outside()) as u64)
+    }
+
+    /// A user with no home, or with one that may not be read, has no state.
+    fn stored(&self) -> Result<Option<(StateFolder, Metadata)>> {
+        match self.folder() {
+            Ok(folder) => Ok(folder.metadata()?.map(|metadata| (folder, metadata))),
+            Err(error) if error.kind() == ErrorKind::UnsafeState => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// The state, unless another policy than its own is `given`. A caller that `can_do_without` is not held up by state
+    /// that cannot be read, if it gives one.
+    fn stored_under(&self, given: Option<&Policy>, can_do_without: bool) -> Result<Option<(StateFolder, Metadata)>> {
+        let stored = if can_do_without && given.is_some() { self.stored().ok().flatten() } else { self.stored()? };
+        Ok(stored.filter(|(_, metadata)| given.is_none_or(|given| metadata.policy == StoredPolicy::of(given))))
+    }
+
+    fn set_up(
+        &self,
+        given: Option<&Policy>,
+        stored: Option<&(StateFolder, Metadata)>,
+    ) -> Result<(SystemOptions, Settings)> {
+        let (policy, git) = match stored {
+            Some((_, metadata)) => (metadata.policy.policy()?, metadata.git_variables()),
+            None => (given.cloned().unwrap_or_default(), GitVariables::default()),
+        };
+        Ok((SystemOptions { git, ..SystemOptions::default() }, session::settings(policy, self.home().ok().as_ref())))
+    }
+}

@@ -1,0 +1,93 @@
+//! All that can be asked about a root, with a helper or without.
+
+mod changes;
+pub(crate) mod connection;
+mod forget;
+mod link;
+mod listing;
+mod log;
+mod seal;
+mod spawn;
+mod start;
+mod status;
+mod stop;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use self::changes::{Changes, Query};
+pub use self::forget::Forgetting;
+pub use self::listing::ManifestOptions;
+pub use self::log::{LogEvent, LogRecord};
+pub use self::seal::{Finding, FindingKind, Sealing, Unsealed, Verification};
+pub use self::start::{Prepared, StartOptions, Started};
+pub use self::status::{Health, Status};
+use crate::api::error::Result;
+use crate::api::figures::Progress;
+use crate::api::identity::Identity;
+use crate::api::root::Root;
+use crate::state::{StateFolder, StateHome};
+
+/// A root, its stored state and its helper. It holds nothing open, so it can be kept, cloned and shared freely.
+///
+/// Only [`Worktree::start`] spawns a helper. Without one, every query reconciles by itself and gives the same answer,
+/// more slowly.
+#[derive(Clone)]
+pub struct Worktree {
+    root: Root,
+    home: Option<StateHome>,
+    identity: Identity,
+    is_forced: bool,
+    on_progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Worktree {
+    /// With no claim on the root, and its state where [`StateHome::from_env`] says.
+    pub fn new(root: Root) -> Self {
+        Self { root, home: None, identity: Identity::new(), is_forced: false, on_progress: Arc::new(|_| {}) }
+    }
+
+    /// Acts under this identity. What it gives must match the state's. On owned state `prepare`, `start`, `stop`, `seal`
+    /// and `forget` need all of it.
+    #[must_use]
+    pub fn identity(self, identity: Identity) -> Self {
+        Self { identity, ..self }
+    }
+
+    /// Keeps state in another place.
+    #[must_use]
+    pub fn state_home(self, home: StateHome) -> Self {
+        Self { home: Some(home), ..self }
+    }
+
+    /// Lets `stop` and `forget` do without the identity.
+    #[must_use]
+    pub fn force(self, is_forced: bool) -> Self {
+        Self { is_forced, ..self }
+    }
+
+    /// Is called up to ten times a second while a call waits for files to be read.
+    #[must_use]
+    pub fn on_progress(self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { on_progress: Arc::new(callback), ..self }
+    }
+
+    /// The root.
+    pub fn root(&self) -> &Root {
+        &self.root
+    }
+
+    fn home(&self) -> Result<StateHome> {
+        self.home.clone().map_or_else(StateHome::from_env, Ok)
+    }
+
+    fn folder(&self) -> Result<StateFolder> {
+        StateFolder::of(&self.home()?, &self.root)
+    }
+}
+
+impl fmt::Debug for Worktree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worktree").field("root", &self.root).field("identity", &self.identity).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,214 @@
+//! Finalising the source, and checking it afterwards.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use treewake_engine::Digest;
+use treewake_engine::ledger::{self, Head};
+
+use super::Worktree;
+use super::link::Link;
+use crate::api::error::{Error, ErrorKind, Result, shown};
+use crate::api::json::path_field;
+use crate::api::records::{Change, Problem, Token};
+use crate::wire::ScanDepth;
+
+const MOST_PASSES: usize = 5;
+
+/// Why the source was not sealed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Unsealed {
+    /// Some paths cannot be vouched for.
+    Problems,
+    /// Its digest is not the expected one.
+    Unexpected,
+    /// No two passes in a row agreed.
+    Changing,
+}
+
+impl fmt::Display for Unsealed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Problems => "some paths cannot be vouched for; mend or exclude them",
+            Self::Unexpected => "the digest is not the expected one",
+            Self::Changing => "the source kept changing; end whatever writes to it",
+        })
+    }
+}
+
+/// The outcome of [`Worktree::seal`].
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Sealing {
+    /// The digest that was found.
+    pub digest: Digest,
+    /// The moment of the seal, or of the last pass.
+    pub token: Token,
+    /// `None` if the source is sealed with that digest.
+    pub unsealed: Option<Unsealed>,
+    /// What cannot be vouched for.
+    pub problems: Vec<Problem>,
+}
+
+/// The kinds of thing that [`Worktree::verify`] finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// A file of the state, the journal's chain included, is or was damaged.
+    Damaged,
+    /// A source file's bytes were not those in the manifest. They are now.
+    Manifest,
+    /// A source file is not as it was sealed.
+    Seal,
+    /// Something changed after the seal, even if it has changed back.
+    Quarantined,
+    /// A path cannot be vouched for.
+    Problem,
+}
+
+/// One thing that is off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What kind of thing.
+    pub kind: FindingKind,
+    /// A source path from the root, or a state file's absolute one.
+    pub path: Option<PathBuf>,
+    /// For a person.
+    pub message: String,
+}
+
+impl Serialize for Finding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("kind", &self.kind)?;
+        self.path.iter().try_for_each(|path| path_field(&mut map, path))?;
+        map.serialize_entry("message", &self.message)?;
+        map.end()
+    }
+}
+
+/// The outcome of [`Worktree::verify`].
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Verification {
+    /// There is no finding.
+    pub ok: bool,
+    /// The digest of the source as it was read.
+    pub digest: Digest,
+    /// All that is off.
+    pub findings: Vec<Finding>,
+}
+
+impl Worktree {
+    /// Rereads every file until two passes agree, five at most, and records the digest for good. Later changes are still
+    /// reported, as late, and quarantine the root. Sealing the same digest again does nothing.
+    pub fn seal(&self, expect: Option<Digest>) -> Result<Sealing> {
+        self.with_link(true, |link| {
+            let mut ledger_state = link.sync(ScanDepth::Bytes)?;
+            let mut unsealed = Unsealed::Changing;
+            for _ in 1..MOST_PASSES {
+                let digest = std::mem::replace(&mut ledger_state, link.sync(ScanDepth::Bytes)?).head.digest;
+                if ledger_state.head.digest != digest {
+                    continue;
+                }
+                let faults = [
+                    (!ledger_state.problems().is_empty(), Unsealed::Problems),
+                    (expect.is_some_and(|expect| expect != digest), Unsealed::Unexpected),
+                ];
+                let fault = faults.into_iter().find_map(|(applies, fault)| applies.then_some(fault));
+                if fault.is_none() && !ledger_state.sealed {
+                    ledger_state = link.sync_and_seal(ScanDepth::Events, Some(digest))?;
+                }
+                match (ledger_state.sealed.then(|| link.history(|history| history.seal())).transpose()?, fault) {
+                    (Some(seal), _) if seal.digest != digest => return Err(self.sealed_otherwise(&seal, digest)),
+                    (Some(seal), None) => {
+                        return Ok(Sealing {
+                            digest,
+                            token: Token::of(seal.token),
+                            unsealed: None,
+                            problems: Vec::new(),
+                        });
+                    }
+                    (_, Some(fault)) => {
+                        unsealed = fault;
+                        break;
+                    }
+                    (None, None) => {}
+                }
+            }
+            let Head { digest, token, .. } = ledger_state.head;
+            Ok(Sealing { digest, token: Token::of(token), unsealed: Some(unsealed), problems: ledger_state.problems() })
+        })
+    }
+
+    fn sealed_otherwise(&self, seal: &Head, now: Digest) -> Error {
+        let (root, sealed, token) = (shown(self.root.path()), seal.digest, seal.token);
+        let remedy = format!("a seal is never replaced; `treewake changes --since {token}` shows what differs");
+        Error::new(
+            ErrorKind::AlreadySealed,
+            format!("{root} was sealed as {sealed:.12}, and is now {now:.12}; {remedy}"),
+        )
+    }
+
+    /// Checks the stored state and its hash chain, rereads every file, and compares with the manifest and any seal.
+    pub fn verify(&self) -> Result<Verification> {
+        self.with_link(false, |link| {
+            let known = link.sync(ScanDepth::Events)?.head;
+            let ledger_state = link.sync(ScanDepth::Bytes)?;
+            let (head, store) = (ledger_state.head, link.folder.store(&link.metadata));
+            let mut findings = Vec::new();
+            let [damaged, kept] = link.history(|history| history.audit(&head))?;
+            for (names, message) in [
+                (damaged, "is damaged"),
+                (kept, "was damaged and has been kept aside; delete it once you have seen this"),
+            ] {
+                let finding = |name| Finding {
+                    kind: FindingKind::Damaged,
+                    path: Some(store.path().join(name)),
+                    message: message.into(),
+                };
+                findings.extend(names.into_iter().map(finding));
+            }
+            findings.extend(differences(link, &known, &head, FindingKind::Manifest, "differed from the manifest")?);
+            if let Some(seal) = link.history(|history| history.seal().map(Some).or_else(unless_damaged))? {
+                findings.extend(differences(link, &seal, &head, FindingKind::Seal, "differs from the seal")?);
+            }
+            let quarantine = Finding {
+                kind: FindingKind::Quarantined,
+                path: None,
+                message: "the source changed after it was sealed".into(),
+            };
+            findings.extend(ledger_state.quarantined.then_some(quarantine));
+            let finding = |Problem { path, kind, detail }| Finding {
+                kind: FindingKind::Problem,
+                path: Some(path),
+                message: format!("{} ({detail})", kind.as_str()),
+            };
+            findings.extend(ledger_state.problems().into_iter().map(finding));
+            Ok(Verification { ok: findings.is_empty(), digest: head.digest, findings })
+        })
+    }
+}
+
+/// Damage is a finding already.
+fn unless_damaged<T>(error: ledger::StoreError) -> ledger::Result<Option<T>> {
+    if error.is_missing() || matches!(error, ledger::StoreError::Damaged(_)) { Ok(None) } else { Err(error) }
+}
+
+fn differences(link: &Link<'_>, from: &Head, to: &Head, kind: FindingKind, message: &str) -> Result<Vec<Finding>> {
+    if from.digest == to.digest {
+        return Ok(Vec::new());
+    }
+    Ok(match link.history(|history| history.changes(from.token, to).or_else(unless_damaged))? {
+        Some(changes) => changes
+            .into_iter()
+            .map(|change| Finding { kind, path: Some(Change::of(change).path), message: message.into() })
+            .collect(),
+        None => vec![Finding { kind, path: None, message: format!("the source {message}") }],
+    })
+}

@@ -1,0 +1,184 @@
+//! The open root, which every thread reaches the tree through. No symbolic link inside it is followed.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
+use treewake_engine::platform::{Fault, Kind, Stat};
+
+use crate::fs::stat::{convert, fault, transient, with_c_path};
+use crate::os::files::{PASSAGE, SPARE_ATIME, open_without_links, refresh_stat, remote_filesystem};
+
+/// If something else has just taken a file's place, opening it must neither block nor adopt a terminal.
+pub(crate) const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+
+/// How much has been looked at since the platform was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Files that sweeps have checked or read.
+    pub files: u64,
+    /// Directories listed.
+    pub dirs: u64,
+    /// Bytes hashed.
+    pub bytes: u64,
+}
+
+pub(crate) struct Root {
+    fd: OwnedFd,
+    path: Box<[u8]>,
+    identity: (u64, u64),
+    opens_in_one_call: bool,
+    /// Only a file's owner may ask not to touch its access time. After one refusal we stop asking.
+    spares_atime: AtomicBool,
+    /// Some of the tree is on a filesystem that caches what its server said, so each stat must ask anew.
+    is_remote: AtomicBool,
+    /// The device and inode of each file that this process writes its output to.
+    own_outputs: Vec<(u64, u64)>,
+    files: AtomicU64,
+    dirs: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Root {
+    pub(crate) fn open(path: &[u8], own_outputs: Vec<(u64, u64)>) -> Result<Self, Errno> {
+        let fd = with_c_path(path, c"/", |path| rustix::fs::open(path, PASSAGE | OFlags::CLOEXEC, Mode::empty()))?;
+        let stat = convert(&rustix::fs::fstat(&fd)?);
+        let probe = open_without_links(fd.as_fd(), c".", PASSAGE | OFlags::CLOEXEC);
+        Ok(Self {
+            is_remote: AtomicBool::new(remote_filesystem(fd.as_fd()).is_some()),
+            fd,
+            path: path.into(),
+            identity: (stat.device, stat.inode),
+            opens_in_one_call: probe.is_ok(),
+            spares_atime: AtomicBool::new(true),
+            own_outputs,
+            files: AtomicU64::new(0),
+            dirs: AtomicU64::new(0),
+            bytes: AtomicU64::new(0),
+        })
+    }
+
+    pub(crate) fn path(&self) -> &[u8] {
+        &self.path
+    }
+
+    #[cfg(target_os = "macos")]
+    pub(crate) fn device(&self) -> u64 {
+        self.identity.0
+    }
+
+    pub(crate) fn is_intact(&self) -> bool {
+        match with_c_path(&self.path, c"/", |path| self.stat_at(CWD, path)) {
+            // The open descriptor keeps the inode's number from being reused.
+            Ok(stat) => (stat.device, stat.inode) == self.identity,
+            Err(errno) => fault(errno) != Fault::Absent,
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn note_remote(&self) {
+        self.is_remote.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn was_removed(&self) -> bool {
+        rustix::fs::fstat(&self.fd).is_ok_and(|raw| raw.st_nlink == 0)
+    }
+
+    /// Opens a path inside the root. A link anywhere on it is an error.
+    pub(crate) fn open_inside(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
+        if self.opens_in_one_call {
+            let open = |path: &CStr, flags| open_without_links(self.fd.as_fd(), path, flags | OFlags::CLOEXEC);
+            return with_c_path(path, c".", |path| self.sparing_atime(flags, |flags| open(path, flags)));
+        }
+        let (dirs, name) = split(path);
+        let mut passed: Option<OwnedFd> = None;
+        for dir in dirs.split(|&byte| byte == b'/').filter(|dir| !dir.is_empty()) {
+            let from = passed.as_ref().unwrap_or(&self.fd).as_fd();
+            passed = Some(with_c_path(dir, c".", |dir| self.open_at(from, dir, PASSAGE))?);
+        }
+        with_c_path(name, c".", |name| self.open_at(passed.as_ref().unwrap_or(&self.fd).as_fd(), name, flags))
+    }
+
+    /// Opens one name, unless it is a link.
+    pub(crate) fn open_at(&self, dir: BorrowedFd<'_>, name: &CStr, flags: OFlags) -> Result<OwnedFd, Errno> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        self.sparing_atime(flags, |flags| rustix::fs::openat(dir, name, flags, Mode::empty()))
+    }
+
+    fn sparing_atime(&self, flags: OFlags, open: impl Fn(OFlags) -> Result<OwnedFd, Errno>) -> Result<OwnedFd, Errno> {
+        if !flags.contains(PASSAGE.difference(OFlags::DIRECTORY)) && self.spares_atime.load(Ordering::Relaxed) {
+            match open(flags | SPARE_ATIME) {
+                Err(Errno::PERM) => self.spares_atime.store(false, Ordering::Relaxed),
+                result => return result,
+            }
+        }
+        open(flags)
+    }
+
+    /// A first look at a path inside the root. Links on the way are followed, so only an open proves what it says.
+    pub(crate) fn stat_inside(&self, path: &[u8]) -> Result<Stat, Errno> {
+        with_c_path(path, c".", |path| self.stat_at(self.fd.as_fd(), path))
+    }
+
+    pub(crate) fn stat_at(&self, dir: BorrowedFd<'_>, name: &CStr) -> Result<Stat, Errno> {
+        if self.is_remote.load(Ordering::Relaxed) {
+            refresh_stat(dir, name);
+        }
+        rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map(|raw| self.interpret(&raw))
+    }
+
+    pub(crate) fn stat_open(&self, file: BorrowedFd<'_>) -> Result<Stat, Fault> {
+        rustix::fs::fstat(file).map(|raw| self.interpret(&raw)).map_err(transient)
+    }
+
+    fn interpret(&self, raw: &rustix::fs::Stat) -> Stat {
+        let stat = convert(raw);
+        if self.own_outputs.contains(&(stat.device, stat.inode)) { Stat { kind: Kind::Other, ..stat } } else { stat }
+    }
+
+    pub(crate) fn advance(&self, by: Progress) {
+        self.files.fetch_add(by.files, Ordering::Relaxed);
+        self.dirs.fetch_add(by.dirs, Ordering::Relaxed);
+        self.bytes.fetch_add(by.bytes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let [files, dirs, bytes] = [&self.files, &self.dirs, &self.bytes].map(|count| count.load(Ordering::Relaxed));
+        Progress { files, dirs, bytes }
+    }
+}
+
+/// A relative path's directory and name.
+pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    memchr::memrchr(b'/', path).map_or((b"", path), |slash| (&path[..slash], &path[slash + 1..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
+    use super::*;
+
+    #[test]
+    fn no_link_is_followed_in_one_call_or_name_by_name() {
+        let top = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(top.path().join("a/b")).unwrap();
+        std::fs::write(top.path().join("a/b/f"), "x").unwrap();
+        std::os::unix::fs::symlink("b", top.path().join("a/link")).unwrap();
+        std::os::unix::fs::symlink("f", top.path().join("a/b/g")).unwrap();
+        let mut root = Root::open(top.path().as_os_str().as_bytes(), Vec::new()).unwrap();
+        for opens_in_one_call in [root.opens_in_one_call, false] {
+            root.opens_in_one_call = opens_in_one_call;
+            assert!(root.open_inside(b"a/b/f", READING).is_ok() && root.open_inside(b"", PASSAGE).is_ok());
+            for (path, flags) in [("a/link/f", READING), ("a/b/g", READING), ("a/link", PASSAGE)] {
+                assert_eq!(
+                    root.open_inside(path.as_bytes(), flags).map_err(fault).err(),
+                    Some(Fault::Absent),
+                    "{path}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Communication between processes and threads: sockets, pipes, waiting for descriptors, and waking a wait.
+
+pub mod channel;
+pub mod output;
+pub mod wait;
+pub(crate) mod wake;

@@ -1,0 +1,216 @@
+//! Threads that hash one large or restless file each. A lane starts at its first use, and then sleeps between files.
+//! Paths go in and results come out through rings, so neither side allocates or takes a lock.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+
+use rustix::io::Errno;
+use treewake_engine::limits::{MAX_PATH, READ_BUFFER};
+use treewake_engine::platform::{Fault, Fingerprint, Kind, Reading, Stat};
+use treewake_engine::ring::{Consumer, Producer, ring};
+use treewake_engine::{Digest, Mode};
+
+use crate::fs::read::hash_any;
+use crate::fs::root::Root;
+use crate::fs::stat::transient;
+use crate::ipc::wake::Waker;
+use crate::jobs::pool::THREAD_STACK;
+use crate::memory::Buffer;
+
+/// These flags guard no data, and a late look at one only wastes a read, so they are relaxed.
+#[derive(Default)]
+struct Controls {
+    cancel: AtomicBool,
+    close: AtomicBool,
+}
+
+struct Running {
+    paths: Producer,
+    results: Consumer,
+    controls: Arc<Controls>,
+    thread: JoinHandle<()>,
+}
+
+#[derive(Default)]
+enum HashThread {
+    #[default]
+    Unused,
+    /// Its thread could not be started, which is the result of the file that it was given.
+    Failed(Errno),
+    Running(Running),
+}
+
+pub(crate) struct HashThreads {
+    root: Arc<Root>,
+    waker: Arc<Waker>,
+    hash_threads: Box<[HashThread]>,
+}
+
+impl HashThreads {
+    pub(crate) fn new(root: &Arc<Root>, count: usize) -> std::io::Result<Self> {
+        Ok(Self {
+            root: Arc::clone(root),
+            waker: Arc::new(Waker::new()?),
+            hash_threads: (0..count).map(|_| HashThread::Unused).collect(),
+        })
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.hash_threads.len()
+    }
+
+    /// Rings when a result may be waiting.
+    pub(crate) fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    pub(crate) fn start(&mut self, index: usize, path: &[u8]) {
+        if !matches!(self.hash_threads[index], HashThread::Running(_)) {
+            self.hash_threads[index] = self.spawn().map_or_else(HashThread::Failed, HashThread::Running);
+        }
+        let HashThread::Running(slot) = &mut self.hash_threads[index] else { return self.waker.wake() };
+        slot.controls.cancel.store(false, Ordering::Relaxed);
+        // The last result may have been taken just before its wake-up was due, and nobody has looked since.
+        slot.results.rearm();
+        slot.paths.push(0, path);
+        if slot.paths.needs_wake() {
+            slot.thread.thread().unpark();
+        }
+    }
+
+    pub(crate) fn cancel(&mut self, index: usize) {
+        if let HashThread::Running(slot) = &self.hash_threads[index] {
+            slot.controls.cancel.store(true, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn finish(&mut self) -> Option<(usize, Reading)> {
+        self.hash_threads.iter_mut().enumerate().find_map(|(index, slot)| match *slot {
+            HashThread::Unused => None,
+            HashThread::Failed(errno) => {
+                *slot = HashThread::Unused;
+                Some((index, Reading::Failed(transient(errno))))
+            }
+            HashThread::Running(Running { ref mut results, .. }) => {
+                results.rearm();
+                let mut record = [0; RECORD];
+                let (tag, _) = results.pop(&mut record)?;
+                Some((index, decode(tag, &record)))
+            }
+        })
+    }
+
+    fn spawn(&self) -> Result<Running, Errno> {
+        let ((paths, mut requests), (mut answers, results)) = (ring(2 * MAX_PATH), ring(2 * RECORD));
+        let (controls, mut buffer) = (Arc::<Controls>::default(), Buffer::new(READ_BUFFER)?);
+        let (root, waker, told) = (Arc::clone(&self.root), Arc::clone(&self.waker), Arc::clone(&controls));
+        let serve = move || {
+            let mut path = [0; MAX_PATH];
+            while !told.close.load(Ordering::Relaxed) {
+                requests.rearm();
+                let Some((_, path)) = requests.pop(&mut path) else {
+                    thread::park();
+                    continue;
+                };
+                let reading = hash_any(&root, path, &mut buffer, u64::MAX, || !told.cancel.load(Ordering::Relaxed));
+                let (tag, record) = encode(reading);
+                answers.push(tag, &record);
+                if answers.needs_wake() {
+                    waker.wake();
+                }
+            }
+        };
+        let thread = thread::Builder::new().name("treewake-lane".into()).stack_size(THREAD_STACK).spawn(serve);
+        let thread = thread.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::AGAIN))?;
+        Ok(Running { paths, results, controls, thread })
+    }
+}
+
+impl Drop for HashThreads {
+    fn drop(&mut self) {
+        for slot in &mut self.hash_threads {
+            if let HashThread::Running(Running { controls, thread, .. }) = std::mem::take(slot) {
+                controls.cancel.store(true, Ordering::Relaxed);
+                controls.close.store(true, Ordering::Relaxed);
+                thread.thread().unpark();
+                let _ = thread.join();
+            }
+        }
+    }
+}
+
+/// A result is a tag, six words, and a hash.
+const RECORD: usize = 6 * 8 + 32;
+const MODES: [Mode; 3] = [Mode::File, Mode::Executable, Mode::Symlink];
+const FAULTS: [Fault; 3] = [Fault::Absent, Fault::Denied, Fault::TooLong];
+const FIRST_FAULT: u32 = 3;
+const TRANSIENT: u32 = 6;
+const UNSTABLE: u32 = 7;
+
+fn encode(reading: Reading) -> (u32, [u8; RECORD]) {
+    let mut record = [0; RECORD];
+    let (words, hash_bytes) = record.split_at_mut(RECORD - 32);
+    let words = words.as_chunks_mut::<8>().0;
+    let tag = match reading {
+        Reading::Hashed(Stat { kind, size, fingerprint, changed_at, device, inode, linked }, hash) => {
+            words.copy_from_slice(
+                &[size, fingerprint.0.get(), changed_at as u64, device, inode, linked.into()].map(u64::to_ne_bytes),
+            );
+            hash_bytes.copy_from_slice(hash.as_bytes());
+            MODES.iter().position(|&mode| kind == Kind::File(mode)).map(|index| index as u32)
+        }
+        Reading::Failed(Fault::Transient(code)) => {
+            words[0] = (code as u64).to_ne_bytes();
+            Some(TRANSIENT)
+        }
+        Reading::Failed(fault) => {
+            FAULTS.iter().position(|&known| known == fault).map(|index| FIRST_FAULT + index as u32)
+        }
+        // A lane has no size limit and no known fingerprint.
+        Reading::Unstable | Reading::Large(_) | Reading::Unchanged => None,
+    };
+    (tag.unwrap_or(UNSTABLE), record)
+}
+
+fn decode(tag: u32, record: &[u8; RECORD]) -> Reading {
+    let [size, fingerprint, changed_at, device, inode, linked] =
+        std::array::from_fn(|index| u64::from_ne_bytes(record.as_chunks().0[index]));
+    match tag {
+        ..FIRST_FAULT => {
+            let fingerprint = Fingerprint(NonZeroU64::new(fingerprint).unwrap_or(NonZeroU64::MAX));
+            let (kind, changed_at) = (Kind::File(MODES[tag as usize]), changed_at as i64);
+            let stat = Stat { kind, size, fingerprint, changed_at, device, inode, linked: linked != 0 };
+            Reading::Hashed(stat, Digest::from_bytes(std::array::from_fn(|index| record[RECORD - 32 + index])))
+        }
+        FIRST_FAULT..TRANSIENT => Reading::Failed(FAULTS[(tag - FIRST_FAULT) as usize]),
+        TRANSIENT => Reading::Failed(Fault::Transient(size as i32)),
+        _ => Reading::Unstable,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_result_crosses_the_ring_whole() {
+        let fingerprint = Fingerprint::of(1, 2, 3, 4, 5);
+        let stat = |mode| Stat {
+            kind: Kind::File(mode),
+            size: 1 << 40,
+            fingerprint,
+            changed_at: -7,
+            device: 8,
+            inode: 9,
+            linked: true,
+        };
+        let hashed = MODES.map(|mode| Reading::Hashed(stat(mode), Digest::of(b"x")));
+        let others = [Reading::Unstable, Reading::Failed(Fault::Transient(24))];
+        for reading in hashed.into_iter().chain(FAULTS.map(Reading::Failed)).chain(others) {
+            let (tag, record) = encode(reading);
+            assert_eq!(decode(tag, &record), reading);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Work that runs off the engine's thread: the jobs of a sweep, and the hashing of large files.
+
+pub(crate) mod hash_threads;
+pub(crate) mod pool;
+
+use std::time::Duration;
+
+use treewake_engine::job::Job;
+use treewake_engine::platform::{Jobs, Reading};
+
+use self::pool::Pool;
+use crate::system::System;
+use crate::watch::WatchManager;
+use crate::{clock, memory};
+
+impl Jobs for System {
+    fn workers(&self) -> usize {
+        self.workers
+    }
+
+    fn cpu_time(&self) -> Duration {
+        clock::cpu_time()
+    }
+
+    fn submit(&mut self, job: Job) {
+        self.pool.get_or_insert_with(|| Pool::new(&self.root, self.workers, self.descriptors_each)).submit(job);
+    }
+
+    fn complete(&mut self) -> Option<Job> {
+        self.pool.as_mut()?.complete()
+    }
+
+    fn rest(&mut self) {
+        self.pool = None;
+        self.watch_manager.iter_mut().for_each(WatchManager::rest);
+        memory::trim();
+    }
+
+    fn hash_threads(&self) -> usize {
+        self.hash_threads.count()
+    }
+
+    fn start_hash(&mut self, slot: usize, path: &[u8]) {
+        self.hash_threads.start(slot, path);
+    }
+
+    fn cancel_hash(&mut self, slot: usize) {
+        self.hash_threads.cancel(slot);
+    }
+
+    fn finish_hash(&mut self) -> Option<(usize, Reading)> {
+        self.hash_threads.finish()
+    }
+}

@@ -1,0 +1,209 @@
+//! Who gets a watch: source before all else, within the user's cap, and polling for whatever is left.
+
+mod mounted;
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::FileType;
+use treewake_engine::platform::{
+    ChurnWatches, ChurnWork, Event, Fault, Hint, Interest, Place, WatchFault, WatchId, WatchMode,
+};
+use treewake_engine::{Counters, Exclusion};
+
+use super::churn::ChurnWatcher;
+use super::mounts::{MountTops, Mounts};
+use super::reach::open_outside;
+use super::refusal::Shortage;
+use super::remote::remote_filesystem;
+use super::watcher::{Miss, Watcher};
+use super::{KernelApi, Mask};
+use crate::fs::root::Root;
+use crate::fs::stat::{fault, transient};
+use crate::ipc::wait::{PollFor, PollRequest};
+use crate::os::files::PASSAGE;
+use crate::watch::WatchOptions;
+
+pub(crate) struct WatchManager {
+    root: Arc<Root>,
+    options: WatchOptions,
+    source: Watcher,
+    /// Made when the first excluded tree is named.
+    churn: Option<ChurnWatcher>,
+    mounts: Option<Mounts>,
+    mount_tops: MountTops,
+    /// By their paths inside the root.
+    mounted_files: BTreeMap<Vec<u8>, WatchId>,
+    mounts_changed: bool,
+    /// Why the last directory that got no watch got none.
+    shortage: Option<Shortage>,
+    /// The budget ran out in this round. The next one asks again, which is how we climb back.
+    is_spent: bool,
+    is_first: bool,
+}
+
+impl WatchManager {
+    pub(crate) fn new(root: &Arc<Root>, options: WatchOptions) -> Self {
+        let (source, mounts) = (Watcher::new(options.kernel_api), Mounts::open(root.path()));
+        Self {
+            root: Arc::clone(root),
+            options,
+            source,
+            churn: None,
+            mounts,
+            mount_tops: MountTops::default(),
+            mounted_files: BTreeMap::new(),
+            mounts_changed: false,
+            shortage: None,
+            is_spent: false,
+            is_first: true,
+        }
+    }
+
+    pub(crate) fn kernel_api(&self) -> Option<KernelApi> {
+        self.source.kernel_api()
+    }
+
+    pub(crate) fn watches(&self) -> usize {
+        self.source.watches() + self.churn.as_ref().map_or(0, ChurnWatcher::watches)
+    }
+
+    pub(crate) fn polling_reason(&self) -> Option<String> {
+        self.shortage.as_ref().map(Shortage::describe)
+    }
+
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollRequest<'_>> {
+        let queues = self.source.descriptors().chain(self.churn.iter().flat_map(ChurnWatcher::descriptors));
+        queues.map(|fd| (fd, PollFor::Input)).chain(self.mounts.as_ref().map(Mounts::descriptor))
+    }
+
+    pub(crate) fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault> {
+        if self.is_spent && !was_watched {
+            return Ok(WatchMode::Poll);
+        }
+        let (root, is_first) = (Arc::clone(&self.root), std::mem::take(&mut self.is_first));
+        let dir = root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
+        let spelt = [root.path(), b"/", path];
+        let shortage = match self.watch_mounted_files(path).and_then(|()| self.place(dir.as_fd(), Mask::Source, &spelt))
+        {
+            Ok(watch) => {
+                self.mount_tops.note(dir.as_fd(), &spelt);
+                return Ok(WatchMode::Watch(watch));
+            }
+            Err(Miss::Path(fault)) => return Err(WatchFault::Path(fault)),
+            Err(Miss::Refused(shortage)) => shortage,
+        };
+        // A named backend that gives not even the first watch has not been used.
+        let is_named = self.options.kernel_api.is_some();
+        let is_unused = is_named && is_first && !matches!(shortage, Shortage::Cap(_));
+        if is_unused || !self.options.may_poll {
+            return Err(WatchFault::Fatal(shortage.error(is_named)));
+        }
+        if matches!(shortage, Shortage::Remote(_)) {
+            root.note_remote();
+        }
+        (self.is_spent, self.shortage) = (self.is_spent || shortage.is_of_budget(), Some(shortage));
+        Ok(WatchMode::Poll)
+    }
+
+    pub(crate) fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
+        if self.is_spent {
+            return Ok(None);
+        }
+        let inode = open_outside(path, interest == Interest::Link).map_err(fault)?;
+        let kind = FileType::from_raw_mode(rustix::fs::fstat(&inode).map_err(transient)?.st_mode);
+        let mask = match (interest, kind) {
+            (Interest::Itself | Interest::Link, FileType::RegularFile | FileType::Symlink) => Mask::File,
+            // A device, such as a null one named as the excludes file, is written to by everyone.
+            (Interest::Itself | Interest::Link, _) => Mask::Departure,
+            (Interest::Arrivals, FileType::Directory) => Mask::Arrivals,
+            (Interest::Removals, FileType::Directory) => Mask::Removals,
+            _ => return Err(Fault::Absent),
+        };
+        match self.place(inode.as_fd(), mask, &[path]) {
+            Ok(watch) => Ok(Some(watch)),
+            Err(Miss::Path(fault)) => Err(fault),
+            Err(Miss::Refused(_)) => Ok(None),
+        }
+    }
+
+    fn place(&mut self, inode: BorrowedFd<'_>, mask: Mask, path: &[&[u8]]) -> Result<WatchId, Miss> {
+        if let Some(kind) = remote_filesystem(inode) {
+            return Err(Miss::Refused(Shortage::Remote(kind)));
+        }
+        loop {
+            let has_room = self.watches() < self.options.most;
+            match self.source.place(inode, mask, path, has_room) {
+                Err(Miss::Refused(shortage))
+                    if shortage.is_of_budget() && self.churn.as_mut().is_some_and(ChurnWatcher::give_way) => {}
+                Err(Miss::Refused(_)) if !has_room => return Err(Miss::Refused(Shortage::Cap(self.options.most))),
+                placed => return placed,
+            }
+        }
+    }
+
+    pub(crate) fn unwatch(&mut self, id: WatchId, last_seen: Place<'_>) {
+        let (root, before) = (&self.root, self.source.watches());
+        match last_seen {
+            Place::Inside(path) => {
+                self.source.unwatch(id, &[root.path(), b"/", path], || root.open_inside(path, PASSAGE))
+            }
+            Place::Outside(path) => self.source.unwatch(id, &[path], || open_outside(path, false)),
+            Place::OutsideLink(path) => self.source.unwatch(id, &[path], || open_outside(path, true)),
+        }
+        self.is_spent &= self.source.watches() == before;
+        if let Place::Inside(dir) = last_seen {
+            self.follow_mounted_files(dir);
+        }
+    }
+
+    pub(crate) fn rest(&mut self) {
+        self.source.shed_orphans(std::mem::take(&mut self.is_spent));
+    }
+
+    pub(crate) fn drain(&mut self, mut sink: impl FnMut(Event<'_>)) -> bool {
+        if std::mem::take(&mut self.mounts_changed) {
+            sink(Event::Rewatch);
+        }
+        self.source.drain(|event| {
+            sink(event);
+            mounted::hit_by(&self.mounted_files, event).for_each(|path| sink(Event::Path(path, Hint::FILE)));
+        })
+    }
+
+    pub(crate) fn fence(&mut self) {
+        if self.mounts.as_ref().is_some_and(Mounts::has_news) {
+            self.look_at_mounts();
+        }
+        self.source.fence();
+    }
+
+    pub(crate) fn fence_passed(&self) -> bool {
+        self.source.fence_passed() && !self.mounts_changed
+    }
+
+    fn counter(&mut self) -> &mut ChurnWatcher {
+        self.churn.get_or_insert_with(|| ChurnWatcher::new(&self.root, self.options.kernel_api))
+    }
+
+    pub(crate) fn tallied(&mut self) -> Option<(&Counters, bool)> {
+        Some(self.counter().counts())
+    }
+}
+
+impl ChurnWatches for WatchManager {
+    fn start_counting(&mut self, path: &[u8], exclusion: Exclusion, is_new: bool) {
+        self.counter().start(path, exclusion, is_new);
+    }
+
+    fn stop_counting(&mut self, path: &[u8]) {
+        self.counter().end(path);
+    }
+
+    fn count_churn(&mut self, now: Duration, may_arm: bool) -> ChurnWork {
+        let room = may_arm.then(|| self.options.most.saturating_sub(self.source.watches()));
+        self.churn.as_mut().map(|churn| churn.work(now, room)).unwrap_or_default()
+    }
+}

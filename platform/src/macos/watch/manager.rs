@@ -1,0 +1,194 @@
+//! Who covers what: one stream for the root's volume, kqueue for what rules come from, and polling for the rest.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::{FileType, OFlags};
+use rustix::io::Errno;
+use treewake_engine::platform::{
+    ChurnWatches, Event, Fault, Hint, Interest, Kind, Place, WatchFault, WatchId, WatchMode,
+};
+use treewake_engine::{Counters, Error, Exclusion};
+use treewake_shims::Exclusions;
+
+use super::stream::Feed;
+use super::vnodes::{ATTRIBUTES, DEPARTURE, Vnodes, WRITES};
+use crate::fs::root::Root;
+use crate::fs::stat::{convert, fault, transient, with_c_path};
+use crate::ipc::wait::{PollFor, PollRequest};
+use crate::os::files::{PASSAGE, for_each_entry, remote_filesystem};
+use crate::watch::{KernelApi, WatchOptions};
+
+pub(crate) struct WatchManager {
+    root: Arc<Root>,
+    options: WatchOptions,
+    feed: Option<Feed>,
+    vnodes: Option<Vnodes>,
+    exclusions: Exclusions,
+    /// On each excluded directory, since the stream does not tell when another thing takes its place.
+    guards: Vec<(WatchId, Vec<u8>)>,
+    /// Excluded churn is to be counted, so all of it must come.
+    hears_all: bool,
+    /// What an earlier stream had not yet delivered is lost.
+    must_rescan: bool,
+    /// Why the last directory that is polled is.
+    shortage: Option<String>,
+}
+
+impl WatchManager {
+    pub(crate) fn new(root: &Arc<Root>, options: WatchOptions) -> Self {
+        let (feed, exclusions, guards, hears_all, must_rescan, shortage) = Default::default();
+        let (root, vnodes) = (Arc::clone(root), Vnodes::new().ok());
+        Self { root, options, feed, vnodes, exclusions, guards, hears_all, must_rescan, shortage }
+    }
+
+    pub(crate) fn kernel_api(&self) -> Option<KernelApi> {
+        self.feed.as_ref().map(|_| KernelApi::Fsevents)
+    }
+
+    pub(crate) fn watches(&self) -> usize {
+        self.vnodes.as_ref().map_or(0, Vnodes::len)
+    }
+
+    pub(crate) fn polling_reason(&self) -> Option<String> {
+        self.shortage.clone()
+    }
+
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollRequest<'_>> {
+        let fds = self.feed.iter().map(|feed| feed.waker.as_fd()).chain(self.vnodes.as_ref().map(Vnodes::as_fd));
+        fds.map(|fd| (fd, PollFor::Input))
+    }
+
+    /// Starts a stream with the exclusions as they are now. The old one goes only then.
+    fn restart(&mut self) {
+        let (old_guards, mut names) = (std::mem::take(&mut self.guards), self.exclusions.names().to_vec());
+        names.retain(|name| {
+            let guard = self.watch_vnode(&[self.root.path(), b"/", name].concat(), true, DEPARTURE).ok().flatten();
+            self.guards.extend(guard.map(|guard| (guard, name.clone())));
+            guard.is_some() && self.root.stat_inside(name).is_ok_and(|stat| stat.kind == Kind::Directory)
+        });
+        old_guards.into_iter().for_each(|(guard, _)| self.unwatch(guard, Place::Inside(b"")));
+        // Paths come back in the disk's own case and Unicode form.
+        let spelt = self.root.open_inside(b"", PASSAGE).and_then(rustix::fs::getpath);
+        let started = spelt.map_err(Into::into).and_then(|root| Feed::start(root.as_bytes(), &names));
+        if let Err(error) = &started {
+            self.shortage =
+                Some(format!("FSEvents is not available here: {error}; end other watchers, or leave the sandbox"));
+        }
+        self.must_rescan |= std::mem::replace(&mut self.feed, started.ok()).is_some();
+    }
+
+    pub(crate) fn watch(&mut self, path: &[u8], _: bool) -> Result<WatchMode, WatchFault> {
+        let dir = self.root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
+        let device = self.root.stat_open(dir.as_fd()).map_err(WatchFault::Path)?.device;
+        let is_foreign = device != self.root.device();
+        if let Some(kind) = (is_foreign || path.is_empty()).then(|| remote_filesystem(dir.as_fd())).flatten() {
+            self.shortage =
+                Some(format!("events cannot vouch for a {kind} filesystem; --exclude it, or let it be polled"));
+        } else if is_foreign {
+            self.shortage = Some("another volume is mounted in the tree; --exclude it, or let it be polled".into());
+        } else {
+            if self.exclusions.cover(path) || (self.feed.is_none() && path.is_empty()) {
+                self.restart();
+            }
+            if self.feed.is_some() {
+                return Ok(WatchMode::Stream);
+            }
+        }
+        let message = || format!("cannot watch every directory: {}", self.shortage.as_deref().unwrap_or_default());
+        match (self.options.kernel_api, self.options.may_poll) {
+            (Some(_), _) if path.is_empty() => Err(WatchFault::Fatal(Error::BackendUnavailable(message()))),
+            (_, false) => Err(WatchFault::Fatal(Error::WatchBudget(message()))),
+            (_, true) => Ok(WatchMode::Poll),
+        }
+    }
+
+    fn watch_vnode(&mut self, path: &[u8], is_link: bool, what: u32) -> Result<Option<WatchId>, Fault> {
+        let Some(vnodes) = self.vnodes.as_mut().filter(|vnodes| vnodes.len() < self.options.most) else {
+            return Ok(None);
+        };
+        match vnodes.watch(path, is_link, what) {
+            Ok(watch) => Ok(Some(watch)),
+            // A device takes no such watch.
+            Err(Errno::MFILE | Errno::NFILE | Errno::INVAL | Errno::NOTSUP) => Ok(None),
+            Err(errno) => Err(fault(errno)),
+        }
+    }
+
+    pub(crate) fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
+        let look = if interest == Interest::Link {
+            |path: &_| rustix::fs::lstat(path)
+        } else {
+            |path: &std::ffi::CStr| rustix::fs::stat(path)
+        };
+        let what = match (interest, convert(&with_c_path(path, c"/", look).map_err(fault)?).kind) {
+            (Interest::Itself | Interest::Link, Kind::File(_)) => DEPARTURE | WRITES | ATTRIBUTES,
+            (Interest::Arrivals, Kind::Directory) => DEPARTURE | WRITES,
+            // A directory's own watch hears of its removal at once.
+            (Interest::Itself | Interest::Link, _) | (Interest::Removals, Kind::Directory) => DEPARTURE,
+            _ => return Err(Fault::Absent),
+        };
+        self.watch_vnode(path, interest == Interest::Link, what)
+    }
+
+    pub(crate) fn unwatch(&mut self, watch: WatchId, _: Place<'_>) {
+        self.vnodes.iter_mut().for_each(|vnodes| vnodes.unwatch(watch));
+    }
+
+    /// After a sweep, what the engine has not asked to be covered is known not to be source.
+    pub(crate) fn rest(&mut self) {
+        let mut dirs = Vec::new();
+        let listed = self.root.open_inside(b"", OFlags::RDONLY | OFlags::DIRECTORY).and_then(|root| {
+            for_each_entry(root.as_fd(), |name, kind| {
+                dirs.extend(
+                    (kind == FileType::Directory && !self.hears_all && name != c"." && name != c"..")
+                        .then(|| name.to_bytes().to_vec()),
+                );
+                Ok(())
+            })
+        });
+        if self.feed.is_some() && listed.map_err(transient).is_ok() && self.exclusions.plan(dirs) {
+            self.restart();
+        }
+    }
+
+    /// Mounts come through the stream.
+    pub(crate) fn look_at_mounts(&mut self) {}
+
+    pub(crate) fn drain(&mut self, mut sink: impl FnMut(Event<'_>)) -> bool {
+        let (mut more, mut must_restart) = (false, false);
+        for (watch, _) in self.vnodes.iter().flat_map(|vnodes| vnodes.take(Some(Duration::ZERO))).flatten() {
+            more = true;
+            sink(Event::Watched(watch, b"", Hint::empty()));
+            for (_, name) in self.guards.iter().filter(|(guard, _)| *guard == watch) {
+                must_restart |= self.exclusions.forget(name);
+            }
+        }
+        if must_restart {
+            self.restart();
+        }
+        if std::mem::take(&mut self.must_rescan) {
+            sink(Event::Rewatch);
+        }
+        self.feed.as_mut().is_some_and(|feed| feed.drain(&mut sink)) || more
+    }
+
+    /// Flushing a stream is no barrier, and can hang. The engine sweeps instead.
+    pub(crate) fn fence(&mut self) {}
+
+    pub(crate) fn fence_passed(&self) -> bool {
+        true
+    }
+
+    /// The engine counts what the stream brings. FSEvents merges events, so that is never complete.
+    pub(crate) fn tallied(&mut self) -> Option<(&Counters, bool)> {
+        None
+    }
+}
+
+impl ChurnWatches for WatchManager {
+    fn start_counting(&mut self, _: &[u8], _: Exclusion, _: bool) {
+        self.hears_all = true;
+    }
+}
