@@ -35,5 +35,5 @@ pub use entry::{Digest, Entry, Mode, ParseDigestError};
 pub use error::Error;
 pub use git::worktree_top;
 pub use path::Printable;
-pub use rules::{Exclusion, Explainer, Explanation, Policy, RuleSource};
+pub use rules::{Explainer, Explanation, Policy, RuleSource};
 pub use time::Now;

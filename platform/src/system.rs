@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use rustix::process::{Resource, getrlimit};
-use treewake_engine::Counters;
 use treewake_engine::limits::READ_BUFFER;
 use treewake_engine::platform::GitEnvironment;
 
@@ -147,8 +146,8 @@ impl System {
             .unwrap_or_else(|| "--backend is poll; choose auto".into())
     }
 
-    /// What has been counted in excluded trees, all that is queued included, and whether that is everything.
-    pub fn tallied(&mut self) -> Option<(&Counters, bool)> {
-        self.watch_manager.as_mut()?.tallied()
+    /// Counts the queued events of excluded trees, and returns whether every event so far has been counted.
+    pub fn flush_churn(&mut self) -> bool {
+        self.watch_manager.as_mut().is_some_and(WatchManager::flush_churn)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::churn::Category;
 use crate::error::Error;
-use crate::platform::Platform;
+use crate::platform::{ChurnCounter, Platform};
 use crate::tree::DirId;
 
 impl<P: Platform> Engine<P> {
@@ -57,7 +57,7 @@ impl<P: Platform> Engine<P> {
         match category {
             Some(category) => self.platform.start_counting(
                 self.cursor.relative(),
-                self.rules.exclusion(category),
+                ChurnCounter::new(self.rules.exclusion(category), &self.counters),
                 is_new && self.ready,
             ),
             None => self.platform.stop_counting(self.cursor.relative()),

@@ -19,6 +19,7 @@ mod schedule;
 mod sweep;
 mod watches;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::background::BackgroundHashes;
@@ -154,7 +155,7 @@ pub struct Engine<P> {
     covers: WatchMap,
     /// Watches that tell when the root may have gone.
     anchors: Vec<AuxWatch>,
-    counters: Counters,
+    counters: Arc<Counters>,
     marks: DirtySet,
     schedule: Schedule,
     round: Option<Round>,
@@ -184,7 +185,7 @@ impl<P: Platform> Engine<P> {
             inputs: Inputs::default(),
             covers: WatchMap::default(),
             anchors: Vec::new(),
-            counters: Counters::default(),
+            counters: Arc::default(),
             marks: DirtySet::new(settings.ring_bytes),
             schedule: Schedule::new(&settings),
             round: None,

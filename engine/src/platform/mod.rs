@@ -17,7 +17,7 @@ mod files;
 mod git;
 mod jobs;
 
-pub use self::churn::{ChurnWatches, ChurnWork};
+pub use self::churn::{ChurnCounter, ChurnWatches, ChurnWork};
 pub use self::events::{Event, Events, Hint, Interest, WatchFault, WatchId, WatchMode};
 pub use self::files::{Fault, Files, Fingerprint, Kind, Place, Reading, Stat};
 pub use self::git::{Git, GitEnvironment, GitFault};

@@ -58,16 +58,16 @@ impl Class {
 
 /// Why a whole tree is excluded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exclusion {
+pub(crate) struct Exclusion {
     /// The category of its top.
-    pub category: Category,
+    pub(crate) category: Category,
     /// Built-in names in it come under their own categories.
     names_matter: bool,
 }
 
 impl Exclusion {
     /// The same for a name in that tree.
-    pub fn of_child(self, name: &[u8], is_dir: bool) -> Self {
+    pub(crate) fn of_child(self, name: &[u8], is_dir: bool) -> Self {
         let builtin = || if is_dir { builtin::directory(name, false) } else { builtin::file(name) };
         let own = builtin::is_version_control(name).then_some(Category::Control);
         let own = own.or_else(|| self.names_matter.then(builtin).flatten().map(|(category, _)| category));

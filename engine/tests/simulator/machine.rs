@@ -7,12 +7,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use treewake_engine::Digest;
 use treewake_engine::job::{Job, Prior};
 use treewake_engine::platform::{
-    ChurnWatches, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind, Place, Reading,
-    Stat, WatchFault, WatchId, WatchMode,
+    ChurnCounter, ChurnWatches, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind,
+    Place, Reading, Stat, WatchFault, WatchId, WatchMode,
 };
-use treewake_engine::{Digest, Exclusion};
 
 use crate::disk::{Disk, Ino, Node};
 use crate::kernel::Kernel;
@@ -276,7 +276,7 @@ impl Events for Machine {
 }
 
 impl ChurnWatches for Machine {
-    fn start_counting(&mut self, path: &[u8], _: Exclusion, _: bool) {
+    fn start_counting(&mut self, path: &[u8], _: ChurnCounter, _: bool) {
         self.tallied.insert(inside(path));
     }
 

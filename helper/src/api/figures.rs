@@ -107,17 +107,8 @@ pub struct Churn {
 
 impl Churn {
     pub(crate) fn of(Session { engine, counts_churn, .. }: &mut Session) -> Self {
-        let mut categories: BTreeMap<_, _> =
-            Category::ALL.iter().map(|&category| (category, engine.counters().get(category))).collect();
-        let mut complete = false;
-        if let Some((tallied, is_whole)) = counts_churn.then(|| engine.platform_mut().tallied()).flatten() {
-            for (&category, counts) in &mut categories {
-                let more = tallied.get(category);
-                (counts.events, counts.created, counts.removed) =
-                    (counts.events + more.events, counts.created + more.created, counts.removed + more.removed);
-            }
-            complete = is_whole && !engine.statistics().missed_churn;
-        }
+        let complete = *counts_churn && engine.platform_mut().flush_churn() && !engine.statistics().missed_churn;
+        let categories = Category::ALL.iter().map(|&category| (category, engine.counters().get(category))).collect();
         Self { mode: if *counts_churn { ChurnMode::Count } else { ChurnMode::Prune }, complete, categories }
     }
 }

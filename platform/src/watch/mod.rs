@@ -4,9 +4,8 @@ pub mod holders;
 
 use std::time::Duration;
 
-use treewake_engine::Exclusion;
 use treewake_engine::platform::{
-    ChurnWatches, ChurnWork, Event, Events, Fault, Interest, Place, WatchFault, WatchId, WatchMode,
+    ChurnCounter, ChurnWatches, ChurnWork, Event, Events, Fault, Interest, Place, WatchFault, WatchId, WatchMode,
 };
 
 pub(crate) use crate::os::watch::WatchManager;
@@ -79,8 +78,10 @@ impl Events for System {
 }
 
 impl ChurnWatches for System {
-    fn start_counting(&mut self, path: &[u8], exclusion: Exclusion, is_new: bool) {
-        self.watch_manager.iter_mut().for_each(|watch_manager| watch_manager.start_counting(path, exclusion, is_new));
+    fn start_counting(&mut self, path: &[u8], counter: ChurnCounter, is_new: bool) {
+        if let Some(manager) = &mut self.watch_manager {
+            manager.start_counting(path, counter, is_new);
+        }
     }
 
     fn stop_counting(&mut self, path: &[u8]) {

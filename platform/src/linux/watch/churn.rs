@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, FileType, OFlags, RawDir, StatxFlags};
-use treewake_engine::platform::{ChurnWork, Event, Fault, Hint, WatchId};
-use treewake_engine::{Category, Counters, Exclusion};
+use treewake_engine::platform::{ChurnCounter, ChurnWork, Event, Fault, Hint, WatchId};
 
 use super::mounts::MountTops;
 use super::remote::remote_filesystem;
@@ -30,7 +29,7 @@ type Path = Arc<[u8]>;
 
 struct Pending {
     path: Path,
-    exclusion: Exclusion,
+    counter: ChurnCounter,
     /// It was made while we counted, so what is in it has yet to be.
     is_new: bool,
 }
@@ -39,13 +38,12 @@ pub(crate) struct ChurnWatcher {
     root: Arc<Root>,
     kernel_api: Option<KernelApi>,
     watcher: Watcher,
-    tops: BTreeMap<Path, Exclusion>,
+    tops: BTreeMap<Path, ChurnCounter>,
     dirs: BTreeMap<Path, WatchId>,
     /// By watch id.
-    places: Vec<Option<(Path, Exclusion)>>,
+    places: Vec<Option<(Path, ChurnCounter)>>,
     mount_tops: MountTops,
     pending: VecDeque<Pending>,
-    counters: Counters,
     is_complete: bool,
     /// It shrinks each time that source needs room.
     most: usize,
@@ -69,7 +67,6 @@ impl ChurnWatcher {
             places: Vec::new(),
             mount_tops: MountTops::default(),
             pending: VecDeque::new(),
-            counters: Counters::default(),
             is_complete: true,
             most: usize::MAX,
             nap_until: None,
@@ -86,10 +83,10 @@ impl ChurnWatcher {
         self.watcher.descriptors().filter(|_| self.nap_until.is_none())
     }
 
-    pub(crate) fn start(&mut self, path: &[u8], exclusion: Exclusion, is_new: bool) {
+    pub(crate) fn start(&mut self, path: &[u8], counter: ChurnCounter, is_new: bool) {
         // A known top that turns out to be another directory is a new one too.
-        let is_new = self.tops.insert(path.into(), exclusion).is_some() || is_new;
-        self.pending.push_back(Pending { path: path.into(), exclusion, is_new });
+        let is_new = self.tops.insert(path.into(), counter.clone()).is_some() || is_new;
+        self.pending.push_back(Pending { path: path.into(), counter, is_new });
     }
 
     pub(crate) fn end(&mut self, path: &[u8]) {
@@ -101,9 +98,9 @@ impl ChurnWatcher {
         self.watcher.shed_orphans(false);
     }
 
-    pub(super) fn counts(&mut self) -> (&Counters, bool) {
+    pub(super) fn flush(&mut self) -> bool {
         self.catch_up();
-        (&self.counters, self.is_complete && !self.pending.iter().any(|pending| pending.is_new))
+        self.is_complete && !self.pending.iter().any(|pending| pending.is_new)
     }
 
     pub(super) fn lose_track(&mut self) {
@@ -147,9 +144,9 @@ impl ChurnWatcher {
         if let Some(room) = room {
             if self.rearm_at.take_if(|at| *at <= now).is_some() {
                 self.disarm();
-                self.pending.extend(self.tops.iter().map(|(path, &exclusion)| Pending {
+                self.pending.extend(self.tops.iter().map(|(path, counter)| Pending {
                     path: Arc::clone(path),
-                    exclusion,
+                    counter: counter.clone(),
                     is_new: false,
                 }));
             }
@@ -174,22 +171,23 @@ impl ChurnWatcher {
         let (mut subdirs, mut is_lost) = (Vec::new(), false);
         let any = self.watcher.drain(|event| match event {
             Event::Watched(watch, name @ [_, ..], hint) => {
-                let Some(Some((dir, exclusion))) = self.places.get(watch.0 as usize) else { return };
-                let exclusion = exclusion.of_child(name, hint.contains(Hint::DIRECTORY));
-                self.counters.count(exclusion.category, hint);
-                if hint.contains(Hint::DIRECTORY) && exclusion.category != Category::Control {
-                    subdirs.push((child(dir, name), exclusion, hint));
+                let Some(Some((dir, counter))) = self.places.get(watch.0 as usize) else { return };
+                counter.count(name, hint);
+                if hint.contains(Hint::DIRECTORY)
+                    && let Some(counter) = counter.subdirectory(name)
+                {
+                    subdirs.push((child(dir, name), counter, hint));
                 }
             }
             Event::Overflow | Event::Rewatch => is_lost = true,
             _ => {}
         });
-        for (path, exclusion, hint) in subdirs {
+        for (path, counter, hint) in subdirs {
             if hint.contains(Hint::REMOVED) {
                 self.forget(&path);
             }
             if hint.contains(Hint::CREATED) {
-                self.enqueue(Pending { path, exclusion, is_new: true });
+                self.enqueue(Pending { path, counter, is_new: true });
             }
         }
         if is_lost {
@@ -219,7 +217,7 @@ impl ChurnWatcher {
         self.watcher.unwatch(watch, &[self.root.path(), b"/", path], || self.root.open_inside(path, PASSAGE));
     }
 
-    fn arm(&mut self, Pending { path, exclusion, is_new }: &Pending, most: usize) {
+    fn arm(&mut self, Pending { path, counter, is_new }: &Pending, most: usize) {
         let mut ancestors = memchr::memchr_iter(b'/', path).chain([path.len()]).map(|end| &path[..end]);
         if !ancestors.any(|ancestor| self.tops.contains_key(ancestor)) {
             self.is_complete &= !is_new;
@@ -248,15 +246,15 @@ impl ChurnWatcher {
         self.mount_tops.note(dir.as_fd(), &[self.root.path(), b"/", path]);
         self.dirs.insert(Arc::clone(path), watch);
         self.places.resize(self.places.len().max(watch.0 as usize + 1), None);
-        self.places[watch.0 as usize] = Some((Arc::clone(path), *exclusion));
-        let is_empty = self.list(&dir, path, *exclusion, *is_new);
+        self.places[watch.0 as usize] = Some((Arc::clone(path), counter.clone()));
+        let is_empty = self.list(&dir, path, counter, *is_new);
         // Names may have come and gone in a new directory before its watch, unless it is just as it was made.
         self.is_complete &= remote_filesystem(dir.as_fd()).is_none() && (!is_new || (is_empty && is_untouched(&dir)));
         self.root.advance(Progress { dirs: 1, ..Progress::default() });
     }
 
     /// Queues the directories in one. Returns whether it was empty.
-    fn list(&mut self, dir: &OwnedFd, path: &[u8], exclusion: Exclusion, is_new: bool) -> bool {
+    fn list(&mut self, dir: &OwnedFd, path: &[u8], counter: &ChurnCounter, is_new: bool) -> bool {
         let (mut buffer, mut is_empty) = ([MaybeUninit::uninit(); 16 << 10], true);
         let mut entries = RawDir::new(dir, &mut buffer);
         while let Some(entry) = entries.next() {
@@ -267,13 +265,12 @@ impl ChurnWatcher {
             }
             // One of an unknown kind is tried, and is found absent if it is no directory.
             let may_be_dir = matches!(entry.file_type(), FileType::Directory | FileType::Unknown);
-            let exclusion = exclusion.of_child(name, may_be_dir);
             is_empty = false;
             if is_new {
-                self.counters.count(exclusion.category, Hint::CREATED);
+                counter.count(name, Hint::CREATED | if may_be_dir { Hint::DIRECTORY } else { Hint::FILE });
             }
-            if may_be_dir && exclusion.category != Category::Control {
-                self.enqueue(Pending { path: child(path, name), exclusion, is_new });
+            if may_be_dir && let Some(counter) = counter.subdirectory(name) {
+                self.enqueue(Pending { path: child(path, name), counter, is_new });
             }
         }
         is_empty

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
+use treewake_engine::Error;
 use treewake_engine::platform::{
-    ChurnWatches, Event, Fault, Hint, Interest, Kind, Place, WatchFault, WatchId, WatchMode,
+    ChurnCounter, ChurnWatches, Event, Fault, Hint, Interest, Kind, Place, WatchFault, WatchId, WatchMode,
 };
-use treewake_engine::{Counters, Error, Exclusion};
 use treewake_shims::Exclusions;
 
 use super::stream::Feed;
@@ -182,13 +182,13 @@ impl WatchManager {
     }
 
     /// The engine counts what the stream brings. FSEvents merges events, so that is never complete.
-    pub(crate) fn tallied(&mut self) -> Option<(&Counters, bool)> {
-        None
+    pub(crate) fn flush_churn(&mut self) -> bool {
+        false
     }
 }
 
 impl ChurnWatches for WatchManager {
-    fn start_counting(&mut self, _: &[u8], _: Exclusion, _: bool) {
+    fn start_counting(&mut self, _: &[u8], _: ChurnCounter, _: bool) {
         self.hears_all = true;
     }
 }

@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use rustix::fs::FileType;
 use treewake_engine::platform::{
-    ChurnWatches, ChurnWork, Event, Fault, Hint, Interest, Place, WatchFault, WatchId, WatchMode,
+    ChurnCounter, ChurnWatches, ChurnWork, Event, Fault, Hint, Interest, Place, WatchFault, WatchId, WatchMode,
 };
-use treewake_engine::{Counters, Exclusion};
 
 use super::churn::ChurnWatcher;
 use super::mounts::{MountTops, Mounts};
@@ -184,22 +183,22 @@ impl WatchManager {
         self.source.fence_passed() && !self.mounts_changed
     }
 
-    fn counter(&mut self) -> &mut ChurnWatcher {
+    fn churn_watcher(&mut self) -> &mut ChurnWatcher {
         self.churn.get_or_insert_with(|| ChurnWatcher::new(&self.root, self.options.kernel_api))
     }
 
-    pub(crate) fn tallied(&mut self) -> Option<(&Counters, bool)> {
-        Some(self.counter().counts())
+    pub(crate) fn flush_churn(&mut self) -> bool {
+        self.churn_watcher().flush()
     }
 }
 
 impl ChurnWatches for WatchManager {
-    fn start_counting(&mut self, path: &[u8], exclusion: Exclusion, is_new: bool) {
-        self.counter().start(path, exclusion, is_new);
+    fn start_counting(&mut self, path: &[u8], counter: ChurnCounter, is_new: bool) {
+        self.churn_watcher().start(path, counter, is_new);
     }
 
     fn stop_counting(&mut self, path: &[u8]) {
-        self.counter().end(path);
+        self.churn_watcher().end(path);
     }
 
     fn count_churn(&mut self, now: Duration, may_arm: bool) -> ChurnWork {
