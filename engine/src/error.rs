@@ -18,6 +18,9 @@ pub enum Error {
     CorruptIndex { path: String, why: &'static str },
     #[error("git is needed to read {what}, and is not on PATH; install git")]
     GitMissing { what: String },
+    /// Git has been started and has not answered yet. The caller tries again once it has; users never see this.
+    #[error("git has not answered yet; try again")]
+    GitPending,
     #[error("git could not read {what}: {message}; put that right so that `git status` works there")]
     GitFailed { what: String, message: String },
     #[error(

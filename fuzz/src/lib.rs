@@ -5,6 +5,8 @@
 mod disk;
 #[path = "../../engine/tests/simulator/fsevents.rs"]
 mod fsevents;
+#[path = "../../engine/tests/simulator/git.rs"]
+mod git;
 #[path = "../../engine/tests/simulator/kernel.rs"]
 mod kernel;
 #[path = "../../engine/tests/simulator/machine.rs"]

@@ -9,13 +9,12 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 use rustix::process::{Resource, getrlimit};
 use treewake_engine::limits::READ_BUFFER;
-use treewake_engine::platform::GitEnvironment;
 
 use crate::fs::root::{Progress, Root};
 use crate::fs::stat::convert;
-use crate::git;
-use crate::git::GitVariables;
+use crate::git::{GitRunner, GitVariables};
 use crate::ipc::wait::{MAX_POLL_REQUESTS, PollFor, wait};
+use crate::ipc::wake::Waker;
 use crate::jobs::hash_threads::HashThreads;
 use crate::jobs::pool::Pool;
 use crate::memory::Buffer;
@@ -57,8 +56,8 @@ pub struct System {
     pub(crate) descriptors_each: usize,
     pub(crate) pool: Option<Pool>,
     pub(crate) hash_threads: HashThreads,
-    pub(crate) git_variables: GitVariables,
-    pub(crate) git_environment: GitEnvironment,
+    pub(crate) git: GitRunner,
+    waker: Arc<Waker>,
 }
 
 impl System {
@@ -73,6 +72,7 @@ impl System {
         let spare = usize::try_from(limit.saturating_sub(RESERVED_DESCRIPTORS) / 2).unwrap_or(usize::MAX);
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let workers = cores.min(MOST_WORKERS).min(spare / 4).max(1);
+        let waker = Arc::new(Waker::new()?);
         Ok(Self {
             buffer: Buffer::new(READ_BUFFER)?,
             watch_manager: options.watching.map(|watching| WatchManager::new(&root, watching)),
@@ -80,9 +80,9 @@ impl System {
             workers,
             descriptors_each: spare / workers / 2,
             pool: None,
-            hash_threads: HashThreads::new(&root, (cores + 1).clamp(2, 8).min(spare / 4).max(1))?,
-            git_environment: git::environment(&options.git),
-            git_variables: options.git.clone(),
+            hash_threads: HashThreads::new(&root, &waker, (cores + 1).clamp(2, 8).min(spare / 4).max(1)),
+            git: GitRunner::new(&options.git, &waker),
+            waker,
             root,
         })
     }
@@ -96,7 +96,7 @@ impl System {
         others: [Option<Readiness<'_>>; N],
     ) -> io::Result<[bool; N]> {
         let mut requests = ArrayVec::<_, MAX_POLL_REQUESTS>::new();
-        requests.push((self.hash_threads.waker().as_fd(), PollFor::Input));
+        requests.push((self.waker.as_fd(), PollFor::Input));
         requests.extend(others.iter().flatten().map(|other| match *other {
             Readiness::Readable(fd) => (fd, PollFor::Input),
             Readiness::StdoutClosed => (rustix::stdio::stdout(), PollFor::Nothing),
@@ -106,11 +106,16 @@ impl System {
         let mounts_changed = requests.into_iter().zip(met).any(|((_, want), is_met)| is_met && want == PollFor::Notice);
         let mut met = met.into_iter();
         if met.next() == Some(true) {
-            self.hash_threads.waker().clear();
+            self.waker.clear();
         }
         let others = others.map(|other| other.is_some() && met.next() == Some(true));
         self.watch_manager.iter_mut().filter(|_| mounts_changed).for_each(WatchManager::look_at_mounts);
         Ok(others)
+    }
+
+    /// Returns the waker with which another thread ends [`Self::wait`].
+    pub fn waker(&self) -> &Arc<Waker> {
+        &self.waker
     }
 
     /// Whether the directory that was opened is deleted, so that it can never be back.

@@ -218,6 +218,9 @@ impl<P: Platform> Engine<P> {
         if std::mem::take(&mut self.published) {
             self.commit();
         }
+        if self.rules.collect_git_answers(&mut self.platform) {
+            self.doubt_all_rules();
+        }
         self.raise_fence();
         let more_queued = self.take_events()?;
         self.advance_background_hashes();

@@ -122,6 +122,14 @@ impl Rules {
         Exclusion { category, names_matter: category == Category::Ignored && self.policy.builtin }
     }
 
+    /// Takes the output of the git processes that have ended. Returns true if a call that gave [`Error::GitPending`]
+    /// should be made again.
+    ///
+    /// [`Error::GitPending`]: crate::Error::GitPending
+    pub(crate) fn collect_git_answers(&mut self, _git: &mut impl crate::platform::Git) -> bool {
+        false
+    }
+
     pub(crate) fn tracked_files(&self) -> usize {
         self.repos.values().map(|repo| repo.index.tracked.count()).sum()
     }

@@ -10,11 +10,12 @@ use fastrand::Rng;
 use treewake_engine::Digest;
 use treewake_engine::job::{Job, Prior};
 use treewake_engine::platform::{
-    ChurnCounter, ChurnWatches, Event, Events, Fault, Files, Git, GitEnvironment, GitFault, Interest, Jobs, Kind,
-    Place, Reading, Stat, WatchFault, WatchId, WatchMode,
+    ChurnCounter, ChurnWatches, Event, Events, Fault, Files, Interest, Jobs, Kind, Place, Reading, Stat, WatchFault,
+    WatchId, WatchMode,
 };
 
 use crate::disk::{Disk, Ino, Node};
+use crate::git::FakeGit;
 use crate::kernel::Kernel;
 use crate::work::{self, ROOT};
 
@@ -163,7 +164,7 @@ pub(crate) struct Machine {
     /// Work is done at one random moment and reported at another. These say whether it has been done.
     jobs: Vec<(Job, bool)>,
     hash_threads: [Option<(String, Option<Reading>)>; 2],
-    git_environment: GitEnvironment,
+    pub(crate) git: FakeGit,
     cpu_time: Duration,
     pub(crate) tallied: BTreeSet<String>,
 }
@@ -174,18 +175,20 @@ impl Machine {
         if covering == Covering::Fsevents {
             world.borrow_mut().kernel.fsevents = Some(Default::default());
         }
-        let (jobs, hash_threads, git_environment, cpu_time, tallied) = Default::default();
-        Self { world: Rc::clone(world), covering, jobs, hash_threads, git_environment, cpu_time, tallied }
+        let (jobs, hash_threads, git, cpu_time, tallied) = Default::default();
+        Self { world: Rc::clone(world), covering, jobs, hash_threads, git, cpu_time, tallied }
     }
 
-    fn world(&self) -> RefMut<'_, World> {
+    pub(crate) fn world(&self) -> RefMut<'_, World> {
         self.world.borrow_mut()
     }
 
     /// Whether a real platform's wait would end at once.
     pub(crate) fn is_awake(&self) -> bool {
         let has_events = self.covering != Covering::Polling && self.world().kernel.queued() > 0;
-        has_events || (self.hash_threads.iter().any(Option::is_some) && !self.world().hash_threads_stuck)
+        has_events
+            || self.git.is_awake()
+            || (self.hash_threads.iter().any(Option::is_some) && !self.world().hash_threads_stuck)
     }
 
     fn has_watch(&self) -> bool {
@@ -343,15 +346,5 @@ impl Jobs for Machine {
             return None;
         }
         Some((slot, self.hash_threads[slot].take()?.1?))
-    }
-}
-
-impl Git for Machine {
-    fn git_environment(&self) -> &GitEnvironment {
-        &self.git_environment
-    }
-
-    fn git(&mut self, _: &[&[u8]], _: &mut dyn FnMut(&[u8])) -> Result<(), GitFault> {
-        Err(GitFault::Missing)
     }
 }

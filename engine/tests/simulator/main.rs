@@ -2,6 +2,7 @@
 
 mod disk;
 mod fsevents;
+mod git;
 mod kernel;
 mod machine;
 mod rig;

@@ -196,7 +196,7 @@ impl Error {
             Engine::Unreadable { .. } => ErrorKind::Unreadable,
             Engine::CorruptIndex { .. } => ErrorKind::CorruptIndex,
             Engine::GitMissing { .. } => ErrorKind::GitMissing,
-            Engine::GitFailed { .. } | Engine::NotFetched { .. } => ErrorKind::GitFailed,
+            Engine::GitPending | Engine::GitFailed { .. } | Engine::NotFetched { .. } => ErrorKind::GitFailed,
             Engine::RuleFileTooLarge { .. } | Engine::TooManyFiles => ErrorKind::LimitExceeded,
             Engine::WatchBudget(message) => return Self::new(ErrorKind::WatchBudget, message),
             Engine::BackendUnavailable(message) => return Self::new(ErrorKind::BackendUnavailable, message),

@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -16,6 +17,7 @@ use treewake_engine::Printable;
 use treewake_engine::platform::{Git, GitEnvironment, GitFault};
 
 use crate::clock;
+use crate::ipc::wake::Waker;
 use crate::system::System;
 
 /// Git is given up on after this long without output.
@@ -36,8 +38,20 @@ impl Default for GitVariables {
     }
 }
 
+/// Runs git for one root.
+pub(crate) struct GitRunner {
+    variables: GitVariables,
+    environment: GitEnvironment,
+}
+
+impl GitRunner {
+    pub(crate) fn new(variables: &GitVariables, _waker: &Arc<Waker>) -> Self {
+        Self { variables: variables.clone(), environment: environment(variables) }
+    }
+}
+
 /// Where git would look.
-pub(crate) fn environment(GitVariables(variables): &GitVariables) -> GitEnvironment {
+fn environment(GitVariables(variables): &GitVariables) -> GitEnvironment {
     let path = |name| variables.get(name).cloned().map(OsStringExt::into_vec).filter(|value| value.starts_with(b"/"));
     let within = |dir: &Option<Vec<u8>>, rest: &str| dir.as_ref().map(|dir| [dir, rest.as_bytes()].concat());
     let home = path("HOME");
@@ -60,7 +74,7 @@ pub(crate) fn environment(GitVariables(variables): &GitVariables) -> GitEnvironm
     }
 }
 
-pub(crate) fn run(
+fn run(
     GitVariables(variables): &GitVariables,
     arguments: &[&[u8]],
     sink: &mut dyn FnMut(&[u8]),
@@ -124,10 +138,10 @@ fn collect(child: &mut Child, sink: &mut dyn FnMut(&[u8])) -> Result<Vec<u8>, Gi
 
 impl Git for System {
     fn git_environment(&self) -> &GitEnvironment {
-        &self.git_environment
+        &self.git.environment
     }
 
     fn git(&mut self, arguments: &[&[u8]], sink: &mut dyn FnMut(&[u8])) -> Result<(), GitFault> {
-        run(&self.git_variables, arguments, sink)
+        run(&self.git.variables, arguments, sink)
     }
 }

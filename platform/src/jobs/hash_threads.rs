@@ -49,21 +49,16 @@ pub(crate) struct HashThreads {
 }
 
 impl HashThreads {
-    pub(crate) fn new(root: &Arc<Root>, count: usize) -> std::io::Result<Self> {
-        Ok(Self {
+    pub(crate) fn new(root: &Arc<Root>, waker: &Arc<Waker>, count: usize) -> Self {
+        Self {
             root: Arc::clone(root),
-            waker: Arc::new(Waker::new()?),
+            waker: Arc::clone(waker),
             hash_threads: (0..count).map(|_| HashThread::Unused).collect(),
-        })
+        }
     }
 
     pub(crate) fn count(&self) -> usize {
         self.hash_threads.len()
-    }
-
-    /// Rings when a result may be waiting.
-    pub(crate) fn waker(&self) -> &Waker {
-        &self.waker
     }
 
     pub(crate) fn start(&mut self, index: usize, path: &[u8]) {
