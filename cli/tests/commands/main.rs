@@ -3,13 +3,17 @@
 
 mod bad_input;
 mod budgets;
+mod busy;
 mod churn;
 mod commits;
 mod differential;
+mod discovery;
 mod explain;
 mod filesystems;
 mod fixture;
 mod forks;
+mod guard;
+mod health;
 mod help;
 mod helpers;
 mod hostile;
@@ -21,8 +25,10 @@ mod queries;
 mod recipes;
 mod repositories;
 mod rerun;
+mod slow_git;
 mod startup;
 mod support;
 mod talk;
 mod tether;
+mod upgrade;
 mod watch;

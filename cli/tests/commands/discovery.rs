@@ -1,0 +1,1 @@
+//! Finding the root when none is given.

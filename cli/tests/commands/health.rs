@@ -1,0 +1,1 @@
+//! Health that tells the truth after crashes, races and a full disk.

@@ -1,0 +1,1 @@
+//! A git that is slow, fails or is asked about many directories.

@@ -1,0 +1,1 @@
+//! A helper of the first release, called by this one.
