@@ -13,7 +13,7 @@ use treewake_engine::limits::READ_BUFFER;
 use crate::fs::root::{Progress, Root};
 use crate::fs::stat::convert;
 use crate::git::{GitRunner, GitVariables};
-use crate::ipc::wait::{MAX_POLL_REQUESTS, PollFor, wait};
+use crate::ipc::wait::{MAX_POLL_REQUESTS, PollFor, Poller, wait};
 use crate::ipc::wake::Waker;
 use crate::jobs::hash_threads::HashThreads;
 use crate::jobs::pool::Pool;
@@ -111,6 +111,17 @@ impl System {
         let others = others.map(|other| other.is_some() && met.next() == Some(true));
         self.watch_manager.iter_mut().filter(|_| mounts_changed).for_each(WatchManager::look_at_mounts);
         Ok(others)
+    }
+
+    /// Creates a poller that is readable while one of the kernel's queues of source events has unread events.
+    ///
+    /// The poller covers the queues that are open now, and does not keep them open. Another process can be given it,
+    /// to see whether this one is reading its events. On macOS this fails with [`io::ErrorKind::Unsupported`].
+    pub fn event_poller(&self) -> io::Result<Poller> {
+        match &self.watch_manager {
+            Some(manager) => manager.event_poller(),
+            None => Poller::new(),
+        }
     }
 
     /// Returns the waker with which another thread ends [`Self::wait`].

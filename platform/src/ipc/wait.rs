@@ -1,45 +1,60 @@
-//! Waiting for descriptors.
+//! Waiting for descriptors to become ready. Deadlines are times on the clock of [`clock::elapsed`].
 
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use crate::clock;
 pub use crate::os::wait::Poller;
 pub(crate) use crate::os::wait::wait;
 
-/// The most descriptors in one wait.
+/// The largest number of descriptors in one wait.
 pub(crate) const MAX_POLL_REQUESTS: usize = 12;
 
-/// What a descriptor is waited on for. Its peer's going always counts.
+/// The condition for which a descriptor is polled. A hang-up of its peer always ends the wait too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PollFor {
-    /// Something to read.
+    /// The descriptor is readable.
     Input,
-    /// Room to write.
+    /// The descriptor is writable.
     Room,
-    /// The kernel's sign that a file of its own has changed.
+    /// The descriptor has a priority event, which is how a file in `/proc` signals a change.
     Notice,
-    /// Nothing else.
+    /// Only a hang-up counts.
     Nothing,
 }
 
+/// A descriptor, and the condition to wait for on it.
 pub(crate) type PollRequest<'a> = (BorrowedFd<'a>, PollFor);
 
-/// Whether each wish is met. None is after a signal or at the deadline.
+/// Says for each request of a wait whether it is ready. None is if a signal or the deadline ended the wait.
 pub(crate) type Ready = [bool; MAX_POLL_REQUESTS];
 
-/// Returns false if `deadline` comes first.
+/// Waits until `request` is ready, and returns false if `deadline` comes first. A signal does not end the wait.
 pub(crate) fn await_one(request: PollRequest<'_>, deadline: Option<Duration>) -> io::Result<bool> {
     loop {
-        let [is_met, ..] = wait([request], deadline)?;
-        if is_met || deadline.is_some_and(|deadline| deadline <= crate::clock::elapsed()) {
-            return Ok(is_met);
+        let [is_ready, ..] = wait([request], deadline)?;
+        if is_ready || deadline.is_some_and(|deadline| deadline <= clock::elapsed()) {
+            return Ok(is_ready);
         }
     }
 }
 
-/// Sleeps until one of a few `fds` is readable, a signal comes, or `deadline`.
+/// Waits until one of at most twelve `fds` is readable or hung up, and returns which of them are. All are false if
+/// `deadline` came first. A signal does not end the wait.
+pub fn readable<const N: usize>(fds: [Option<BorrowedFd<'_>>; N], deadline: Option<Duration>) -> io::Result<[bool; N]> {
+    const { assert!(N <= MAX_POLL_REQUESTS) };
+    loop {
+        let ready = wait(fds.iter().flatten().map(|&fd| (fd, PollFor::Input)), deadline)?;
+        if ready.contains(&true) || deadline.is_some_and(|deadline| deadline <= clock::elapsed()) {
+            let mut ready = ready.into_iter();
+            return Ok(fds.map(|fd| fd.is_some() && ready.next() == Some(true)));
+        }
+    }
+}
+
+/// Sleeps until one of at most twelve `fds` is readable, a signal arrives, or `deadline` passes.
 pub fn await_any<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, deadline: Option<Duration>) {
-    // After a failure the caller looks, and comes back.
+    // Callers check their own condition in a loop, so a failed wait counts as a spurious wake-up.
     let _ = wait(fds.into_iter().map(|fd| (fd, PollFor::Input)), deadline);
 }

@@ -6,11 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// With these, a peer that has gone is an error, and no signal.
 pub(crate) const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL;
+/// These flags make a received descriptor close-on-exec from the start.
+pub(crate) const RECEIVE_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
 
 /// It never blocks.
 pub(crate) fn open() -> Result<OwnedFd, Errno> {

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, c_int};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, FdFlags};
-use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketType};
 
 use super::kqueue::last_errno;
 
@@ -15,6 +15,7 @@ unsafe extern "C" {
 
 /// A peer that has gone is no signal, by an option of the socket.
 pub(crate) const SEND_FLAGS: SendFlags = SendFlags::empty();
+pub(crate) const RECEIVE_FLAGS: RecvFlags = RecvFlags::empty();
 
 fn prepare(socket: OwnedFd) -> Result<OwnedFd, Errno> {
     rustix::io::fcntl_setfd(&socket, FdFlags::CLOEXEC)?;

@@ -1,5 +1,6 @@
 //! Who covers what: one stream for the root's volume, kqueue for what rules come from, and polling for the rest.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use super::stream::Feed;
 use super::vnodes::{ATTRIBUTES, DEPARTURE, Vnodes, WRITES};
 use crate::fs::root::Root;
 use crate::fs::stat::{convert, fault, transient, with_c_path};
-use crate::ipc::wait::{PollFor, PollRequest};
+use crate::ipc::wait::{PollFor, PollRequest, Poller};
 use crate::os::files::{PASSAGE, for_each_entry, remote_filesystem};
 use crate::watch::{KernelApi, WatchOptions};
 
@@ -58,6 +59,11 @@ impl WatchManager {
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollRequest<'_>> {
         let fds = self.feed.iter().map(|feed| feed.waker.as_fd()).chain(self.vnodes.as_ref().map(Vnodes::as_fd));
         fds.map(|fd| (fd, PollFor::Input))
+    }
+
+    /// Always fails. FSEvents delivers to a thread of this process, and a kqueue cannot be passed to another.
+    pub(crate) fn event_poller(&self) -> io::Result<Poller> {
+        Err(crate::os::unsupported::lacks("event queue that another process can poll"))
     }
 
     /// Starts a stream with the exclusions as they are now. The old one goes only then.

@@ -3,6 +3,7 @@
 mod mounted;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use super::watcher::{Miss, Watcher};
 use super::{KernelApi, Mask};
 use crate::fs::root::Root;
 use crate::fs::stat::{fault, transient};
-use crate::ipc::wait::{PollFor, PollRequest};
+use crate::ipc::wait::{PollFor, PollRequest, Poller};
 use crate::os::files::PASSAGE;
 use crate::watch::WatchOptions;
 
@@ -76,6 +77,15 @@ impl WatchManager {
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollRequest<'_>> {
         let queues = self.source.descriptors().chain(self.churn.iter().flat_map(ChurnWatcher::descriptors));
         queues.map(|fd| (fd, PollFor::Input)).chain(self.mounts.as_ref().map(Mounts::descriptor))
+    }
+
+    /// Creates a poller over the queues of source events.
+    pub(crate) fn event_poller(&self) -> io::Result<Poller> {
+        let poller = Poller::new()?;
+        for queue in self.source.descriptors() {
+            poller.set(queue, 0, PollFor::Input)?;
+        }
+        Ok(poller)
     }
 
     pub(crate) fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault> {
