@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use lab::Lab;
 pub use oracle::{Entry, Source, apply, digest, entries, path_of, replay, source_of};
 #[cfg(target_os = "linux")]
-pub use sandbox::{fail_system_calls, forbid_system_calls, limited, unprivileged};
+pub use sandbox::{fail_system_calls, forbid_system_calls, limited, slow_syncs, unprivileged};
 
 pub use terminal::Terminal;
 

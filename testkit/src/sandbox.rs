@@ -1,6 +1,7 @@
 //! Running with less than the host gives, without changing the host.
 
 use std::process::Command;
+use std::time::Duration;
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -32,10 +33,25 @@ pub fn limited(limits: &[(&str, u32)]) -> Option<Vec<String>> {
     let lines: String =
         limits.iter().map(|(name, limit)| format!("echo {limit} >/proc/sys/user/max_{name}; ")).collect();
     let prefix = ["unshare", "-Urm", "sh", "-ec", &format!("{lines}exec \"$@\""), "sh"].map(String::from).to_vec();
-    let works =
-        Command::new(&prefix[0]).args(&prefix[1..]).arg("true").output().is_ok_and(|done| done.status.success());
-    if !works {
-        skip("user namespaces with their own limits are not available");
+    if_it_works(prefix, "user namespaces with their own limits are not available")
+}
+
+/// Returns a command prefix under which each `fsync` and `fdatasync`, in any thread or descendant, takes `delay` longer.
+///
+/// The command keeps the pid of the spawned child, and its tracer ends with it. Where strace cannot run, this reports a
+/// skipped test and returns `None`.
+pub fn slow_syncs(delay: Duration) -> Option<Vec<String>> {
+    let inject = format!("--inject=fsync,fdatasync:delay_enter={}", delay.as_micros());
+    let prefix = ["strace", "-Dfqq", "--seccomp-bpf", "--output=/dev/null", "--trace=fsync,fdatasync", &inject];
+    if_it_works(prefix.map(String::from).to_vec(), "strace is not installed, or may not trace")
+}
+
+/// Returns `prefix` if a command can run under it, and otherwise reports a skipped test.
+fn if_it_works(prefix: Vec<String>, why_not: &str) -> Option<Vec<String>> {
+    let trial = Command::new(&prefix[0]).args(&prefix[1..]).arg("true").output();
+    if !trial.is_ok_and(|trial| trial.status.success()) {
+        skip(why_not);
+        return None;
     }
-    works.then_some(prefix)
+    Some(prefix)
 }
