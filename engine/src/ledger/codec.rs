@@ -1,4 +1,4 @@
-//! The fields of the stored formats. Numbers are little-endian.
+//! Reads and writes the fields that the stored formats are made of. Numbers are little-endian.
 
 use std::io::{self, Read, Write};
 
@@ -7,16 +7,18 @@ use crate::limits::{MAX_NAME, MAX_PATH};
 
 const MODES: [Mode; 3] = [Mode::File, Mode::Executable, Mode::Symlink];
 
+/// Returns the error for bytes that are not in the format.
 pub(super) fn invalid() -> io::Error {
     io::ErrorKind::InvalidData.into()
 }
 
+/// Writes fields to any writer.
 pub(super) trait Put: Write {
     fn put_u64(&mut self, number: u64) -> io::Result<()> {
         self.write_all(&number.to_le_bytes())
     }
 
-    /// Two bytes of length, and then at most that many.
+    /// Writes a 16-bit length and then the bytes, cut off at the largest such length.
     fn put_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         let len = u16::try_from(bytes.len()).unwrap_or(u16::MAX);
         self.write_all(&len.to_le_bytes())?;
@@ -33,6 +35,7 @@ pub(super) trait Put: Write {
 
 impl<W: Write + ?Sized> Put for W {}
 
+/// Reads fields from any reader.
 pub(super) trait Get: Read {
     fn get_array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
@@ -51,7 +54,7 @@ pub(super) trait Get: Read {
         self.get_array().map(Digest::from_bytes)
     }
 
-    /// Appends to `bytes`.
+    /// Reads what [`Put::put_bytes`] wrote, and appends it to `bytes`.
     fn get_bytes(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
         let start = bytes.len();
         bytes.resize(start + usize::from(u16::from_le_bytes(self.get_array()?)), 0);
@@ -66,13 +69,13 @@ pub(super) trait Get: Read {
 
 impl<R: Read + ?Sized> Get for R {}
 
-/// A checksum shows that bytes are as written, not that we wrote them.
+/// Checks that a stored path stays inside the root. A checksum only proves that the bytes are as someone wrote them.
 pub(super) fn check_path(path: &[u8]) -> io::Result<()> {
     let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && name.len() <= MAX_NAME;
-    (path.len() <= MAX_PATH && path.split(|&byte| byte == b'/').all(is_name)).then_some(()).ok_or_else(invalid)
+    if path.len() <= MAX_PATH && path.split(|&byte| byte == b'/').all(is_name) { Ok(()) } else { Err(invalid()) }
 }
 
-/// Hashes what passes through.
+/// A writer that hashes all the bytes that pass through it.
 pub(super) struct Hashing<W> {
     pub(super) inner: W,
     pub(super) hasher: blake3::Hasher,

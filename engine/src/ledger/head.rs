@@ -1,4 +1,4 @@
-//! Places in the journal.
+//! Positions in the journal: the token that users see, and the head that summarizes all records up to a position.
 
 use std::fmt;
 use std::io::{self, Read, Write};
@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::codec::{Get, Put, invalid};
 use crate::entry::Digest;
 
-/// A place in the journal, with enough of the hash chain there that no other history has the same.
+/// A position in the journal. It includes part of the hash chain there, so no other journal has the same token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
-    /// The journal's length there, in bytes, over all its segments.
+    /// The journal's length at this position, in bytes, counted over all segments that it ever had.
     pub(super) offset: u64,
     proof: [u8; 12],
 }
@@ -21,7 +21,7 @@ impl Token {
         Self { offset, proof: std::array::from_fn(|index| chain.as_bytes()[index]) }
     }
 
-    /// `None` for text that no ledger of this format gave out.
+    /// Parses a token. Returns `None` for text that no ledger of this format can have given out.
     pub fn parse(text: &str) -> Option<Self> {
         let (offset, proof) = text.strip_prefix("t1-")?.split_once('-')?;
         let (offset, proof) = (u64::from_str_radix(offset, 16).ok()?, u128::from_str_radix(proof, 16).ok()?);
@@ -36,33 +36,35 @@ impl fmt::Display for Token {
     }
 }
 
-/// The sum of a journal up to one record.
+/// A summary of the journal up to and including one record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
+    /// The offset at which that record ends.
     pub(super) end: u64,
+    /// The hash chain's value after that record.
     pub(super) chain: Digest,
-    /// The place of the last batch of changes. Other records do not move it.
+    /// The position after the last batch of changes. Other records do not move it.
     pub token: Token,
     /// The manifest's digest.
     pub digest: Digest,
     /// How many files the manifest has.
     pub files: u64,
-    /// How many batches came before any seal.
+    /// The number of batches that were recorded before any seal.
     pub seq: u64,
-    /// When the last of those was recorded, in nanoseconds since the Unix epoch.
+    /// The time of the last batch that `seq` counts, in nanoseconds since the Unix epoch.
     pub last_change: Option<i64>,
     /// How many helpers have started.
     pub incarnation: u64,
-    /// The last of them has not said goodbye.
+    /// Whether the last helper that started has no end record yet.
     pub(super) running: bool,
-    /// A seal has been recorded. Its file says so too, and either is enough.
+    /// Whether the journal records a seal. The `seal` file shows the same, and either is enough.
     pub sealed: bool,
-    /// The same for a late batch.
+    /// Whether the journal records a batch after the seal. The `quarantine` file shows the same.
     pub quarantined: bool,
 }
 
 impl Head {
-    /// The start of a history. `nonce` makes it unlike any other.
+    /// Returns the head of an empty journal. The nonce makes its tokens differ from those of every other journal.
     pub(super) fn first(nonce: &[u8], digest: Digest, files: u64) -> Self {
         let chain = Digest::of(&[nonce, digest.as_bytes()].concat());
         let token = Token::at(0, &chain);
@@ -81,8 +83,8 @@ impl Head {
         }
     }
 
-    /// The place of the very last record.
-    pub(super) fn place(&self) -> Token {
+    /// Returns the position after the last record of any kind.
+    pub(super) fn position(&self) -> Token {
         Token::at(self.end, &self.chain)
     }
 
@@ -90,13 +92,17 @@ impl Head {
         let last_change = self.last_change.unwrap_or(0) as u64;
         let numbers = [self.end, self.token.offset, self.files, self.seq, last_change, self.incarnation];
         let flags = u8::from(self.running) | u8::from(self.sealed) << 1 | u8::from(self.quarantined) << 2;
-        numbers.into_iter().try_for_each(|number| out.put_u64(number))?;
+        for number in numbers {
+            out.put_u64(number)?;
+        }
         out.write_all(&[&self.chain.as_bytes()[..], &self.token.proof, self.digest.as_bytes(), &[flags]].concat())
     }
 
     pub(super) fn read(input: &mut impl Read) -> io::Result<Self> {
         let mut numbers = [0; 6];
-        numbers.iter_mut().try_for_each(|number| input.get_u64().map(|read| *number = read))?;
+        for number in &mut numbers {
+            *number = input.get_u64()?;
+        }
         let [end, offset, files, seq, last_change, incarnation] = numbers;
         let (chain, token) = (input.get_digest()?, Token { offset, proof: input.get_array()? });
         let last_change = (last_change != 0).then_some(last_change as i64);

@@ -84,7 +84,7 @@ impl<S: Store> History<'_, S> {
         let overlay = match checkpoint.head {
             Head { token, .. } if token == head.token => Overlay::new(),
             Head { end, .. } if end > head.end => return Err(StoreError::Overtaken),
-            _ => self.overlay(checkpoint.head.place(), head)?.ok_or(StoreError::Overtaken)?,
+            _ => self.overlay(checkpoint.head.position(), head)?.ok_or(StoreError::Overtaken)?,
         };
         let mut later = overlay.iter().peekable();
         loop {
@@ -133,9 +133,11 @@ impl<S: Store> History<'_, S> {
                 }
                 continue;
             }
-            let (place, is_whole) =
-                (segment.head.place(), segment.ending == Some(Ending::Clean) && segment.head.end > segment.anchor.end);
-            segment = match is_whole.then(|| SegmentReader::open(self.0, place.offset)) {
+            let (position, is_whole) = (
+                segment.head.position(),
+                segment.ending == Some(Ending::Clean) && segment.head.end > segment.anchor.end,
+            );
+            segment = match is_whole.then(|| SegmentReader::open(self.0, position.offset)) {
                 Some(Err(error)) if error.is_missing() && !segments(self.0)?.contains(&segment.anchor.end) => {
                     return Err(StoreError::Overtaken);
                 }
@@ -143,11 +145,15 @@ impl<S: Store> History<'_, S> {
                     .map(if_sound)
                     .transpose()?
                     .flatten()
-                    .filter(|next| next.anchor.place() == place)
+                    .filter(|next| next.anchor.position() == position)
                     .ok_or(StoreError::Damaged(segment.name))?,
             };
         }
-        if segment.head.place() == head.place() { Ok(Some(overlay)) } else { Err(StoreError::Damaged(segment.name)) }
+        if segment.head.position() == head.position() {
+            Ok(Some(overlay))
+        } else {
+            Err(StoreError::Damaged(segment.name))
+        }
     }
 
     /// Whether the journal has a token, but only after `head`.
@@ -198,12 +204,12 @@ impl<S: Store> History<'_, S> {
             Snapshot::open(self.0, CHECKPOINT)?;
             return self.check_chain(head);
         }
-        self.journal_at(head.place())?.map(drop).ok_or_else(|| StoreError::Damaged("journal".into()))
+        self.journal_at(head.position())?.map(drop).ok_or_else(|| StoreError::Damaged("journal".into()))
     }
 
     fn check_chain(&self, head: &Head) -> Result<()> {
         let oldest = SegmentReader::open(self.0, segments(self.0)?.first().copied().unwrap_or_default())?;
-        self.overlay(oldest.anchor.place(), head)?.map(drop).ok_or(StoreError::Overtaken)
+        self.overlay(oldest.anchor.position(), head)?.map(drop).ok_or(StoreError::Overtaken)
     }
 
     fn has(&self, wanted: &[&str]) -> Result<bool> {

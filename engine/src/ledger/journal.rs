@@ -82,7 +82,7 @@ impl<R: Read + Seek> SegmentReader<R> {
             let chain = self.reader.seek_relative(skip as i64).and_then(|()| self.reader.get_digest());
             (self.head.end, self.head.chain) = (token.offset, chain.map_err(StoreError::on(&self.name))?);
         }
-        Ok(self.head.place() == token)
+        Ok(self.head.position() == token)
     }
 
     /// The next record, checked against the chain. Its changes are left out unless they are `wanted`.

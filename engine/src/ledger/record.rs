@@ -1,4 +1,4 @@
-//! What the journal holds.
+//! The journal's records, and the encoding of their payloads.
 
 use std::io::{self, Write};
 
@@ -9,24 +9,24 @@ use crate::entry::{Digest, Entry};
 /// One path's net change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathChange {
-    /// Relative to the root.
+    /// The path, relative to the root.
     pub path: Vec<u8>,
-    /// The entry before.
+    /// The entry before the change, or `None` if the path was added.
     pub old: Option<Entry>,
-    /// The entry after.
+    /// The entry after the change, or `None` if the path was removed.
     pub new: Option<Entry>,
 }
 
-/// What a record says.
+/// The kind of a record, with its fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RecordKind {
     /// A batch of changes.
     Changes {
-        /// It came after the seal.
+        /// Whether the batch came after the seal.
         late: bool,
-        /// The manifest's digest after it.
+        /// The manifest's digest after the batch.
         digest: Digest,
-        /// How many files the manifest has after it.
+        /// How many files the manifest has after the batch.
         files: u64,
     },
     /// The manifest was sealed.
@@ -40,13 +40,13 @@ pub enum RecordKind {
 /// One record of the journal.
 #[derive(Clone, Debug)]
 pub struct Record {
-    /// When it was written, in nanoseconds since the Unix epoch.
+    /// The time at which the record was written, in nanoseconds since the Unix epoch.
     pub time: i64,
-    /// What it says.
+    /// The record's kind.
     pub kind: RecordKind,
     /// A batch's changes, in path order.
     pub changes: Vec<PathChange>,
-    /// The sum of the journal, this record included.
+    /// The summary of the journal up to and including this record.
     pub head: Head,
 }
 
@@ -65,19 +65,25 @@ impl RecordKind {
         }
     }
 
-    /// The head after this happened, in a record that ends at `end` with the hash `chain`.
+    /// Returns the head after a record of this kind that ends at `end` with the hash `chain`.
     pub(super) fn after(&self, before: &Head, time: i64, end: u64, chain: Digest) -> Head {
         let mut head = Head { end, chain, ..*before };
         match *self {
             Self::Changes { late, digest, files } => {
-                (head.token, head.digest, head.files) = (Token::at(end, &chain), digest, files);
+                head.token = Token::at(end, &chain);
+                head.digest = digest;
+                head.files = files;
                 head.quarantined |= late;
                 if !late {
-                    (head.seq, head.last_change) = (head.seq.saturating_add(1), Some(time));
+                    head.seq = head.seq.saturating_add(1);
+                    head.last_change = Some(time);
                 }
             }
             Self::Sealed => head.sealed = true,
-            Self::Started(_) => (head.incarnation, head.running) = (head.incarnation.saturating_add(1), true),
+            Self::Started(_) => {
+                head.incarnation = head.incarnation.saturating_add(1);
+                head.running = true;
+            }
             Self::Ended(_) => head.running = false,
         }
         head
@@ -90,7 +96,7 @@ pub(super) fn write_change(out: &mut dyn Write, path: &[u8], old: Option<Entry>,
     out.put_entry(new)
 }
 
-/// Splits a record into its time, what it says, and the bytes of its changes.
+/// Splits a record into its time, its kind, and the bytes of its changes.
 pub(super) fn parse(mut payload: &[u8]) -> io::Result<(i64, RecordKind, &[u8])> {
     let time = payload.get_u64()? as i64;
     let kind = match payload.get_array()? {

@@ -1,4 +1,4 @@
-//! Opening a store after anything: a crash at any point, a power cut, or damage. What is damaged is kept aside.
+//! Opens a store after a clean end, a crash, a power cut or damage. A damaged file is renamed, and never deleted.
 
 use std::io;
 
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::entry::Digest;
 
-/// Hands over the newest manifest that can be proved, and opens the journal right after it.
+/// Passes the newest manifest that the checksums and the hash chain confirm to `restore`, and opens the journal after it.
 pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> Result<SegmentWriter<S::Writer>> {
     // Everything is read before anything is written, so that a later format is refused with nothing changed.
     let sound = [CHECKPOINT, SEAL, BASELINE]
@@ -26,12 +26,13 @@ pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> R
         base.advance()?;
     }
     let first = starts.iter().rposition(|&start| start <= base.head.end).unwrap_or(0);
-    let last = replay(&mut journal[first..], base.head.place(), restore)?.map(|count| first + count - 1);
+    let last = replay(&mut journal[first..], base.head.position(), restore)?.map(|count| first + count - 1);
+    // Earlier segments are kept for as long as each ends where the next begins.
     let mut oldest = first;
     while let Some([Some(before), Some(after)]) =
         oldest.checked_sub(1).and_then(|before| journal.get_mut(before..=oldest))
     {
-        if before.finish()? != Ending::Clean || before.head.place() != after.anchor.place() {
+        if before.finish()? != Ending::Clean || before.head.position() != after.anchor.position() {
             break;
         }
         oldest -= 1;
@@ -47,39 +48,40 @@ pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> R
     let Some((last, Some(segment))) = last.map(|last| (last, &journal[last])) else {
         let head = fresh_anchor(&base.head, &starts, &mut journal, time)?;
         copy_snapshot(store, base_name, &head)?;
-        starts.iter().try_for_each(|&start| preserve_damaged(store, &segment_name(start)))?;
+        for &start in &starts {
+            preserve_damaged(store, &segment_name(start))?;
+        }
         return SegmentWriter::create(store, head);
     };
     if base_name != CHECKPOINT {
         copy_snapshot(store, base_name, &base.head)?;
     }
-    starts[..oldest]
-        .iter()
-        .chain(&starts[last + 1..])
-        .try_for_each(|&start| preserve_damaged(store, &segment_name(start)))?;
+    for &start in starts[..oldest].iter().chain(&starts[last + 1..]) {
+        preserve_damaged(store, &segment_name(start))?;
+    }
     if segment.ending == Some(Ending::Damaged) {
         preserve_copy(store, &segment.name)?;
     }
     SegmentWriter::resume(store, starts[last], segment.head)
 }
 
-/// Hands over the changes after `from`, which should be in the first segment. Returns how many segments follow on from
-/// each other, or `None` if `from` was not reached.
+/// Passes the changes after `from`, which should be in the first segment, to `restore`. Returns how many segments continue
+/// each other without a gap, or `None` if `from` was not found.
 fn replay<R: io::Read + io::Seek>(
     journal: &mut [Option<SegmentReader<R>>],
     from: Token,
     restore: Restore<'_>,
 ) -> Result<Option<usize>> {
-    let (mut place, mut count) = (from, 0);
+    let (mut position, mut count) = (from, 0);
     for segment in journal.iter_mut().map_while(Option::as_mut) {
         while count == 0 && segment.head.end < from.offset && segment.next(false)?.is_some() {}
-        if segment.head.place() != place {
+        if segment.head.position() != position {
             break;
         }
         while let Some(record) = segment.next(true)? {
             record.changes.iter().for_each(|change| restore(&change.path, change.new, None));
         }
-        (place, count) = (segment.head.place(), count + 1);
+        (position, count) = (segment.head.position(), count + 1);
         if segment.ending != Some(Ending::Clean) {
             break;
         }
@@ -87,7 +89,8 @@ fn replay<R: io::Read + io::Seek>(
     Ok((count > 0).then_some(count))
 }
 
-/// A head for the manifest of `base`, past all that the lost journal gave out, so that cursors can still move forward.
+/// Returns the anchor of a new journal that starts from the manifest of `base`. Its offset lies past every token of the lost
+/// journal, so that cursors can still move forward.
 fn fresh_anchor<R: io::Read + io::Seek>(
     base: &Head,
     starts: &[u64],
@@ -104,6 +107,7 @@ fn fresh_anchor<R: io::Read + io::Seek>(
     Ok(Head { end, chain, token: Token::at(end, &chain), digest: base.digest, files: base.files, ..newest })
 }
 
+/// Writes the manifest of the snapshot `from` as the checkpoint, with a new head.
 fn copy_snapshot<S: Store>(store: &S, from: &str, head: &Head) -> Result<()> {
     let mut source = Snapshot::open(store, from)?;
     snapshot::write(store, CHECKPOINT, head, |rows| {
