@@ -7,8 +7,8 @@ use treewake_engine::Printable;
 
 use crate::api::error::{Error, ErrorKind, Result};
 
-const MOST_IDS: usize = 64;
-const LONGEST_ID: usize = 1024;
+const MAX_IDS: usize = 64;
+const MAX_ID_LEN: usize = 1024;
 
 /// An orchestrator's claim on a root: any ids of its own choosing, and an epoch that a successor raises to take over.
 /// State with an id or an epoch is *owned*.
@@ -29,10 +29,10 @@ impl Identity {
         let (key, value) = (key.into(), value.into());
         let faults = [
             (key.is_empty() || key.contains('='), "its key must be there, and hold no '='"),
-            (key.len() + value.len() > LONGEST_ID, "it is over 1,024 bytes; shorten it"),
+            (key.len() + value.len() > MAX_ID_LEN, "it is over 1,024 bytes; shorten it"),
             (key.contains('\0') || value.contains('\0'), "it holds a NUL"),
             (self.id.get(&key).is_some_and(|other| *other != value), "its key is given twice; give each once"),
-            (self.id.len() >= MOST_IDS, "there are 64 already; give fewer"),
+            (self.id.len() >= MAX_IDS, "there are 64 already; give fewer"),
         ];
         if let Some((_, why)) = faults.into_iter().find(|(applies, _)| *applies) {
             return Err(Error::new(ErrorKind::Usage, format!("bad id '{}': {why}", Printable(key.as_bytes()))));

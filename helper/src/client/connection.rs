@@ -15,12 +15,12 @@ use crate::state::{Metadata, StateFolder};
 use crate::wire::{self, LONGEST_REPLY, Operation, PROTOCOL, Reply, Request, StopRequest};
 
 /// How long a helper may show no progress before it counts as stalled.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A helper that is exiting has closed its socket and still holds its lock for about this long at most.
-const EXIT_TIME: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The kernel has no way to wait for a lock without taking it. Only a helper's last moments are waited out so.
-pub(crate) const GLANCE: Duration = Duration::from_millis(5);
-const RECONNECTIONS: u32 = 1000;
+pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+const MAX_RECONNECTS: u32 = 1000;
 
 /// A helper that holds the life lock, and as much of a grip on it as this process can get.
 pub(crate) struct Helper {
@@ -50,8 +50,8 @@ pub(crate) fn stalled(folder: &StateFolder, metadata: &Metadata) -> Error {
 }
 
 /// `None` if no helper lives.
-pub(crate) fn reach_helper(folder: &StateFolder, deadline: Option<Duration>) -> Result<Option<Helper>> {
-    let until = (clock::elapsed() + EXIT_TIME).min(deadline.unwrap_or(Duration::MAX));
+pub(crate) fn connect_to_helper(folder: &StateFolder, deadline: Option<Duration>) -> Result<Option<Helper>> {
+    let until = (clock::elapsed() + EXIT_TIMEOUT).min(deadline.unwrap_or(Duration::MAX));
     let recorded = || Process::find(&folder.run()?.process?);
     while folder.has_helper()? {
         let error = match Socket::connect(&folder.socket()) {
@@ -71,22 +71,22 @@ pub(crate) fn reach_helper(folder: &StateFolder, deadline: Option<Duration>) -> 
             let process = is_deaf.then(recorded).flatten().ok_or_else(|| unreachable(folder, error))?;
             return Ok(Some(Helper { socket: None, process: Some(process) }));
         }
-        std::thread::sleep(GLANCE);
+        std::thread::sleep(RETRY_INTERVAL);
     }
     Ok(None)
 }
 
 /// How long an answer is waited for.
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct Timeouts {
     /// Without a sign of progress.
     pub(crate) silence: Option<Duration>,
     /// In all.
     pub(crate) deadline: Option<Duration>,
 }
 
-impl Limits {
-    pub(crate) const USUAL: Self = Self { silence: Some(PATIENCE), deadline: None };
+impl Timeouts {
+    pub(crate) const DEFAULT: Self = Self { silence: Some(STALL_TIMEOUT), deadline: None };
 
     /// When to give up if nothing more is heard.
     pub(crate) fn next(self) -> Option<Duration> {
@@ -100,23 +100,23 @@ impl Limits {
 
 impl Helper {
     /// One question a connection. `None` if the limits came first. If the helper goes away, the error is a passing one.
-    pub(crate) fn ask(
+    pub(crate) fn request(
         &self,
         folder: &StateFolder,
         metadata: &Metadata,
         operation: Operation,
-        limits: Limits,
+        timeouts: Timeouts,
         on_progress: &dyn Fn(Progress),
     ) -> Result<Option<Reply>> {
         let Some(socket) = &self.socket else { return Ok(None) };
-        let gone = || stalled(folder, metadata).passing(RECONNECTIONS);
+        let gone = || stalled(folder, metadata).passing(MAX_RECONNECTS);
         let failed = |error: io::Error| {
             if error.kind() == io::ErrorKind::PermissionDenied { unreachable(folder, error) } else { gone() }
         };
         socket.send(&wire::encode(&Request { state_id: metadata.state_id(), operation })).map_err(failed)?;
         let mut lines = Lines::new(socket);
         loop {
-            let line = match lines.next(limits.next(), LONGEST_REPLY).map_err(failed)? {
+            let line = match lines.next(timeouts.next(), LONGEST_REPLY).map_err(failed)? {
                 LineRead::Line(line) => line,
                 LineRead::End => return Err(gone()),
                 LineRead::Nothing => return Ok(None),
@@ -142,7 +142,7 @@ pub(crate) fn protocol_mismatch(folder: &StateFolder, identity: &Identity, their
 }
 
 /// Asks a helper to end, kills it if it does not, and returns when it is gone.
-pub(crate) fn end_helper(
+pub(crate) fn stop_helper(
     folder: &StateFolder,
     helper: &Helper,
     reason: &str,
@@ -177,20 +177,20 @@ pub(crate) fn kill_helper(folder: &StateFolder, helper: &Helper, on_progress: &m
 }
 
 fn is_gone_in_time(folder: &StateFolder, helper: &Helper, on_progress: &mut dyn FnMut()) -> Result<bool> {
-    let deadline = clock::elapsed() + PATIENCE;
+    let deadline = clock::elapsed() + STALL_TIMEOUT;
     while clock::elapsed() < deadline {
         let is_gone = match &helper.process {
-            Some(process) => process.ends_by(clock::elapsed() + EXIT_TIME),
+            Some(process) => process.ends_by(clock::elapsed() + EXIT_TIMEOUT),
             None => {
-                std::thread::sleep(GLANCE);
+                std::thread::sleep(RETRY_INTERVAL);
                 !folder.has_helper()?
             }
         };
         if is_gone {
             // A git that it was just starting shares its lock until the exec.
-            let until = clock::elapsed() + EXIT_TIME;
+            let until = clock::elapsed() + EXIT_TIMEOUT;
             while folder.has_helper()? && clock::elapsed() < until {
-                std::thread::sleep(GLANCE);
+                std::thread::sleep(RETRY_INTERVAL);
             }
             return Ok(true);
         }
@@ -198,3 +198,6 @@ fn is_gone_in_time(folder: &StateFolder, helper: &Helper, on_progress: &mut dyn 
     }
     Ok(false)
 }
+
+#[allow(dead_code)]
+pub(crate) type Limits = Timeouts;

@@ -52,7 +52,7 @@ impl Worktree {
         if let Some(objection) = objection(&folder)? {
             return Ok(Some(objection));
         }
-        let identity = self.authorise(&folder)?.map(|metadata| metadata.identity).unwrap_or_default();
+        let identity = self.check_ownership(&folder)?.map(|metadata| metadata.identity).unwrap_or_default();
         if folder.has_helper()? {
             let (root, stop) = (shown(self.root.path()), CommandLine::new("stop", &self.root, &identity));
             return Err(Error::new(
@@ -67,9 +67,9 @@ impl Worktree {
     pub fn forget_cursor(&self, cursor: &str) -> Result<bool> {
         check_cursor(cursor)?;
         let mut existed = false;
-        self.with_link(!self.is_forced, |link| {
-            existed |= link.history(|history| history.has_cursor(cursor))?;
-            link.update_cursor(&CursorUpdate::Forget(cursor.into())).map(|()| existed)
+        self.with_ledger(!self.is_forced, |client| {
+            existed |= client.history(|history| history.has_cursor(cursor))?;
+            client.update_cursor(&CursorUpdate::Forget(cursor.into())).map(|()| existed)
         })
     }
 }
@@ -83,7 +83,7 @@ impl StateHome {
             let store = folder.store(&metadata);
             let is_quarantined = History(&store)
                 .is_quarantined(History(&store).head().ok().as_ref())
-                .map_err(|error| folder.explain(&store, error))?;
+                .map_err(|error| folder.store_error(&store, error))?;
             let objections = [
                 (folder.root.directory().is_ok(), "the root is back"),
                 (!force && metadata.identity.is_owned(), "it is owned; --force deletes it"),

@@ -3,6 +3,7 @@
 mod changes;
 pub(crate) mod connection;
 mod forget;
+mod ledger;
 mod link;
 mod listing;
 mod log;

@@ -13,12 +13,12 @@ use treewake_platform::process::Process;
 use super::start::Started;
 use crate::api::error::{Error, ErrorKind, Phase, Result, shown};
 use crate::api::figures::Progress;
-use crate::client::connection::{Limits, protocol_mismatch, reach_helper};
+use crate::client::connection::{Timeouts, connect_to_helper, protocol_mismatch};
 use crate::state::{Opening, StateFolder};
 use crate::wire::{self, LONGEST_REPLY, Operation, Reply, Report, StartRequest};
 
 /// How long a child that is ending is waited for, so that its locks are free when the caller hears of it.
-const EXIT_TIME: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) fn timed_out(folder: &StateFolder) -> Error {
     let root = shown(folder.root.path());
@@ -39,7 +39,7 @@ impl Spawned {
                 let _ = child.kill();
             }
             // It is not yet reaped, so the pid is still its own.
-            Process::open(child.id()).map(|process| process.ends_by(clock::elapsed() + EXIT_TIME)).ok();
+            Process::open(child.id()).map(|process| process.ends_by(clock::elapsed() + EXIT_TIMEOUT)).ok();
             child.try_wait().ok()?
         });
         status.map_or("it closed its output".into(), |status| status.to_string())
@@ -62,7 +62,7 @@ pub(super) fn spawn(
     folder: &StateFolder,
     request: &StartRequest,
     program: &Path,
-    limits: Limits,
+    timeouts: Timeouts,
     on_progress: &dyn Fn(Progress),
 ) -> Result<Option<Started>> {
     let failed =
@@ -80,7 +80,7 @@ pub(super) fn spawn(
     let mut lines = Lines::new(pipe.ok_or_else(|| failed("has no output".into()))?);
     let mut phase = Phase::Spawn;
     loop {
-        let report = match lines.next(limits.next(), LONGEST_REPLY) {
+        let report = match lines.next(timeouts.next(), LONGEST_REPLY) {
             Ok(LineRead::Line(line)) => wire::decode(&line),
             Ok(LineRead::Nothing) => break,
             Ok(LineRead::End) | Err(_) => {
@@ -97,7 +97,7 @@ pub(super) fn spawn(
             Ok(Report::Scanning(progress)) => on_progress(progress),
             Ok(Report::Ready(opening)) => {
                 // Without an answer, the pipe shows whether the child has ended or stalled.
-                if let Some(started) = first_answer(folder, pid, opening, limits)? {
+                if let Some(started) = first_answer(folder, pid, opening, timeouts)? {
                     return Ok(Some(started));
                 }
             }
@@ -122,11 +122,11 @@ pub(super) fn spawn(
             }
         }
     }
-    if limits.is_past_deadline() {
+    if timeouts.is_past_deadline() {
         return Err(timed_out(folder).during(phase));
     }
     child.end(true);
-    let (name, silence) = (phase.as_str(), humantime::format_duration(limits.silence.unwrap_or_default()));
+    let (name, silence) = (phase.as_str(), humantime::format_duration(timeouts.silence.unwrap_or_default()));
     let message = format!(
         "the helper showed no progress for {silence} in its {name} phase, and was ended; try again, or raise --phase-timeout"
     );
@@ -134,14 +134,14 @@ pub(super) fn spawn(
 }
 
 /// Only an answer from the child itself counts, whatever an earlier helper left behind. `None` if it gave none in time.
-fn first_answer(folder: &StateFolder, pid: u32, opening: Opening, limits: Limits) -> Result<Option<Started>> {
+fn first_answer(folder: &StateFolder, pid: u32, opening: Opening, timeouts: Timeouts) -> Result<Option<Started>> {
     let metadata = folder.required_metadata()?;
     let Some(helper) =
-        reach_helper(folder, limits.deadline)?.filter(|helper| helper.pid().is_none_or(|found| found == pid))
+        connect_to_helper(folder, timeouts.deadline)?.filter(|helper| helper.pid().is_none_or(|found| found == pid))
     else {
         return Ok(None);
     };
-    match helper.ask(folder, &metadata, Operation::Status, limits, &|_| {})? {
+    match helper.request(folder, &metadata, Operation::Status, timeouts, &|_| {})? {
         Some(Reply::Live(live)) => Ok(live.ledger_state.map(|ledger_state| Started::new(pid, opening, &ledger_state))),
         Some(_) => Err(protocol_mismatch(folder, &metadata.identity, None)),
         None => Ok(None),

@@ -10,7 +10,7 @@ use treewake_platform::ipc::channel::notify_supervisor;
 use treewake_platform::{SystemOptions, clock};
 
 use super::Worktree;
-use super::link::persist;
+use super::ledger::retry;
 use super::spawn::{spawn, timed_out};
 use crate::api::error::{Error, ErrorKind, Result, shown};
 use crate::api::json::Bytes;
@@ -18,13 +18,13 @@ use crate::api::options::Options;
 use crate::api::policy::StoredPolicy;
 use crate::api::records::{Problem, Token};
 use crate::api::shell::CommandLine;
-use crate::client::connection::{Limits, kill_helper, reach_helper, stalled};
+use crate::client::connection::{Timeouts, connect_to_helper, kill_helper, stalled};
 use crate::daemon;
 use crate::state::{Admission, Ending, IdentityMatch, Metadata, Opening, Recorder, StateFolder, match_identity};
 use crate::wire::{Launch, LedgerState, Operation, Reply, Report, ScanDepth, StartRequest};
 
 /// How often a caller tries again after another got in first.
-const RACES: u32 = 100;
+const MAX_RACE_RETRIES: u32 = 100;
 
 /// The outcome of [`Worktree::prepare`].
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -149,8 +149,8 @@ impl StartOptions {
         Self { timeout: Some(timeout), ..self }
     }
 
-    fn limits(&self) -> Limits {
-        Limits {
+    fn timeouts(&self) -> Timeouts {
+        Timeouts {
             silence: Some(self.phase_timeout),
             deadline: self.timeout.map(|timeout| clock::elapsed().saturating_add(timeout)),
         }
@@ -161,12 +161,13 @@ impl Worktree {
     /// Takes a baseline, or reopens and reconciles the stored state. It starts nothing.
     pub fn prepare(&self, options: &Options) -> Result<Prepared> {
         let (folder, request) = self.request(&StartOptions::new().options(options.clone()))?;
-        persist(|| {
-            if let Some(started) = self.attach(&folder, &request, Limits::USUAL, false)? {
+        retry(|| {
+            if let Some(started) = self.attach(&folder, &request, Timeouts::DEFAULT, false)? {
                 return Ok(started.state);
             }
             let gate = folder.gate(|| {})?;
-            let admission = Admission::seek(&folder, &gate, &request, &mut || {})?.ok_or_else(|| lost_race(&folder))?;
+            let admission =
+                Admission::acquire(&folder, &gate, &request, &mut || {})?.ok_or_else(|| lost_race(&folder))?;
             let prepare = || {
                 let mut recorder = Recorder::open(&folder, &admission.metadata, &SystemOptions::default())?;
                 self.reconcile(&mut recorder, &gate, ScanDepth::Events)?;
@@ -179,10 +180,10 @@ impl Worktree {
 
     /// [`Self::prepare`], and then a detached helper. It attaches to a live one, and replaces a stalled one.
     pub fn start(&self, options: &StartOptions) -> Result<Started> {
-        let ((folder, request), limits) = (self.request(options)?, options.limits());
-        persist(|| match self.attach(&folder, &request, limits, true)? {
+        let ((folder, request), timeouts) = (self.request(options)?, options.timeouts());
+        retry(|| match self.attach(&folder, &request, timeouts, true)? {
             Some(attached) => Ok(attached),
-            None => spawn(&folder, &request, &options.program, limits, &*self.on_progress)?
+            None => spawn(&folder, &request, &options.program, timeouts, &*self.on_progress)?
                 .ok_or_else(|| lost_race(&folder)),
         })
     }
@@ -190,10 +191,10 @@ impl Worktree {
     /// Like [`Self::start`], but this process is the helper, and the call returns when that ends. It takes over SIGINT,
     /// SIGTERM and SIGHUP, and tells systemd how it gets on. If a helper lives already, it returns after `on_ready`.
     pub fn start_in_foreground(&self, options: &StartOptions, mut on_ready: impl FnMut(&Started)) -> Result<()> {
-        let ((folder, request), limits) = (self.request(options)?, options.limits());
+        let ((folder, request), timeouts) = (self.request(options)?, options.timeouts());
         let more_time = format!("EXTEND_TIMEOUT_USEC={}", options.phase_timeout.as_micros().min(u64::MAX.into()));
-        persist(|| {
-            if let Some(attached) = self.attach(&folder, &request, limits, true)? {
+        retry(|| {
+            if let Some(attached) = self.attach(&folder, &request, timeouts, true)? {
                 on_ready(&attached);
                 return Ok(());
             }
@@ -238,7 +239,7 @@ impl Worktree {
         &self,
         folder: &StateFolder,
         request: &StartRequest,
-        limits: Limits,
+        timeouts: Timeouts,
         replaces: bool,
     ) -> Result<Option<Started>> {
         let Some(metadata) = folder.metadata()? else { return Ok(None) };
@@ -247,8 +248,8 @@ impl Worktree {
             return Ok(None);
         }
         for operation in [Operation::Status, Operation::Sync(ScanDepth::Events)] {
-            let Some(helper) = reach_helper(folder, None)? else { return Ok(None) };
-            match helper.ask(folder, &metadata, operation, limits, &*self.on_progress)? {
+            let Some(helper) = connect_to_helper(folder, None)? else { return Ok(None) };
+            match helper.request(folder, &metadata, operation, timeouts, &*self.on_progress)? {
                 Some(Reply::Live(live)) => check_launch(&metadata, &request.launch, &live.launch)?,
                 Some(Reply::LedgerState(ledger_state)) => {
                     return Ok(Some(Started {
@@ -257,7 +258,7 @@ impl Worktree {
                         state: Prepared::new(Opening::Reopened, &ledger_state),
                     }));
                 }
-                _ if limits.is_past_deadline() => return Err(timed_out(folder)),
+                _ if timeouts.is_past_deadline() => return Err(timed_out(folder)),
                 _ if replaces => return kill_helper(folder, &helper, &mut || {}).map(|()| None),
                 _ => break,
             }
@@ -269,7 +270,7 @@ impl Worktree {
 fn lost_race(folder: &StateFolder) -> Error {
     let message =
         format!("other helpers of {} keep starting and ending; see `treewake log`", shown(folder.root.path()));
-    Error::new(ErrorKind::StartFailed, message).passing(RACES)
+    Error::new(ErrorKind::StartFailed, message).passing(MAX_RACE_RETRIES)
 }
 
 /// Each option that was given must be the live helper's.

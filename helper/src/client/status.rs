@@ -17,12 +17,12 @@ use crate::api::json::{Sequence, bytes_field, hex, rfc3339, time_of};
 use crate::api::records::{Problem, Token};
 use crate::api::root::Root;
 use crate::api::shell::CommandLine;
-use crate::client::connection::{GLANCE, Limits, reach_helper};
+use crate::client::connection::{RETRY_INTERVAL, Timeouts, connect_to_helper};
 use crate::state::{Ending, Metadata, StateFolder, StateHome};
 use crate::wire::{Live, Operation, Reply};
 
 /// This leaves time for the rest of the two seconds that a status may take.
-const ANSWER_TIME: Duration = Duration::from_millis(1500);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// How a root's helper is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
@@ -202,25 +202,25 @@ impl Status {
 impl Worktree {
     /// Says how the helper is. It only reads, and returns within two seconds whatever the helper does.
     pub fn status(&self) -> Result<Status> {
-        self.status_by(clock::elapsed() + ANSWER_TIME)
+        self.status_by(clock::elapsed() + REPLY_TIMEOUT)
     }
 
     fn status_by(&self, deadline: Duration) -> Result<Status> {
-        let (folder, limits) = (self.folder()?, Limits { silence: None, deadline: Some(deadline) });
+        let (folder, timeouts) = (self.folder()?, Timeouts { silence: None, deadline: Some(deadline) });
         loop {
             let mut status = Status::absent(&folder, &self.identity);
             let Some(metadata) = folder.metadata()? else { return Ok(status) };
             metadata.check(&self.identity, false)?;
             status.identity = Some(metadata.identity.clone());
-            let Some(helper) = reach_helper(&folder, limits.deadline)? else {
+            let Some(helper) = connect_to_helper(&folder, timeouts.deadline)? else {
                 return status.take_ending(&folder, &metadata).map(|()| status);
             };
             status.pid = helper.pid();
-            match helper.ask(&folder, &metadata, Operation::Status, limits, &|_| {}) {
+            match helper.request(&folder, &metadata, Operation::Status, timeouts, &|_| {}) {
                 Ok(Some(Reply::Live(live))) => status.take_answer(&folder, &metadata, *live),
                 Err(error) if error.retries == 0 => return Err(error),
-                Err(_) if !limits.is_past_deadline() => {
-                    std::thread::sleep(GLANCE);
+                Err(_) if !timeouts.is_past_deadline() => {
+                    std::thread::sleep(RETRY_INTERVAL);
                     continue;
                 }
                 _ => {
@@ -241,17 +241,17 @@ impl StateHome {
     /// Every root with state that `filter` does not contradict, sorted by path, within two seconds in all. State that cannot
     /// be read comes first, as its error.
     pub fn list(&self, filter: &Identity) -> Result<Vec<Result<Status>>> {
-        let (deadline, worktrees) = (clock::elapsed() + ANSWER_TIME, self.worktrees(filter)?);
+        let (deadline, worktrees) = (clock::elapsed() + REPLY_TIMEOUT, self.worktrees(filter)?);
         let statuses = std::thread::scope(|scope| {
             // Each helper that has stalled takes all the time there is.
             let asking = worktrees.iter().map(|worktree| {
-                let ask = move || worktree.as_ref().map_err(Clone::clone)?.status_by(deadline);
-                (std::thread::Builder::new().spawn_scoped(scope, ask), ask)
+                let request = move || worktree.as_ref().map_err(Clone::clone)?.status_by(deadline);
+                (std::thread::Builder::new().spawn_scoped(scope, request), request)
             });
             let asking: Vec<_> = asking.collect();
             asking
                 .into_iter()
-                .map(|(thread, ask)| thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(ask))
+                .map(|(thread, request)| thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(request))
                 .collect::<Vec<_>>()
         });
         Ok(statuses

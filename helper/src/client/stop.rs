@@ -2,7 +2,7 @@
 
 use super::Worktree;
 use crate::api::error::{ErrorKind, Result};
-use crate::client::connection::{end_helper, reach_helper};
+use crate::client::connection::{connect_to_helper, stop_helper};
 use crate::state::{Ending, Metadata, StateFolder};
 
 const REASON: &str = "it was stopped on request";
@@ -15,9 +15,9 @@ impl Worktree {
             return Ok(false);
         }
         let gate = folder.gate(|| {})?;
-        let has_state = self.authorise(&folder)?.is_some();
-        let helper = reach_helper(&folder, None)?;
-        helper.iter().try_for_each(|helper| end_helper(&folder, helper, REASON, &mut || gate.show_progress()))?;
+        let has_state = self.check_ownership(&folder)?.is_some();
+        let helper = connect_to_helper(&folder, None)?;
+        helper.iter().try_for_each(|helper| stop_helper(&folder, helper, REASON, &mut || gate.show_progress()))?;
         // A helper that was killed, now or earlier, said no goodbye. Still, from here on none runs on purpose.
         if has_state && folder.run().is_none_or(|run| matches!(run.ending, None | Some(Ending::Failed(_)))) {
             folder.write_ending(Ending::Stopped(REASON.into()))?;
@@ -26,7 +26,7 @@ impl Worktree {
     }
 
     /// Checks the claim that `stop` and `forget` need. Force also gets past an identity that cannot be read.
-    pub(super) fn authorise(&self, folder: &StateFolder) -> Result<Option<Metadata>> {
+    pub(super) fn check_ownership(&self, folder: &StateFolder) -> Result<Option<Metadata>> {
         match folder.metadata() {
             Ok(Some(metadata)) => metadata.check(&self.identity, !self.is_forced).map(|()| Some(metadata)),
             Err(error)

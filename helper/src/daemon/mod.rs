@@ -58,7 +58,7 @@ pub(crate) fn serve(request: &StartRequest, report: Reporter<'_>) -> Result<()> 
 
     let mut in_identity = || report(Report::Phase(Phase::Identity), None);
     in_identity();
-    let Some(admission) = Admission::seek(&folder, &gate, request, &mut in_identity)? else {
+    let Some(admission) = Admission::acquire(&folder, &gate, request, &mut in_identity)? else {
         report(Report::Occupied, None);
         return Ok(());
     };
@@ -112,7 +112,7 @@ pub(crate) fn find_owner(pid: u32) -> Result<Process> {
 fn claim(folder: &StateFolder) -> Result<(Socket, treewake_platform::Lock, treewake_platform::Stop)> {
     let stop = signals::stop_on_termination().map_err(|error| Error::io("prepare to be stopped", &error))?;
     let _ = std::fs::remove_file(folder.socket());
-    let listener = Socket::listen(&folder.socket()).map_err(|error| folder.failed("listen on", "socket", &error))?;
+    let listener = Socket::listen(&folder.socket()).map_err(|error| folder.io_error("listen on", "socket", &error))?;
     let life = folder.take_life()?;
     folder.write_run(&Run { process: ProcessId::current(), ending: None })?;
     Ok((listener, life, stop))

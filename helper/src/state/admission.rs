@@ -12,7 +12,7 @@ use crate::api::error::Result;
 use crate::api::identity::Identity;
 use crate::api::policy::{Policy, StoredPolicy};
 use crate::api::shell::CommandLine;
-use crate::client::connection::{end_helper, reach_helper};
+use crate::client::connection::{connect_to_helper, stop_helper};
 use crate::wire::StartRequest;
 
 /// What became of the state.
@@ -77,7 +77,7 @@ pub(crate) struct Admission {
 
 impl Admission {
     /// `None` if a helper with that very identity lives. `on_progress` is told while an older one is ended.
-    pub(crate) fn seek(
+    pub(crate) fn acquire(
         folder: &StateFolder,
         gate: &Lock,
         request: &StartRequest,
@@ -113,7 +113,7 @@ impl Admission {
             }
         };
         // A helper that cannot be reached is found out before anything changes. The new epoch is durable before it ends.
-        let helper = has_helper.then(|| reach_helper(folder, None)).transpose()?.flatten();
+        let helper = has_helper.then(|| connect_to_helper(folder, None)).transpose()?.flatten();
         match &previous {
             Some(stored) if stored.state_id() == metadata.state_id() && stored.tuning == metadata.tuning => {}
             Some(stored) if stored.store != metadata.store => {
@@ -122,7 +122,7 @@ impl Admission {
             _ => folder.write_metadata(&metadata)?,
         }
         if let Some(helper) = helper {
-            end_helper(
+            stop_helper(
                 folder,
                 &helper,
                 &format!("epoch {} took over", metadata.identity.current_epoch()),
@@ -160,11 +160,12 @@ impl Admission {
                 return folder.write_metadata(&Metadata { tuning: stored.tuning, ..self.metadata.clone() });
             }
             Some(stored) => folder.write_metadata(stored)?,
-            None => {
-                folder.files.remove(metadata::FILE).map_err(|error| folder.failed("remove", metadata::FILE, &error))?
-            }
+            None => folder
+                .files
+                .remove(metadata::FILE)
+                .map_err(|error| folder.io_error("remove", metadata::FILE, &error))?,
         }
         std::fs::remove_dir_all(folder.store(&self.metadata).path())
-            .map_err(|error| folder.failed("remove a store in", "", &error))
+            .map_err(|error| folder.io_error("remove a store in", "", &error))
     }
 }

@@ -21,9 +21,9 @@ const LIFE: &str = "life";
 /// Each `changes --wait` on a cursor shares a lock here.
 const WAITERS: &str = "waiters";
 /// How long the gate's holder may show no progress.
-const GATE_PATIENCE: Duration = Duration::from_secs(10);
+const GATE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a reader that a compaction overtook starts again.
-const OVERTAKINGS: u32 = 10;
+const MAX_READ_RETRIES: u32 = 10;
 
 /// The folder that holds one folder of state for each root.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,7 +98,7 @@ impl StateFolder {
                 Err(Error::new(ErrorKind::UnsafeState, format!("the state folder {path} {hazard}; {remedy}")))
             }
             Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                Err(self.failed("read", "", &error))
+                Err(self.io_error("read", "", &error))
             }
             _ => Ok(()),
         }
@@ -116,7 +116,7 @@ impl StateFolder {
         self.path().is_dir()
     }
 
-    pub(crate) fn failed(&self, verb: &str, name: &str, error: &io::Error) -> Error {
+    pub(crate) fn io_error(&self, verb: &str, name: &str, error: &io::Error) -> Error {
         Error::io(format_args!("{verb} {}", shown(&self.path().join(name))), error)
     }
 
@@ -130,15 +130,15 @@ impl StateFolder {
                         "the root is where state is kept; set TREEWAKE_STATE_DIR to another folder",
                     ));
                 }
-                self.files.create().map_err(|error| self.failed("make", "", &error))?;
+                self.files.create().map_err(|error| self.io_error("make", "", &error))?;
             }
             self.check_safety()?;
-            match Lock::take(&self.path().join(GATE), GATE_PATIENCE, &mut on_progress) {
+            match Lock::take(&self.path().join(GATE), GATE_TIMEOUT, &mut on_progress) {
                 Ok(Some(gate)) if gate.is_in_place() => return Ok(gate),
                 // `forget` has removed the folder meanwhile.
                 Ok(Some(_)) => {}
                 Err(error) if error.kind() == io::ErrorKind::NotFound && !self.exists() => {}
-                Err(error) => return Err(self.failed("lock", GATE, &error)),
+                Err(error) => return Err(self.io_error("lock", GATE, &error)),
                 Ok(None) => {
                     let (root, gate) = (shown(self.root.path()), self.path().join(GATE));
                     let remedy = format!("find it with `fuser {}`, and end it", quoted(gate.as_os_str()));
@@ -159,22 +159,22 @@ impl StateFolder {
     pub(crate) fn take_life(&self) -> Result<Lock> {
         let taken =
             Lock::try_take(&self.path().join(LIFE)).and_then(|life| life.ok_or(io::ErrorKind::ResourceBusy.into()));
-        taken.map_err(|error| self.failed("lock", LIFE, &error))
+        taken.map_err(|error| self.io_error("lock", LIFE, &error))
     }
 
     pub(crate) fn has_helper(&self) -> Result<bool> {
         Ok(self.exists()
-            && Lock::is_held(&self.path().join(LIFE), 0).map_err(|error| self.failed("probe", LIFE, &error))?)
+            && Lock::is_held(&self.path().join(LIFE), 0).map_err(|error| self.io_error("probe", LIFE, &error))?)
     }
 
     /// Shows, until the drop, that a cursor is waited on.
-    pub(crate) fn announce_waiter(&self, cursor: &str) -> Option<Lock> {
+    pub(crate) fn register_waiter(&self, cursor: &str) -> Option<Lock> {
         Lock::share(&self.path().join(WAITERS), waiter_key(cursor)).ok()
     }
 
     pub(crate) fn has_waiter(&self, cursor: &str) -> Result<bool> {
         Lock::is_held(&self.path().join(WAITERS), waiter_key(cursor))
-            .map_err(|error| self.failed("probe", WAITERS, &error))
+            .map_err(|error| self.io_error("probe", WAITERS, &error))
     }
 
     /// Deletes it all, under the gate. Whoever waits for the gate finds that it is no longer in place.
@@ -192,7 +192,7 @@ impl StateFolder {
             }
             Ok(())
         };
-        delete().map_err(|error| self.failed("delete", "", &error))?;
+        delete().map_err(|error| self.io_error("delete", "", &error))?;
         // It fails if a new state is being made there already.
         let _ = std::fs::remove_dir(self.path());
         Ok(())
@@ -203,17 +203,17 @@ impl StateFolder {
         let parse = |body: Vec<u8>| serde_json::from_slice(&body).map_err(|_| StoreError::Damaged(name.into()));
         match envelope::read(&self.files, name, name).and_then(parse) {
             Err(error) if error.is_missing() || !self.exists() => Ok(None),
-            read => read.map(Some).map_err(|error| self.explain(&self.files, error)),
+            read => read.map(Some).map_err(|error| self.store_error(&self.files, error)),
         }
     }
 
     pub(super) fn write_json(&self, into: &Folder, name: &str, value: &impl Serialize) -> Result<()> {
         envelope::write(into, name, name, |out| Ok(serde_json::to_writer(out, value)?))
-            .map_err(|error| self.explain(into, error))
+            .map_err(|error| self.store_error(into, error))
     }
 
     /// Puts an error about the files in `within` into words.
-    pub(crate) fn explain(&self, within: &Folder, error: StoreError) -> Error {
+    pub(crate) fn store_error(&self, within: &Folder, error: StoreError) -> Error {
         let path = |name: &str| shown(&within.path().join(name)).to_string();
         let forced = |command| CommandLine::new(command, &self.root, &Identity::new()).with("--force");
         let damaged = |what: String| {
@@ -231,7 +231,7 @@ impl StateFolder {
             StoreError::Io(name, cause) => Error::io(format_args!("use {}", path(&name)), &cause),
             StoreError::Damaged(name) => damaged(format!("{} is damaged", path(&name))),
             StoreError::Overtaken => {
-                damaged(format!("the journal in {} does not fit its checkpoint", path(""))).passing(OVERTAKINGS)
+                damaged(format!("the journal in {} does not fit its checkpoint", path(""))).passing(MAX_READ_RETRIES)
             }
             StoreError::TooNew(name, format) => {
                 let (name, ours) = (path(&name), envelope::FORMAT);
