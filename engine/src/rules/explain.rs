@@ -143,6 +143,19 @@ impl<P: Platform> Explainer<P> {
         Ok(Explanation { exists, ..dir.why })
     }
 
+    /// Returns whether the index in force has a submodule at the path with these components.
+    pub fn is_submodule(&mut self, components: &[&[u8]]) -> Result<bool, Error> {
+        self.cursor.reset(0);
+        let mut dir = self.visit(None)?;
+        let Some((last, parents)) = components.split_last() else { return Ok(false) };
+        for name in parents {
+            self.cursor.push(name);
+            dir = self.visit(Some(dir))?;
+        }
+        self.cursor.push(last);
+        Ok(self.rules.is_submodule(&dir.scope, &self.cursor))
+    }
+
     fn visit(&mut self, parent: Option<Visited>) -> Result<Visited, Error> {
         if let Some(visited) = self.visited.get(self.cursor.relative()) {
             return Ok(visited.clone());

@@ -15,6 +15,8 @@ pub(super) struct IgnoreFile {
     weaker: Ignores,
     /// Stands for the patterns of this file and all weaker ones.
     essence: Digest,
+    /// The cost of a verdict by this file and all weaker ones.
+    match_cost: usize,
 }
 
 /// The ignore files in force in a directory.
@@ -40,7 +42,13 @@ impl Ignores {
             hasher.update(&pattern.text).update(b"\n");
         }
         let (essence, weaker) = (Digest::from_bytes(hasher.finalize().into()), std::mem::take(self));
-        self.0 = Some(Arc::new(IgnoreFile { path: path.into(), patterns, base_len, weaker, essence }));
+        let match_cost = patterns.len() + weaker.match_cost();
+        self.0 = Some(Arc::new(IgnoreFile { path: path.into(), patterns, base_len, weaker, essence, match_cost }));
+    }
+
+    /// Returns about how many pattern matches [`Self::deciding`] may take.
+    pub(super) fn match_cost(&self) -> usize {
+        self.0.as_ref().map_or(0, |file| file.match_cost)
     }
 
     fn essence(&self) -> Option<&Digest> {

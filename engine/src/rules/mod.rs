@@ -130,6 +130,25 @@ impl Rules {
         false
     }
 
+    /// Starts git for the objects that directories have asked for since the last call. The engine calls this when a
+    /// round ends, so that one process serves all the directories of a sweep.
+    #[allow(dead_code)]
+    pub(crate) fn start_git_batches(&mut self, _git: &mut impl crate::platform::Git) {}
+
+    /// Returns whether entering `dir` again would only give [`Error::GitPending`] again.
+    ///
+    /// [`Error::GitPending`]: crate::Error::GitPending
+    #[allow(dead_code)]
+    pub(crate) fn awaits_git(&self, _dir: DirId) -> bool {
+        false
+    }
+
+    /// Returns about how many pattern matches one verdict under `scope` may take.
+    #[allow(dead_code)]
+    pub(crate) fn match_cost(&self, scope: &Scope) -> usize {
+        self.policy.force_includes.len() + self.policy.excludes.len() + scope.ignores.match_cost()
+    }
+
     pub(crate) fn tracked_files(&self) -> usize {
         self.repos.values().map(|repo| repo.index.tracked.count()).sum()
     }

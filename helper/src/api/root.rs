@@ -1,13 +1,16 @@
 //! Naming a root, so that every spelling of it gives the same path.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::ErrorKind as IoKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use treewake_platform::{DirectoryId, System, SystemOptions};
+use treewake_engine::{Explainer, Policy};
+use treewake_platform::{DirectoryId, GitVariables, System, SystemOptions};
 
 use crate::api::error::{Error, ErrorKind, Result, shown};
+use crate::api::json::Bytes;
 
 /// As many as the kernel follows.
 const MOST_LINKS: usize = 40;
@@ -29,9 +32,34 @@ impl Root {
 
     /// The top of the git worktree that holds the current directory, or else the current directory.
     pub fn enclosing() -> Result<Self> {
-        let here = Self(current_dir()?);
+        Self::enclosing_at(current_dir()?)
+    }
+
+    /// Returns the top of the git worktree that holds `dir`, or else `dir` itself.
+    pub fn enclosing_at(dir: impl AsRef<Path>) -> Result<Self> {
+        let here = Self::new(dir)?;
         let top = treewake_engine::worktree_top(&mut here.open(&SystemOptions::default())?, here.bytes());
         Ok(top.map_err(Error::engine)?.map_or(here, |top| Self(OsString::from_vec(top).into())))
+    }
+
+    /// Returns the top of the worktree that has this root as a submodule, if one does.
+    pub fn superproject(&self) -> Result<Option<Self>> {
+        let Some(parent) = self.0.parent() else { return Ok(None) };
+        if self.0.join(".git").symlink_metadata().is_err() {
+            return Ok(None);
+        }
+        let outer = Self::enclosing_at(parent)?;
+        let Ok(path) = self.0.strip_prefix(outer.path()) else { return Ok(None) };
+        let components: Vec<_> = path.iter().map(OsStrExt::as_bytes).collect();
+        let system = outer.open(&SystemOptions::default())?;
+        let mut explainer = Explainer::new(system, outer.bytes(), Policy::default(), None);
+        Ok(explainer.is_submodule(&components).map_err(Error::engine)?.then_some(outer))
+    }
+
+    /// Returns the variables under which git is run for a caller that named the root in this way.
+    #[allow(dead_code)]
+    pub(crate) fn git_variables(&self) -> BTreeMap<String, Bytes> {
+        GitVariables::default().0.into_iter().map(|(name, value)| (name, Bytes::of(value.as_bytes()))).collect()
     }
 
     /// The absolute path, with no symbolic link in it.
