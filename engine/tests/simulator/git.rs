@@ -4,6 +4,15 @@ use treewake_engine::platform::{Git, GitEnvironment, GitFault};
 
 use crate::machine::Machine;
 
+/// How the simulated git behaves.
+#[derive(Default)]
+#[allow(dead_code)]
+pub(crate) struct GitScript;
+
+/// Makes a random edit that only git can interpret, in the repository at `top`.
+#[allow(dead_code)]
+pub(crate) fn edit(_disk: &mut crate::disk::Disk, _random: &mut fastrand::Rng, _top: &str) {}
+
 #[derive(Default)]
 pub(crate) struct FakeGit {
     environment: GitEnvironment,

@@ -67,10 +67,10 @@ impl Worktree {
     }
 
     fn manifest_from_helper(&self, folder: &StateFolder, metadata: &Metadata) -> Result<Manifest> {
-        let mut link = self.link_to_helper(folder, metadata.clone());
-        let ledger_state = link.sync(ScanDepth::Events)?;
+        let mut client = self.helper_client(folder, metadata.clone());
+        let ledger_state = client.sync(ScanDepth::Events)?;
         let mut manifest = Manifest::new(ledger_state.head.digest, ledger_state.problems());
-        link.history(|history| {
+        client.history(|history| {
             history.manifest(&ledger_state.head, |path, entry, _| {
                 manifest.add(path, entry);
                 Ok(())

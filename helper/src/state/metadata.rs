@@ -122,7 +122,7 @@ impl StateFolder {
 
     pub(super) fn write_metadata(&self, metadata: &Metadata) -> Result<()> {
         let store = self.store(metadata);
-        store.create().map_err(|error| self.failed("make a store in", "", &error))?;
+        store.create().map_err(|error| self.io_error("make a store in", "", &error))?;
         self.write_json(&self.files, FILE, metadata)
     }
 
