@@ -1,17 +1,18 @@
-//! SVG charts.
+//! Drawing the results as SVG charts.
 
 use std::fmt::Write;
 
 use crate::report::{Row, Timeline, Unit};
 
 const WIDTH: f64 = 720.0;
-/// Told apart with any colour vision. treewake has the first.
+/// These colours can be told apart with any colour vision. treewake has the first.
 const COLOURS: [&str; 8] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777", "#332288"];
 
 fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('`', "")
 }
 
+/// The elements of an SVG image so far.
 struct Canvas(String);
 
 impl Canvas {
@@ -29,9 +30,10 @@ impl Canvas {
     }
 }
 
-/// A group of bars for each row, unless there is none.
+/// Draws a group of bars for each row. Returns `None` if there is no row.
 pub(crate) fn bars<'a>(rows: impl Iterator<Item = &'a Row>) -> Option<String> {
-    let (mut canvas, mut y) = (Canvas(String::new()), 0.0);
+    let mut canvas = Canvas(String::new());
+    let mut y = 0.0;
     for row in rows {
         y += 30.0;
         canvas.text((16.0, y), r#"font-weight="bold""#, &row.measure);
@@ -56,13 +58,14 @@ pub(crate) fn bars<'a>(rows: impl Iterator<Item = &'a Row>) -> Option<String> {
     (y > 0.0).then(|| canvas.finish(y + 16.0))
 }
 
-/// Each process's RSS over time, on a scale of doublings.
+/// Draws each process's RSS over time, on a logarithmic scale.
 pub(crate) fn memory(timeline: &Timeline) -> String {
     let samples = || timeline.series.iter().flat_map(|(_, series)| series);
     let doublings = |bytes: f64| (bytes / 1_048_576.0).max(1.0).log2();
     let top = samples().map(|sample| doublings(sample.rss)).fold(1.0, f64::max).ceil();
     let end = samples().map(|sample| sample.seconds).fold(f64::MIN_POSITIVE, f64::max);
-    let (x, y) = (|seconds: f64| 80.0 + seconds / end * 420.0, |level: f64| 300.0 - level / top * 255.0);
+    let x = |seconds: f64| 80.0 + seconds / end * 420.0;
+    let y = |level: f64| 300.0 - level / top * 255.0;
     let mut canvas = Canvas(String::new());
     canvas.text((16.0, 26.0), r#"font-weight="bold""#, &format!("RSS during the scenario {}", timeline.scenario));
     for level in (0..=top as u32).map(f64::from) {

@@ -1,4 +1,4 @@
-//! One running helper.
+//! Starting and querying a helper.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +11,7 @@ use crate::Rig;
 use crate::probe::Sample;
 use crate::timing::time_of;
 
-/// It is stopped on drop.
+/// A running helper, which is stopped on drop.
 pub(crate) struct Helper<'a> {
     rig: &'a Rig<'a>,
     pub(crate) root: PathBuf,
@@ -26,7 +26,8 @@ impl<'a> Helper<'a> {
         Ok(helper)
     }
 
-    /// It also ends with the rig, however that ends.
+    /// Runs `start`, and returns its answer. The rig is the helper's owner, so the helper ends with it, however it
+    /// ends.
     pub(crate) fn restart(&mut self, flags: &[&str]) -> Result<Value> {
         let started = self.ask("start", &[flags, &["--owner-pid", &std::process::id().to_string()]].concat())?;
         self.pid = started["pid"].as_u64().unwrap_or_default() as u32;
@@ -39,17 +40,19 @@ impl<'a> Helper<'a> {
         command
     }
 
+    /// Runs a command on the helper's root, which must succeed, and returns its JSON.
     pub(crate) fn ask(&self, name: &str, flags: &[&str]) -> Result<Value> {
         let output = self.command(name, flags).output()?;
         ensure!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
+    /// Returns how many seconds one `changes --since` takes.
     pub(crate) fn time_query(&self) -> Result<f64> {
         time_of(&mut self.command("changes", &["--since", &self.token]))
     }
 
-    /// Its RSS with a seal and as many cursors as it can have.
+    /// Gives the helper a seal and as many cursors as it can have, and returns its RSS.
     pub(crate) fn rss_when_full(&self) -> Result<f64> {
         self.ask("seal", &[])?;
         for cursor in 0..64 {

@@ -21,7 +21,7 @@ use treewake_testkit::Lab;
 
 use crate::peers::Kind;
 use crate::report::{Report, Row};
-use crate::scenarios::{Nature, SCENARIOS};
+use crate::scenarios::{SCENARIOS, ScenarioKind};
 
 #[derive(Parser)]
 struct Arguments {
@@ -51,7 +51,7 @@ struct Arguments {
     scenarios: Vec<String>,
 }
 
-/// What every scenario is given.
+/// The context that every scenario is given.
 struct Rig<'a> {
     arguments: &'a Arguments,
     lab: Lab,
@@ -61,20 +61,22 @@ struct Rig<'a> {
 }
 
 impl Rig<'_> {
+    /// Multiplies a count by `--scale`. The result is at least one.
     fn scaled(&self, count: usize) -> usize {
         ((count as f64 * self.arguments.scale) as usize).max(1)
     }
 
-    /// Each watcher is given the same choices.
+    /// Returns a new generator with the run's seed, so that each watcher is given the same choices.
     fn random(&self) -> fastrand::Rng {
         fastrand::Rng::with_seed(self.arguments.seed)
     }
 
-    /// treewake first.
+    /// Returns the watchers to measure, with treewake first.
     fn watchers(&self) -> &'static [Kind] {
         &Kind::ALL[..if self.arguments.peers.is_some() { Kind::ALL.len() } else { 1 }]
     }
 
+    /// Returns the path of the Linux tree.
     fn linux(&self) -> Result<&Path> {
         self.arguments.tree.as_deref().context("it needs --tree")
     }
@@ -83,7 +85,8 @@ impl Rig<'_> {
         self.lab.command(&self.arguments.treewake)
     }
 
-    fn doing(&self, what: &str) {
+    /// Shows the current step on the progress bar.
+    fn show_step(&self, what: &str) {
         self.bar.set_message(format!("{}: {what}", self.scenario));
     }
 
@@ -101,22 +104,25 @@ pub fn run() -> Result<()> {
     for path in [treewake, output].into_iter().chain(peers).chain(tree) {
         *path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
     }
-    let is_wanted = |&&(name, nature, _): &&(&str, Nature, _)| match &arguments.scenarios[..] {
-        [] if arguments.untimed => nature == Nature::Untimed,
-        [] => nature != Nature::OnLinux || arguments.tree.is_some(),
+    let is_wanted = |&&(name, scenario_kind, _): &&(&str, ScenarioKind, _)| match &arguments.scenarios[..] {
+        [] if arguments.untimed => scenario_kind == ScenarioKind::Untimed,
+        [] => scenario_kind != ScenarioKind::OnLinux || arguments.tree.is_some(),
         named => named.iter().any(|wanted| wanted == name),
     };
     let wanted: Vec<_> = SCENARIOS.iter().filter(is_wanted).collect();
     let bar = ProgressBar::new(wanted.len() as u64);
     bar.set_style(ProgressStyle::with_template("{elapsed_precise} {bar:24} {pos}/{len} {wide_msg}")?);
-    let (report, mut failed) = (Report::new(&arguments), Vec::new());
+    let report = Report::new(&arguments);
+    let mut failed = Vec::new();
     for &(scenario, _, run) in wanted {
-        let (rig, began) =
-            (Rig { arguments: &arguments, lab: Lab::empty(), bar: &bar, scenario, report: &report }, Instant::now());
+        let rig = Rig { arguments: &arguments, lab: Lab::empty(), bar: &bar, scenario, report: &report };
+        let began = Instant::now();
         bar.enable_steady_tick(Duration::from_secs(1));
-        rig.doing("starting");
+        rig.show_step("starting");
         let outcome = run(&rig).map_or_else(|error| format!("FAILED: {error:#}"), |()| "ok".into());
-        failed.extend((outcome != "ok").then_some(scenario));
+        if outcome != "ok" {
+            failed.push(scenario);
+        }
         bar.suspend(|| eprintln!("{scenario}: {outcome} ({:.0?})", began.elapsed()));
         bar.inc(1);
         report.write(&arguments.output, &failed)?;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::Rig;
 use crate::timing::is_installed;
 
+/// treewake, or one of the peers that it is measured beside.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Treewake,
@@ -24,11 +25,11 @@ pub(crate) enum Kind {
     Chokidar,
 }
 
-/// What a line of output says.
+/// What one line of a watcher's output says.
 #[derive(Default)]
-pub(crate) struct Said {
+pub(crate) struct Line {
     pub(crate) is_ready: bool,
-    /// Absolute, or from the root.
+    /// The paths that the line names, each absolute or relative to the root.
     pub(crate) paths: Vec<String>,
 }
 
@@ -47,7 +48,8 @@ impl Kind {
         ["treewake", "watchman", "inotifywait", "watchexec", "notify", "@parcel/watcher", "chokidar"][self as usize]
     }
 
-    /// The words that start it in the root, unless it is missing. With `is_eager` it waits for no quiet, where it can.
+    /// Returns the command line that starts this watcher in the root, or `None` if it is not installed. With
+    /// `is_eager`, its settle time is turned off where that is possible.
     pub(crate) fn words(self, rig: &Rig, scratch: &Path, is_eager: bool) -> Option<Vec<OsString>> {
         let peer = |path: &str| rig.arguments.peers.as_ref().map(|dir| dir.join(path)).filter(|path| path.exists());
         let on_path = |program: &str| is_installed(program).then(|| program.into());
@@ -81,11 +83,15 @@ impl Kind {
             Self::Parcel => (script("@parcel/watcher", "parcel.mjs")?, &[], &[]),
             Self::Chokidar => (script("chokidar", "chokidar.mjs")?, &[], &[]),
         };
-        words.extend(flags.iter().chain(eager.iter().filter(|_| is_eager)).map(OsString::from));
+        words.extend(flags.iter().map(OsString::from));
+        if is_eager {
+            words.extend(eager.iter().map(OsString::from));
+        }
         Some(words)
     }
 
-    pub(crate) fn read(self, line: &str) -> Said {
+    /// Parses one line of this watcher's output.
+    pub(crate) fn read(self, line: &str) -> Line {
         let record: Value =
             if line.starts_with('{') { serde_json::from_str(line).unwrap_or_default() } else { Value::Null };
         let texts = |list: &str, key: &str| {
@@ -101,7 +107,7 @@ impl Kind {
                 line.strip_prefix("path ").map(String::from).into_iter().collect(),
             ),
         };
-        Said { is_ready, paths }
+        Line { is_ready, paths }
     }
 }
 
@@ -113,19 +119,19 @@ impl Watchman {
         UnixStream::connect(scratch.join("sockname")).ok().map(BufReader::new).map(Self)
     }
 
-    fn tell(&mut self, request: &Value) -> Result<()> {
+    fn send(&mut self, request: &Value) -> Result<()> {
         Ok(self.0.get_mut().write_all(format!("{request}\n").as_bytes())?)
     }
 
     pub(crate) fn ask(&mut self, question: &Value) -> Result<Value> {
         let mut line = String::new();
-        self.tell(question).and_then(|()| Ok(self.0.read_line(&mut line)?))?;
+        self.send(question).and_then(|()| Ok(self.0.read_line(&mut line)?))?;
         let answer: Value = serde_json::from_str(&line)?;
         ensure!(answer["error"].is_null(), "{answer}");
         Ok(answer)
     }
 
-    /// Returns once the root is crawled, with its clock.
+    /// Watches `root`, waits until it has been crawled, and returns its clock.
     pub(crate) fn watch(&mut self, root: &Path) -> Result<String> {
         self.ask(&json!(["watch", root]))?;
         let answer = self.ask(&json!(["query", root, {"expression": ["false"], "sync_timeout": 600_000}]))?;
@@ -134,10 +140,11 @@ impl Watchman {
 
     pub(crate) fn subscribe(&mut self, root: &Path) -> Result<()> {
         let clock = self.watch(root)?;
-        self.tell(&json!(["subscribe", root, "rig", {"since": clock, "fields": ["name"]}]))
+        self.send(&json!(["subscribe", root, "rig", {"since": clock, "fields": ["name"]}]))
     }
 }
 
+/// Returns the version of each peer and tool, or "missing".
 pub(crate) fn versions(peers: &Path) -> BTreeMap<&'static str, String> {
     let node = |module| format!("node -p \"require('./node_modules/{module}/package.json').version\"");
     let scripts = [

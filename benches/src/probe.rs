@@ -1,4 +1,4 @@
-//! Asking the kernel about a process.
+//! Sampling a process's memory, CPU time and watches from `/proc`.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -6,20 +6,20 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use serde::Serialize;
 
-/// One look. Sizes are in bytes.
+/// One sample of a process. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(crate) struct Sample {
-    /// Since the scenario's work began.
+    /// The time since the scenario's work began.
     pub(crate) seconds: f64,
     pub(crate) rss: f64,
     pub(crate) anonymous: f64,
     pub(crate) pss: f64,
     pub(crate) cpu_seconds: f64,
-    /// How often the threads that it has now have been switched to.
+    /// The number of context switches of the threads that the process has now.
     pub(crate) wake_ups: f64,
     pub(crate) descriptors: f64,
     pub(crate) watches: f64,
-    /// What waits in its inotify and fanotify queues.
+    /// The number of bytes that wait in the process's inotify and fanotify queues.
     pub(crate) queued: f64,
 }
 
@@ -27,7 +27,7 @@ fn text(file: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into()
 }
 
-/// The sum of the numbers that follow `name`.
+/// Returns the sum of the numbers that follow `name` in `text`.
 fn field(text: &str, name: &str) -> f64 {
     let number = |line: &str| line.split_once(name)?.1.split_whitespace().next()?.parse::<f64>().ok();
     text.lines().filter_map(number).fold(0.0, |sum, number| sum + number)
@@ -37,9 +37,10 @@ fn entries(dir: String) -> impl Iterator<Item = std::fs::DirEntry> {
     std::fs::read_dir(dir).into_iter().flatten().flatten()
 }
 
-/// Threads that have ended count too.
+/// Returns a process's CPU time, including that of threads that have ended.
 fn cpu_seconds(pid: u32) -> f64 {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `clock` is writable.
     if unsafe { libc::clock_getcpuclockid(pid as i32, &raw mut clock) } == 0 {
         // SAFETY: `time` is writable.
@@ -65,9 +66,10 @@ impl Sample {
                 .path()
                 .read_link()
                 .is_ok_and(|to| to.to_str().is_some_and(|to| to.starts_with("anon") && to.contains("notify")));
-            let Some(fd) = entry.file_name().to_str().and_then(|fd| fd.parse().ok()).filter(|_| is_queue) else {
+            if !is_queue {
                 continue;
-            };
+            }
+            let Some(fd) = entry.file_name().to_str().and_then(|fd| fd.parse().ok()) else { continue };
             sample.watches += text(format!("/proc/{pid}/fdinfo/{fd}")).matches(" sdev:").count() as f64;
             let copy = process.as_ref().and_then(|process| pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).ok());
             sample.queued += copy.and_then(|copy| rustix::io::ioctl_fionread(copy).ok()).unwrap_or(0) as f64;
@@ -76,31 +78,32 @@ impl Sample {
     }
 }
 
-/// Does `work`, and looks at each process meanwhile, and before and after.
+/// Does `work`, and samples each process before it, at each interval during it, and after it.
 pub(crate) fn sampling<T>(pids: &[u32], every: Duration, work: impl FnOnce() -> T) -> (T, Vec<Vec<Sample>>) {
-    let (began, (done, ended)) = (Instant::now(), std::sync::mpsc::channel::<()>());
-    let look = move |series: &mut Vec<Vec<Sample>>| {
+    let began = Instant::now();
+    let (done, ended) = std::sync::mpsc::channel::<()>();
+    let sample_all = move |series: &mut Vec<Vec<Sample>>| {
         for (series, &pid) in series.iter_mut().zip(pids) {
             series.push(Sample { seconds: began.elapsed().as_secs_f64(), ..Sample::of(pid) });
         }
     };
     let mut series = vec![Vec::new(); pids.len()];
-    look(&mut series);
+    sample_all(&mut series);
     let result = std::thread::scope(|scope| {
         let series = &mut series;
         scope.spawn(move || {
             while ended.recv_timeout(every) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
-                look(series);
+                sample_all(series);
             }
         });
         let _done = done;
         work()
     });
-    look(&mut series);
+    sample_all(&mut series);
     (result, series)
 }
 
-/// How much a figure grew from the first look to the last.
+/// Returns how much a figure grew from the first sample to the last.
 pub(crate) fn growth(series: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
     series.last().map_or(0.0, figure) - series.first().map_or(0.0, figure)
 }

@@ -1,4 +1,4 @@
-//! The results, as tables and as JSON.
+//! Collecting the results, and writing them as tables and as JSON.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,6 +14,7 @@ use crate::peers::Kind;
 use crate::probe::Sample;
 use crate::{Arguments, chart};
 
+/// The unit of a row's figures.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Unit {
@@ -40,16 +41,16 @@ impl Unit {
     }
 }
 
-/// A figure, or why there is none.
+/// A figure, or the reason why there is none.
 pub(crate) type Cell = Result<f64, String>;
 
-/// One measure. Less is better.
+/// One measure, with treewake's figure and those that it is compared with. Less is better.
 #[derive(Serialize)]
 pub(crate) struct Row {
     scenario: &'static str,
     pub(crate) measure: String,
     pub(crate) unit: Unit,
-    /// treewake's first.
+    /// The figures by name, with treewake's first.
     #[serde(serialize_with = "as_map")]
     pub(crate) cells: Vec<(String, Cell)>,
     #[serde(skip)]
@@ -73,13 +74,13 @@ impl Row {
         }
     }
 
-    /// A figure that is not a number is that of a missing peer.
+    /// Adds a figure to compare with. A NaN stands for a missing peer.
     pub(crate) fn beside(mut self, name: &str, theirs: f64) -> Self {
         self.cells.push((name.into(), if theirs.is_nan() { Err("missing".into()) } else { Ok(theirs) }));
         self
     }
 
-    /// One figure of each watcher's result, in the order of [`Kind::ALL`].
+    /// Returns a row with one figure from each watcher's result. `results` are in the order of [`Kind::ALL`].
     pub(crate) fn of_watchers<T>(
         measure: impl Into<String>,
         unit: Unit,
@@ -105,13 +106,14 @@ impl Row {
     }
 }
 
-/// How some processes fared over one scenario.
+/// The samples of some processes over one scenario.
 #[derive(Serialize)]
 pub(crate) struct Timeline {
     pub(crate) scenario: &'static str,
     pub(crate) series: Vec<(String, Vec<Sample>)>,
 }
 
+/// All the results of a run so far.
 pub(crate) struct Report {
     setting: serde_json::Value,
     versions: BTreeMap<&'static str, String>,
@@ -125,8 +127,8 @@ impl Report {
         let cpu = file("/proc/cpuinfo")
             .lines()
             .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1.to_owned()));
-        let (cores, kernel) =
-            (std::thread::available_parallelism().map_or(1, usize::from), file("/proc/sys/kernel/osrelease"));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let kernel = file("/proc/sys/kernel/osrelease");
         let setting = json!({"seed": arguments.seed, "scale": arguments.scale, "cpu": cpu, "cores": cores, "kernel": kernel.trim()});
         let versions = arguments.peers.as_deref().map(crate::peers::versions).unwrap_or_default();
         Self { setting, versions, rows: RefCell::default(), timelines: RefCell::default() }
@@ -136,9 +138,10 @@ impl Report {
         self.rows.borrow_mut().push(Row { scenario, ..row });
     }
 
-    /// A peer's figure is bold where it beats treewake's.
+    /// Renders the results as Markdown tables. A peer's figure is bold where it beats treewake's.
     pub(crate) fn markdown(&self) -> String {
-        let (rows, mut text) = (self.rows.borrow(), String::new());
+        let rows = self.rows.borrow();
+        let mut text = String::new();
         let (of_watchers, others): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.is_of_watchers);
         let mut line = |cells: Vec<String>| _ = writeln!(text, "| {} |", cells.join(" | "));
         let bold = |row: &Row, cell: &Cell| match row.show(cell) {
@@ -170,8 +173,10 @@ impl Report {
         text + &format!("\nPeers: {}.\n", if versions.is_empty() { "none".into() } else { versions.join(", ") })
     }
 
+    /// Writes the tables, the JSON and the charts into `dir`.
     pub(crate) fn write(&self, dir: &Path, failed: &[&str]) -> Result<()> {
-        let (rows, timelines) = (self.rows.borrow(), self.timelines.borrow());
+        let rows = self.rows.borrow();
+        let timelines = self.timelines.borrow();
         let all = json!({"format": 1, "setting": self.setting, "versions": self.versions, "failed": failed, "rows": *rows, "timelines": *timelines});
         std::fs::write(dir.join("results.json"), all.to_string())?;
         std::fs::write(dir.join("results.md"), self.markdown())?;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-/// Long enough for a process to finish what follows its last output.
+/// This pause is long enough for a process to finish what follows its last output.
 pub(crate) const SETTLING: Duration = Duration::from_millis(500);
 
-/// How many seconds a command takes. It must succeed.
+/// Runs a command, which must succeed, and returns how many seconds it took.
 pub(crate) fn time_of(command: &mut Command) -> Result<f64> {
     let began = Instant::now();
     let status = command.stdout(Stdio::null()).status()?;
@@ -16,14 +16,14 @@ pub(crate) fn time_of(command: &mut Command) -> Result<f64> {
     Ok(began.elapsed().as_secs_f64())
 }
 
-/// Not a number if there is no sample.
+/// Returns a percentile of `samples`, or NaN if there is none.
 pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted.get(sorted.len() * percent / 100).copied().unwrap_or(f64::NAN)
 }
 
-/// The median of each measurement. They take turns, so that a noisy neighbour slows them all.
+/// Returns the median of each measurement. They take turns, so that a noisy neighbour slows them all alike.
 pub(crate) fn medians<const N: usize>(
     rounds: usize,
     mut measure: [&mut dyn FnMut() -> Result<f64>; N],

@@ -1,4 +1,4 @@
-//! Repositories to watch.
+//! Making the repositories that scenarios watch.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,20 +7,24 @@ use anyhow::Result;
 
 use crate::Rig;
 
-/// Files in each directory of an ordinary tree. Linux has 15 on average.
+/// The number of files in each directory of an ordinary tree. Linux has 15 on average.
 pub(crate) const NARROW: usize = 20;
+/// The number of files in a scenario's tree unless it needs another size.
 pub(crate) const SMALL: usize = 2000;
 
-/// The path of a tree's `index`th file.
+/// Returns the path of a tree's `index`th file.
 pub(crate) fn path(index: usize, per_dir: usize) -> String {
     let dir = index / per_dir;
     format!("crate{}/part{}/mod{}/source_{:06}.rs", dir / 1600, dir / 40 % 40, dir % 40, index % per_dir)
 }
 
+/// Writes a file, and makes its directories if they are missing.
 pub(crate) fn write(root: &Path, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
     let path = root.join(path);
     if fs::write(&path, &content).is_err() {
-        path.parent().into_iter().try_for_each(fs::create_dir_all)?;
+        if let Some(dir) = path.parent() {
+            fs::create_dir_all(dir)?;
+        }
         fs::write(path, content)?;
     }
     Ok(())
@@ -29,23 +33,23 @@ pub(crate) fn write(root: &Path, path: &str, content: impl AsRef<[u8]>) -> Resul
 fn make(rig: &Rig, root: &Path, files: usize, per_dir: usize) -> Result<()> {
     write(root, ".gitignore", "/target\n")?;
     write(root, ".watchmanconfig", r#"{"ignore_dirs": ["target"]}"#)?;
-    // Few distinct contents, so that git has few objects to write.
+    // There are few distinct contents, so that git has few objects to write.
     (0..files).try_for_each(|index| write(root, &path(index, per_dir), format!("{:4000}", index % 64)))?;
     rig.lab.sh_in(root, "mkdir -p target; git init -q; git add -A; git commit -qm start");
     Ok(())
 }
 
-/// A new tree in the lab, with files of 4 KB.
+/// Makes a new repository in the lab, with files of 4 KB.
 pub(crate) fn fresh(rig: &Rig, files: usize) -> Result<PathBuf> {
     let root = tempfile::tempdir_in(&rig.lab.root)?.keep();
     make(rig, &root, files, NARROW).map(|()| root)
 }
 
-/// A tree that is kept from run to run. Scenarios only rewrite its files.
+/// Returns a repository that is kept from run to run, and makes it if need be. Scenarios only rewrite its files.
 pub(crate) fn kept(rig: &Rig, files: usize, per_dir: usize) -> Result<PathBuf> {
     let root = rig.arguments.output.join(format!("trees/{files}-{per_dir}"));
     if !root.join(".git/refs/heads/main").exists() {
-        rig.doing(&format!("making {files} files"));
+        rig.show_step(&format!("making {files} files"));
         make(rig, &root, files, per_dir)?;
         rustix::fs::syncfs(fs::File::open(&root)?)?;
     }

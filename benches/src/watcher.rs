@@ -1,4 +1,4 @@
-//! One running watcher, and the check of what it reported against the oracle.
+//! Running one watcher, and checking what it reported against the oracle.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
@@ -17,24 +17,25 @@ use crate::peers::{Kind, Watchman};
 use crate::probe::Sample;
 
 const READY_WITHIN: Duration = Duration::from_secs(60);
-/// The name of the files that show that a watcher has caught up. They are there only meanwhile.
+/// The prefix of the short-lived files that show that a watcher has caught up.
 const SENTINEL: &str = "rig-sentinel";
 
+/// How a watcher is started.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Setup<'a> {
-    /// A command that it runs under.
+    /// The command prefix that the watcher runs under.
     pub(crate) prefix: &'a [String],
-    /// For treewake.
+    /// Further flags, which only treewake is given.
     pub(crate) flags: &'a [&'a str],
     pub(crate) is_eager: bool,
     /// How long a peer has to get ready, if not the usual minute.
-    pub(crate) patience: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
 }
 
-/// A watcher, or why a peer is not running.
+/// A running watcher, or the reason why a peer is not running.
 pub(crate) type Started = Result<Watcher, String>;
 
-/// It is killed on drop.
+/// A running watcher, which is killed on drop.
 pub(crate) struct Watcher {
     pub(crate) kind: Kind,
     pub(crate) root: PathBuf,
@@ -42,7 +43,7 @@ pub(crate) struct Watcher {
     pub(crate) ready_seconds: f64,
     child: Child,
     lines: Receiver<(Instant, String)>,
-    /// Every path that it has named.
+    /// Every path that the watcher has named.
     named: BTreeSet<String>,
     /// treewake's whole output.
     stream: Vec<String>,
@@ -50,18 +51,23 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    /// Returns when it is ready. Only treewake's failure is an error.
+    /// Starts a watcher, and returns when it is ready. Only treewake's failure to start is an error.
     pub(crate) fn start(rig: &Rig, kind: Kind, root: &Path, setup: Setup<'_>) -> Result<Started> {
-        rig.doing(kind.name());
+        rig.show_step(kind.name());
         let scratch = tempfile::tempdir_in(&rig.lab.top)?.keep();
         let Some(words) = kind.words(rig, &scratch, setup.is_eager) else { return Ok(Err("missing".into())) };
         let mut words = setup.prefix.iter().map(Into::into).chain(words);
         let mut command = rig.lab.command(words.next().context("a program")?);
-        command.args(words).args(setup.flags.iter().filter(|_| kind == Kind::Treewake)).current_dir(root);
-        let (began, (sender, lines)) = (Instant::now(), channel());
+        command.args(words).current_dir(root);
+        if kind == Kind::Treewake {
+            command.args(setup.flags);
+        }
+        let began = Instant::now();
+        let (sender, lines) = channel();
         let mut child =
             command.stdout(Stdio::piped()).stderr(std::fs::File::create(scratch.join("errors"))?).spawn()?;
-        let (output, root) = (BufReader::new(child.stdout.take().context("its output")?), root.to_owned());
+        let output = BufReader::new(child.stdout.take().context("its output")?);
+        let root = root.to_owned();
         let place = (scratch.clone(), root.clone());
         std::thread::spawn(move || {
             let output: Box<dyn BufRead> =
@@ -70,18 +76,18 @@ impl Watcher {
         });
         let (named, stream) = Default::default();
         let mut watcher = Self { kind, root, scratch, ready_seconds: 0.0, child, lines, named, stream, sentinels: 0 };
-        let patience = setup.patience.filter(|_| kind != Kind::Treewake).unwrap_or(READY_WITHIN);
+        let timeout = if kind == Kind::Treewake { READY_WITHIN } else { setup.timeout.unwrap_or(READY_WITHIN) };
         // watchexec does not say when it is ready.
         let ready_at = match kind {
-            Kind::Watchexec => watcher.await_sentinel(patience, Duration::from_millis(10))?,
-            _ => watcher.read_until(patience, |is_ready, _| is_ready),
+            Kind::Watchexec => watcher.await_sentinel(timeout, Duration::from_millis(10))?,
+            _ => watcher.read_until(timeout, |is_ready, _| is_ready),
         };
         watcher.ready_seconds = ready_at.map_or(0.0, |at| (at - began).as_secs_f64());
         match ready_at {
             Some(_) => Ok(Ok(watcher)),
             None if kind == Kind::Treewake => bail!("{}", std::fs::read_to_string(watcher.scratch.join("errors"))?),
-            None if began.elapsed() < patience => Ok(Err("fails".into())),
-            None => Ok(Err(format!("not ready in {patience:?}"))),
+            None if began.elapsed() < timeout => Ok(Err("fails".into())),
+            None => Ok(Err(format!("not ready in {timeout:?}"))),
         }
     }
 
@@ -101,18 +107,22 @@ impl Watcher {
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
-    /// When the line came that `is_it` holds for, given whether that says "ready" and the paths that it names.
-    fn read_until(&mut self, time: Duration, is_it: impl Fn(bool, &[String]) -> bool) -> Option<Instant> {
-        let (deadline, root) = (Instant::now() + time, format!("{}/", self.root.display()));
+    /// Reads lines until `is_wanted` holds for one, and returns when that line came. `is_wanted` is given whether the
+    /// line says "ready", and the paths that it names.
+    fn read_until(&mut self, time: Duration, is_wanted: impl Fn(bool, &[String]) -> bool) -> Option<Instant> {
+        let deadline = Instant::now() + time;
+        let root = format!("{}/", self.root.display());
         loop {
             let (at, line) = self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()?;
-            let said = self.kind.read(&line);
+            let parsed = self.kind.read(&line);
             let relative =
                 |path: &String| path.strip_prefix(&root).or(path.strip_prefix("./")).unwrap_or(path).to_owned();
-            let paths: Vec<_> = said.paths.iter().map(relative).collect();
-            let is_found = is_it(said.is_ready, &paths);
+            let paths: Vec<_> = parsed.paths.iter().map(relative).collect();
+            let is_found = is_wanted(parsed.is_ready, &paths);
             self.named.extend(paths);
-            self.stream.extend((self.kind == Kind::Treewake).then_some(line));
+            if self.kind == Kind::Treewake {
+                self.stream.push(line);
+            }
             if is_found {
                 return Some(at);
             }
@@ -123,7 +133,7 @@ impl Watcher {
         self.named.contains(path)
     }
 
-    /// When it next names a path. What it has printed before `since` does not count.
+    /// Returns when the watcher next names `path`. What it printed before `since` does not count.
     pub(crate) fn await_path(&mut self, path: &str, since: Instant, time: Duration) -> Option<Instant> {
         std::iter::from_fn(|| self.read_until(time, |_, paths| paths.iter().any(|named| named == path)))
             .find(|&at| at >= since)
@@ -132,7 +142,9 @@ impl Watcher {
     /// Writes to a new file again and again, until that is reported.
     fn await_sentinel(&mut self, time: Duration, every: Duration) -> Result<Option<Instant>> {
         self.sentinels += 1;
-        let (name, began, mut seen) = (format!("{SENTINEL}-{}-{}", self.pid(), self.sentinels), Instant::now(), None);
+        let name = format!("{SENTINEL}-{}-{}", self.pid(), self.sentinels);
+        let began = Instant::now();
+        let mut seen = None;
         while seen.is_none() && began.elapsed() < time && self.child.try_wait()?.is_none() {
             std::fs::write(self.root.join(&name), format!("{:?}", began.elapsed()))?;
             seen = self.await_path(&name, began, every);
@@ -141,15 +153,16 @@ impl Watcher {
         Ok(seen)
     }
 
-    /// Waits until it has reported a later write, and then until it is silent.
+    /// Waits until the watcher has reported a later write, and then until it is silent.
     pub(crate) fn catch_up(&mut self) -> Result<()> {
-        let (patience, silence) = if self.kind == Kind::Treewake { (60, 100) } else { (8, 700) };
-        self.await_sentinel(Duration::from_secs(patience), Duration::from_millis(700))?;
+        let (timeout, silence) = if self.kind == Kind::Treewake { (60, 100) } else { (8, 700) };
+        self.await_sentinel(Duration::from_secs(timeout), Duration::from_millis(700))?;
         while self.read_until(Duration::from_millis(silence), |_, _| true).is_some() {}
         Ok(())
     }
 
-    /// How many changed files it never named. Naming a directory stands for the files that left with it.
+    /// Counts the changed files that the watcher never named. Naming a directory stands for the files that left with
+    /// it.
     ///
     /// treewake is held to more: replayed, its stream must lead from `before` to `after`, with no false change.
     pub(crate) fn missed(&mut self, before: &Source, after: &Source) -> Result<f64> {
@@ -158,9 +171,9 @@ impl Watcher {
         }
         let is_named = |path: &Vec<u8>| {
             let text = String::from_utf8_lossy(path);
-            let mut dirs =
-                text.rmatch_indices('/').map(|(slash, _)| &text[..slash]).filter(|_| !after.contains_key(path));
-            self.named.contains(&*text) || dirs.any(|dir| self.named.contains(dir) && !self.root.join(dir).exists())
+            let mut dirs = text.rmatch_indices('/').map(|(slash, _)| &text[..slash]);
+            let has_left = |dir: &str| self.named.contains(dir) && !self.root.join(dir).exists();
+            self.named.contains(&*text) || (!after.contains_key(path) && dirs.any(has_left))
         };
         let changed: BTreeSet<_> =
             before.keys().chain(after.keys()).filter(|&path| before.get(path) != after.get(path)).collect();
@@ -171,7 +184,8 @@ impl Watcher {
     pub(crate) fn check_stream(&mut self, before: &Source, after: &Source) -> Result<Value> {
         self.signal(Signal::TERM)?;
         self.read_until(Duration::from_secs(120), |_, _| false);
-        let (mut source, mut last) = (before.clone(), Value::Null);
+        let mut source = before.clone();
+        let mut last = Value::Null;
         for (index, line) in self.stream.iter().enumerate() {
             last = serde_json::from_str(line)?;
             ensure!(index > 0 || last["digest"] == digest(before), "the first digest is not that of git's list");
@@ -184,10 +198,16 @@ impl Watcher {
     }
 }
 
+/// Connects to watchman once its server listens, subscribes to `root`, and returns the stream.
 fn subscribe(scratch: &Path, root: &Path) -> Option<impl BufRead + use<>> {
-    let attempt = |_| Watchman::connect(scratch).or_else(|| (std::thread::sleep(Duration::from_millis(2)), None).1);
-    let mut watchman = (0..5000).find_map(attempt)?;
-    watchman.subscribe(root).ok().map(|()| watchman.0)
+    for _ in 0..5000 {
+        if let Some(mut watchman) = Watchman::connect(scratch) {
+            watchman.subscribe(root).ok()?;
+            return Some(watchman.0);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    None
 }
 
 impl Drop for Watcher {

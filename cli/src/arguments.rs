@@ -1,4 +1,4 @@
-//! Arguments that several commands take.
+//! The arguments that several commands take, and their parsers.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -22,6 +22,7 @@ impl RootArgument {
         resolve_root(self.root.as_ref())
     }
 
+    /// Returns the root's worktree, with its scans shown on the console's progress bar.
     pub(crate) fn open(&self, console: &Console) -> Result<Worktree> {
         let bar = console.bar.clone();
         Ok(Worktree::new(self.resolve()?).on_progress(move |progress| bar.show(progress)))
@@ -38,14 +39,21 @@ pub(crate) struct IdentityArguments {
     epoch: Option<u64>,
 }
 
+/// Parses the value of `--id`.
 fn id(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
 impl IdentityArguments {
     pub(crate) fn identity(&self) -> Result<Identity> {
-        let identity = self.epoch.into_iter().fold(Identity::new(), Identity::epoch);
-        self.id.iter().try_fold(identity, |identity, (key, value)| identity.id(key, value))
+        let mut identity = Identity::new();
+        if let Some(epoch) = self.epoch {
+            identity = identity.epoch(epoch);
+        }
+        for (key, value) in &self.id {
+            identity = identity.id(key, value)?;
+        }
+        Ok(identity)
     }
 }
 
@@ -63,6 +71,7 @@ impl WorktreeArguments {
     }
 }
 
+/// Resolves a ROOT argument, or finds the enclosing worktree if there is none.
 pub(crate) fn resolve_root(given: Option<&OsString>) -> Result<Root> {
     given.map_or_else(Root::enclosing, Root::new)
 }
@@ -85,19 +94,26 @@ pub(crate) struct PolicyArguments {
 }
 
 impl PolicyArguments {
-    /// `None` if no policy flag was given.
+    /// Returns the policy that the flags describe, or `None` if no policy flag was given.
     pub(crate) fn policy(&self, root: &Root, console: &mut Console) -> Result<Option<Policy>> {
         for glob in self.exclude.iter().chain(&self.force_include).map(Path::new) {
-            if let Some(rest) = glob.strip_prefix(root.path()).ok().filter(|_| root.path().parent().is_some()) {
+            if root.path().parent().is_some()
+                && let Ok(rest) = glob.strip_prefix(root.path())
+            {
                 console.warn(format_args!("globs start at the root, so for '{}' write '/{}'", path(glob), path(rest)));
             }
         }
         if self.exclude.is_empty() && self.force_include.is_empty() && !self.no_builtin && !self.no_gitignore {
             return Ok(None);
         }
-        let policy = Policy::new().builtin(!self.no_builtin).gitignore(!self.no_gitignore);
-        let policy = self.exclude.iter().try_fold(policy, Policy::exclude)?;
-        self.force_include.iter().try_fold(policy, Policy::force_include).map(Some)
+        let mut policy = Policy::new().builtin(!self.no_builtin).gitignore(!self.no_gitignore);
+        for glob in &self.exclude {
+            policy = policy.exclude(glob)?;
+        }
+        for glob in &self.force_include {
+            policy = policy.force_include(glob)?;
+        }
+        Ok(Some(policy))
     }
 }
 
@@ -160,37 +176,59 @@ pub(crate) struct ObserveArguments {
 }
 
 impl ObserveArguments {
+    /// Returns the options that the flags describe. An option whose flag was not given stays unset.
     pub(crate) fn options(&self, root: &Root, console: &mut Console) -> Result<Options> {
-        let churn = self.churn.map(|name| match name {
-            ChurnName::Prune => ChurnMode::Prune,
-            ChurnName::Count => ChurnMode::Count,
-        });
-        let options = self.policy.policy(root, console)?.into_iter().fold(Options::new(), Options::policy);
-        let options = self.backend.map(Backend::from).into_iter().fold(options, Options::backend);
-        let options = self.max_watches.into_iter().fold(options, Options::max_watches);
-        let options = (self.poll || self.no_poll).then_some(self.poll).into_iter().fold(options, Options::polling);
-        let options = self.poll_interval.into_iter().fold(options, Options::poll_interval);
-        let options = churn.into_iter().fold(options, Options::churn);
-        let options = self.settle.into_iter().fold(options, Options::settle);
-        Ok(self.audit.into_iter().fold(options, Options::audit))
+        let mut options = Options::new();
+        if let Some(policy) = self.policy.policy(root, console)? {
+            options = options.policy(policy);
+        }
+        if let Some(backend) = self.backend {
+            options = options.backend(backend.into());
+        }
+        if let Some(max_watches) = self.max_watches {
+            options = options.max_watches(max_watches);
+        }
+        if self.poll || self.no_poll {
+            options = options.polling(self.poll);
+        }
+        if let Some(interval) = self.poll_interval {
+            options = options.poll_interval(interval);
+        }
+        if let Some(churn) = self.churn {
+            options = options.churn(match churn {
+                ChurnName::Prune => ChurnMode::Prune,
+                ChurnName::Count => ChurnMode::Count,
+            });
+        }
+        if let Some(settle) = self.settle {
+            options = options.settle(settle);
+        }
+        if let Some(audit) = self.audit {
+            options = options.audit(audit);
+        }
+        Ok(options)
     }
 }
 
-/// A program and its arguments.
+/// Builds a command from a program's name and its arguments.
 pub(crate) fn command_of(words: &[OsString]) -> Command {
     let mut command = Command::new(words.first().cloned().unwrap_or_default());
     command.args(words.iter().skip(1));
     command
 }
 
-/// A bare number is seconds.
+/// Parses a duration. A bare number is seconds.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     let is_bare = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    let seconds = is_bare.then(|| Duration::try_from_secs_f64(text.parse().ok()?).ok()).flatten();
-    seconds
-        .or_else(|| humantime::parse_duration(text).ok())
-        .ok_or_else(|| "not a duration; write it as 250ms, 1.5s, 5m, 1h30m or 2d, or as a number of seconds".into())
+    if is_bare
+        && let Ok(seconds) = text.parse()
+        && let Ok(duration) = Duration::try_from_secs_f64(seconds)
+    {
+        return Ok(duration);
+    }
+    humantime::parse_duration(text)
+        .map_err(|_| "not a duration; write it as 250ms, 1.5s, 5m, 1h30m or 2d, or as a number of seconds".into())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The main jobs, with nothing that only Linux has, so that they run on every system.
+//! Tests of the main jobs. They use nothing that only Linux has, so that they run on every system.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
@@ -9,13 +9,15 @@ use treewake_testkit::{DEADLINE, Lab, apply};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_treewake");
 
+/// A running `treewake --json` and its lines of output. It is killed on drop.
 struct Running(Child, Receiver<String>);
 
 impl Running {
     fn start(lab: &Lab, arguments: &[&str]) -> Self {
         let mut child =
             lab.command(BINARY).arg("--json").args(arguments).stdout(Stdio::piped()).spawn().expect("the binary");
-        let ((sender, lines), output) = (channel(), BufReader::new(child.stdout.take().expect("its output")));
+        let (sender, lines) = channel();
+        let output = BufReader::new(child.stdout.take().expect("its output"));
         std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         Self(child, lines)
     }
@@ -44,7 +46,8 @@ const EDITS: [&str; 6] = [
 #[test]
 fn a_watch_follows_git() {
     let lab = Lab::repo();
-    let (mut source, watch) = (lab.git_source(&lab.root), Running::start(&lab, &["watch"]));
+    let mut source = lab.git_source(&lab.root);
+    let watch = Running::start(&lab, &["watch"]);
     assert_eq!(watch.json()["coverage"]["polled_dirs"], 0);
     for script in EDITS {
         lab.sh(script);
@@ -62,8 +65,8 @@ fn a_helper_answers_under_a_long_state_path() {
         let output = lab.command(BINARY).env("TREEWAKE_STATE_DIR", state).arg("--json").args(arguments).output();
         serde_json::from_slice::<Value>(&output.expect("the binary").stdout).unwrap_or_default()
     };
-    let (mut source, mut answer) =
-        (lab.git_source(&lab.root), ask(&["start", "--owner-pid", &std::process::id().to_string()]));
+    let mut source = lab.git_source(&lab.root);
+    let mut answer = ask(&["start", "--owner-pid", &std::process::id().to_string()]);
     for script in EDITS {
         lab.sh(script);
         answer = ask(&["changes", "--since", answer["token"].as_str().expect("a token")]);
@@ -88,14 +91,13 @@ fn a_commit_is_awaited_and_a_tether_ends_with_its_directory() {
 #[test]
 fn what_another_system_has_is_refused_in_words() {
     let lab = Lab::repo();
-    let (foreign, code): (&[&[&str]], _) = match cfg!(target_os = "linux") {
-        true => {
-            (&[&["watch", "--backend", "fsevents"], &["await", "a", "--backend", "fsevents"]], "backend_unavailable")
-        }
-        false => (
+    let (foreign, code): (&[&[&str]], _) = if cfg!(target_os = "linux") {
+        (&[&["watch", "--backend", "fsevents"], &["await", "a", "--backend", "fsevents"]], "backend_unavailable")
+    } else {
+        (
             &[&["watch", "--backend", "inotify"], &["budget"], &["forks", "--", "true"], &["start", "--cpu", "0"]],
             "unsupported",
-        ),
+        )
     };
     for arguments in foreign {
         assert_eq!(Running::start(&lab, arguments).json()["error"]["code"], code, "{arguments:?}");

@@ -10,91 +10,94 @@ use treewake_platform::watch::holders::{Holding, holdings, is_offered, limit};
 
 use crate::error::{Error, Result};
 
-/// This user's inotify budget.
+/// This user's inotify limits, and how much of them is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct InotifyBudget {
-    /// The limit on watches.
+    /// The limit on inotify watches.
     pub max_watches: u64,
-    /// How many are held.
+    /// The number of watches that this user's processes hold.
     pub used_watches: u64,
-    /// The limit on instances.
+    /// The limit on inotify instances.
     pub max_instances: u64,
-    /// How many are held.
+    /// The number of instances that this user's processes hold.
     pub used_instances: u64,
 }
 
-/// This user's fanotify budget. Where watchers are asked about and fanotify is not offered, its limits are zero.
+/// This user's fanotify limits, and how much of them is in use.
+///
+/// The limits are zero if the survey was asked about new watchers and fanotify is not available to this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FanotifyBudget {
-    /// The limit on marks.
+    /// The limit on fanotify marks.
     pub max_marks: u64,
-    /// How many are held.
+    /// The number of marks that this user's processes hold.
     pub used_marks: u64,
-    /// The limit on groups.
+    /// The limit on fanotify groups.
     pub max_groups: u64,
-    /// How many are held.
+    /// The number of groups that this user's processes hold.
     pub used_groups: u64,
 }
 
-/// One process's share. A descriptor that several have open counts for the lowest pid.
+/// One process's share of the budgets. A descriptor that several processes have open counts for the lowest pid.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Holder {
-    /// Its pid.
+    /// The process's pid.
     pub pid: u32,
-    /// Its name.
+    /// The process's short name.
     pub command: String,
-    /// inotify watches.
+    /// The number of inotify watches that the process holds.
     pub watches: u64,
-    /// inotify instances.
+    /// The number of inotify instances that the process holds.
     pub instances: u64,
-    /// fanotify marks.
+    /// The number of fanotify marks that the process holds.
     pub marks: u64,
-    /// fanotify groups.
+    /// The number of fanotify groups that the process holds.
     pub groups: u64,
 }
 
-/// What more watchers would take.
+/// What a set of new watchers would take from the budgets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Need {
-    /// Watches or marks.
+    /// The number of watches or marks that the watchers need.
     pub watches: u64,
-    /// Instances or groups.
+    /// The number of instances or groups that the watchers need.
     pub instances: u64,
-    /// Whether there is room, taking fanotify first and then inotify.
+    /// Whether the budgets have room for the watchers, taking fanotify first and then inotify.
     pub fits: bool,
-    /// If there is not, the command that makes room.
+    /// A shell command that raises the limits far enough, if the watchers do not fit.
     pub remedy: Option<String>,
 }
 
-/// This user's budgets, as of one look.
+/// A snapshot of this user's watch budgets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Budget {
-    /// inotify's.
+    /// The inotify limits and their use.
     pub inotify: InotifyBudget,
-    /// fanotify's.
+    /// The fanotify limits and their use.
     pub fanotify: FanotifyBudget,
-    /// The biggest first.
+    /// The processes that hold watches or marks, with the biggest holder first.
     pub holders: Vec<Holder>,
-    /// This user's processes that could not be read. What they hold is not counted.
+    /// The number of this user's processes that could not be read. What they hold is not counted.
     pub unreadable_processes: u64,
     /// What the watchers that were asked about would take.
     pub need: Need,
 }
 
 impl Budget {
-    /// Looks at the host. `watchers` has, for each watcher that is to come, how many watches it needs.
+    /// Surveys the host's budgets. `watchers` gives, for each planned watcher, the number of watches that it needs.
     pub fn survey(watchers: &[u64]) -> Result<Self> {
         let (holdings, unreadable_processes) =
             holdings().map_err(|error| Error::io("list who holds watches", &error))?;
         let holders = holders_of(&holdings);
         let used = |share: fn(&Holder) -> u64| holders.iter().map(share).sum::<u64>();
         let most = |kernel_api: KernelApi, things| limit(kernel_api, things).map_or(0, |limit| limit.most);
-        // Asking takes a group for a moment, and closing that takes tens of milliseconds, so it waits until it matters.
+        // Probing for fanotify opens a group, and closing that takes tens of milliseconds, so probe only when there are
+        // watchers to place.
         let fanotify_most = |things| {
             if watchers.is_empty() || is_offered(KernelApi::Fanotify) { most(KernelApi::Fanotify, things) } else { 0 }
         };
@@ -114,15 +117,22 @@ impl Budget {
     }
 }
 
+/// Adds up the descriptors of each process, and sorts the processes with the biggest holder first.
 fn holders_of(holdings: &[Holding]) -> Vec<Holder> {
     let mut holders = BTreeMap::new();
-    let command_of = |pid| String::from_utf8_lossy(&inspect::look(pid).unwrap_or_default().name).into();
+    let command_of = |pid| String::from_utf8_lossy(&inspect::process_info(pid).unwrap_or_default().name).into();
     for &Holding { pid, kernel_api, watches, .. } in holdings {
         let holder =
             holders.entry(pid).or_insert_with(|| Holder { pid, command: command_of(pid), ..Holder::default() });
         match kernel_api {
-            KernelApi::Inotify => (holder.watches, holder.instances) = (holder.watches + watches, holder.instances + 1),
-            _ => (holder.marks, holder.groups) = (holder.marks + watches, holder.groups + 1),
+            KernelApi::Inotify => {
+                holder.watches += watches;
+                holder.instances += 1;
+            }
+            _ => {
+                holder.marks += watches;
+                holder.groups += 1;
+            }
         }
     }
     let mut holders: Vec<_> = holders.into_values().collect();
@@ -130,32 +140,39 @@ fn holders_of(holdings: &[Holding]) -> Vec<Holder> {
     holders
 }
 
-/// The inotify watches and instances that are needed once fanotify has taken what it can.
+/// Returns the inotify watches and instances that are still needed once fanotify has taken what it can.
 fn left_to_inotify(watchers: &[u64], fanotify: FanotifyBudget) -> [u64; 2] {
     let mut marks = fanotify.max_marks.saturating_sub(fanotify.used_marks);
     let groups = fanotify.max_groups.saturating_sub(fanotify.used_groups);
-    let rests = watchers.iter().zip(0..).map(|(&wanted, index)| {
+    let mut watches: u64 = 0;
+    let mut instances = 0;
+    for (&wanted, index) in watchers.iter().zip(0..) {
         let marked = if index < groups { wanted.min(marks) } else { 0 };
         marks -= marked;
-        wanted - marked
-    });
-    rests.fold([0, 0], |[watches, instances], rest| [watches.saturating_add(rest), instances + u64::from(rest > 0)])
+        if wanted > marked {
+            watches = watches.saturating_add(wanted - marked);
+            instances += 1;
+        }
+    }
+    [watches, instances]
 }
 
+/// Works out whether `watchers` fit, and which limits to raise if they do not.
 fn need(watchers: &[u64], inotify: InotifyBudget, fanotify: FanotifyBudget) -> Need {
     let [watches, instances] = left_to_inotify(watchers, fanotify);
     let demands = [
         ("watches", watches, inotify.used_watches, inotify.max_watches),
         ("instances", instances, inotify.used_instances, inotify.max_instances),
     ];
-    let setting = |(things, wanted, used, _): (_, u64, u64, _)| {
-        let sysctl = limit(KernelApi::Inotify, things)
-            .map_or_else(|| format!("fs.inotify.max_user_{things}"), |limit| limit.sysctl);
-        // With room to spare, since trees grow.
-        format!("{sysctl}={}", used.saturating_add(wanted).saturating_mul(2))
-    };
-    let short = demands.into_iter().filter(|&(_, wanted, used, most)| wanted > most.saturating_sub(used));
-    let settings: Vec<_> = short.map(setting).collect();
+    let mut settings = Vec::new();
+    for (things, wanted, used, max) in demands {
+        if wanted > max.saturating_sub(used) {
+            let sysctl = limit(KernelApi::Inotify, things)
+                .map_or_else(|| format!("fs.inotify.max_user_{things}"), |limit| limit.sysctl);
+            // Advise twice the need, since trees grow.
+            settings.push(format!("{sysctl}={}", used.saturating_add(wanted).saturating_mul(2)));
+        }
+    }
     Need {
         watches: watchers.iter().copied().fold(0, u64::saturating_add),
         instances: watchers.len() as u64,

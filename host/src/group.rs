@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use treewake_platform::clock;
-use treewake_platform::process::child::{Fate, Leader, shell_status};
+use treewake_platform::process::child::{ChildState, Leader, shell_status};
 use treewake_platform::process::signals::{Caught, Signal, note_withheld_interrupt, undergo};
 use treewake_platform::process::terminal::{Modes, Terminal};
 
@@ -19,7 +19,7 @@ const DYING: Duration = Duration::from_secs(2);
 
 /// What a [`ProcessGroup`] has to tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum GroupEvent {
     /// The command itself has ended, with this status. It is told once.
     Ended(u8),
     /// This process is asked to end.
@@ -45,10 +45,11 @@ impl ProcessGroup {
         let signals = Caught::new(&HANDLED).map_err(|error| Error::io("handle signals", &error))?;
         let terminal = Terminal::open();
         // A script's background job and a pipeline share the foreground with others, who keep it until the command asks.
-        let lending = terminal.clone().filter(|terminal| terminal.is_input_and_output() && terminal.is_with(None));
+        let lending =
+            terminal.clone().filter(|terminal| terminal.is_input_and_output() && terminal.is_foreground(None));
         let (lent, program) = (lending.as_ref().and_then(Terminal::modes), command.get_program().to_owned());
         let leader = Leader::spawn(command, lending.clone()).map_err(|error| {
-            lending.iter().for_each(|terminal| terminal.give_to(None));
+            lending.iter().for_each(|terminal| terminal.set_foreground(None));
             Error::unstartable(&program, &error)
         })?;
         let mut group = Self { leader, signals, terminal, lent, listener: None, listens, has_ended: false };
@@ -77,7 +78,7 @@ impl ProcessGroup {
     }
 
     /// Does what job control asks for, and returns without waiting.
-    pub fn news(&mut self) -> Option<News> {
+    pub fn next_event(&mut self) -> Option<GroupEvent> {
         while let Some((signal, _)) = self.signals.take() {
             match signal {
                 Signal::CHILD => {}
@@ -86,24 +87,24 @@ impl ProcessGroup {
                     self.leader.signal(signal);
                     self.follow_stop(signal);
                 }
-                _ => return Some(News::Signalled(signal)),
+                _ => return Some(GroupEvent::Signalled(signal)),
             }
         }
         let is_interrupt = |signal| self.listens && [Signal::INT, Signal::QUIT].map(Signal::as_raw).contains(&signal);
-        let fate = self.leader.fate().filter(|_| !self.has_ended);
+        let state = self.leader.state().filter(|_| !self.has_ended);
         if let Some(listener) = &mut self.listener {
             // A signal that is fatal decides the status when it is sent, so this one does not hide it.
-            let status = match fate {
-                Some(Fate::Ended(_)) => listener.kill().and_then(|()| listener.wait()).ok(),
+            let status = match state {
+                Some(ChildState::Ended(_)) => listener.kill().and_then(|()| listener.wait()).ok(),
                 _ => listener.try_wait().ok().flatten(),
             };
             self.listener.take_if(|_| status.is_some());
             if status.and_then(|status| status.signal()).is_some_and(is_interrupt) {
-                return Some(News::Signalled(Signal::INT));
+                return Some(GroupEvent::Signalled(Signal::INT));
             }
         }
-        match fate? {
-            Fate::Ended(status) => {
+        match state? {
+            ChildState::Ended(status) => {
                 self.has_ended = true;
                 let had_terminal = self.take_terminal_back(self.listens || status.signal().is_some());
                 let was_interrupted = had_terminal && status.signal() == Some(Signal::INT.as_raw());
@@ -111,29 +112,29 @@ impl ProcessGroup {
                     note_withheld_interrupt();
                 }
                 return Some(if was_interrupted && self.listens {
-                    News::Signalled(Signal::INT)
+                    GroupEvent::Signalled(Signal::INT)
                 } else {
-                    News::Ended(shell_status(status))
+                    GroupEvent::Ended(shell_status(status))
                 });
             }
-            Fate::Stopped(Signal::TTIN | Signal::TTOU) if self.is_in_foreground() => {
+            ChildState::Stopped(Signal::TTIN | Signal::TTOU) if self.is_in_foreground() => {
                 self.lent = self.lent.take().or_else(|| self.terminal.as_ref()?.modes());
                 self.resume();
             }
-            Fate::Stopped(signal @ (Signal::TTIN | Signal::TTOU)) => self.follow_stop(signal),
-            Fate::Stopped(_) if self.has_terminal() => self.follow_stop(Signal::TSTP),
+            ChildState::Stopped(signal @ (Signal::TTIN | Signal::TTOU)) => self.follow_stop(signal),
+            ChildState::Stopped(_) if self.has_terminal() => self.follow_stop(Signal::TSTP),
             // Whoever froze it will thaw it.
-            Fate::Stopped(_) => {}
+            ChildState::Stopped(_) => {}
         }
         None
     }
 
     fn is_in_foreground(&self) -> bool {
-        self.terminal.as_ref().is_some_and(|terminal| terminal.is_with(None))
+        self.terminal.as_ref().is_some_and(|terminal| terminal.is_foreground(None))
     }
 
     fn has_terminal(&self) -> bool {
-        self.terminal.as_ref().is_some_and(|terminal| terminal.is_with(Some(self.leader.pid())))
+        self.terminal.as_ref().is_some_and(|terminal| terminal.is_foreground(Some(self.leader.pid())))
     }
 
     /// Stops as the command has, so that the shell takes over.
@@ -148,7 +149,7 @@ impl ProcessGroup {
 
     fn resume(&mut self) {
         if self.lent.is_some() && !self.has_ended && self.is_in_foreground() {
-            self.terminal.iter().for_each(|terminal| terminal.give_to(Some(self.leader.pid())));
+            self.terminal.iter().for_each(|terminal| terminal.set_foreground(Some(self.leader.pid())));
             self.listen();
         }
         self.leader.signal(Signal::CONT);
@@ -157,7 +158,7 @@ impl ProcessGroup {
     /// Returns whether the group had it. With `undoes_modes`, its settings are as before too.
     fn take_terminal_back(&self, undoes_modes: bool) -> bool {
         let Some(terminal) = self.terminal.as_ref().filter(|_| self.has_terminal()) else { return false };
-        terminal.give_to(None);
+        terminal.set_foreground(None);
         self.lent.iter().filter(|_| undoes_modes).for_each(|modes| terminal.restore(modes));
         true
     }

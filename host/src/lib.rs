@@ -32,6 +32,6 @@ pub use budget::{Budget, FanotifyBudget, Holder, InotifyBudget, Need};
 pub use error::{Error, ErrorKind, Result};
 pub use forks::{Account, Comparison, CpuTime, Forks, HostRate, Method, Share, Side};
 #[doc(hidden)]
-pub use group::{News, ProcessGroup};
+pub use group::{GroupEvent, ProcessGroup};
 pub use idle::{Idle, IdleReport, Notifier, Session, Verdict};
 pub use tether::Tether;

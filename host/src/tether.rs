@@ -1,4 +1,4 @@
-//! A watchdog that ends its own command when that has lost its directory or its owner.
+//! Running a command that is ended when it loses its directory or its owner.
 
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -13,10 +13,10 @@ use treewake_platform::process::Process;
 use treewake_platform::watch::DirectoryMonitor;
 
 use crate::error::{Error, ErrorKind, Result, shown};
-use crate::group::{News, ProcessGroup};
+use crate::group::{GroupEvent, ProcessGroup};
 
-/// The kernel follows no more links than this for one path.
-const MOST_LINKS: usize = 40;
+/// The most symbolic links that the kernel follows for one path.
+const MAX_LINKS: usize = 40;
 
 /// Runs a command for as long as its directories and its owner last. It sleeps on kernel events, and starts nothing else.
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ impl Default for Tether {
 }
 
 impl Tether {
-    /// Tied to nothing yet.
+    /// Returns a tether with no directory and no owner.
     pub fn new() -> Self {
         Self::default()
     }
@@ -50,7 +50,7 @@ impl Tether {
         Self { owner: Some(pid), ..self }
     }
 
-    /// The time between SIGTERM and SIGKILL, which is five seconds unless set.
+    /// Sets the time between SIGTERM and SIGKILL, which is five seconds by default.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
@@ -60,24 +60,32 @@ impl Tether {
     /// process can run one tether at a time.
     pub fn run(&self, command: Command) -> Result<u8> {
         let owner = self.owner.map(open_owner).transpose()?;
-        let mut wire = DirectoryMonitor::new().map_err(|error| Error::io("watch directories", &error))?;
-        let dirs = self.dirs.iter().map(|dir| Guarded::open(dir, &mut wire)).collect::<Result<Vec<_>>>()?;
+        let mut monitor = DirectoryMonitor::new().map_err(|error| Error::io("watch directories", &error))?;
+        let dirs = self.dirs.iter().map(|dir| GuardedDir::open(dir, &mut monitor)).collect::<Result<Vec<_>>>()?;
         let mut group = ProcessGroup::spawn(command, false)?;
         let mut supervise = || loop {
-            match group.news() {
-                Some(News::Ended(status)) => return Ok(status),
-                Some(News::Signalled(signal)) => group.signal(signal),
+            match group.next_event() {
+                Some(GroupEvent::Ended(status)) => return Ok(status),
+                Some(GroupEvent::Signalled(signal)) => group.signal(signal),
                 None => {
                     let fds: Vec<_> = owner.iter().map(Process::as_fd).chain([group.as_fd()]).collect();
-                    let must_rewatch = wire.wait(&fds);
-                    if let Some(owner) = owner.as_ref().filter(|owner| owner.ends_by(Duration::ZERO)) {
+                    let must_rewatch = monitor.wait(&fds);
+                    if let Some(owner) = &owner
+                        && owner.ends_by(Duration::ZERO)
+                    {
                         let message = format!(
                             "the owner, process {}, ended, so the command was ended; run it again under a live one",
                             owner.pid()
                         );
                         return Err(Error::new(ErrorKind::OwnerEnded, message));
                     }
-                    dirs.iter().try_for_each(|dir| dir.check(must_rewatch.then_some(&mut wire)))?;
+                    for dir in &dirs {
+                        if must_rewatch {
+                            // Watch first, and then check. A watch that cannot be placed again leaves the old ones.
+                            let _ = dir.watch(&mut monitor);
+                        }
+                        dir.check()?;
+                    }
                 }
             }
         };
@@ -87,6 +95,7 @@ impl Tether {
     }
 }
 
+/// Opens a handle on the owner, which must still be running.
 fn open_owner(pid: u32) -> Result<Process> {
     let gone = || {
         let message = format!("the owner, process {pid}, is not running; give the pid of a live process");
@@ -99,26 +108,32 @@ fn open_owner(pid: u32) -> Result<Process> {
     }
 }
 
-struct Guarded {
+/// A directory that the command depends on. It is held open, so that a replacement can be told from it.
+struct GuardedDir {
     path: PathBuf,
     held: HeldDirectory,
 }
 
-impl Guarded {
-    fn open(given: &Path, wire: &mut DirectoryMonitor) -> Result<Self> {
+impl GuardedDir {
+    /// Opens and watches a directory, and refuses it if it is already unsafe.
+    fn open(given: &Path, monitor: &mut DirectoryMonitor) -> Result<Self> {
         let refused = |why: String| {
             let remedy = "name a directory that exists and that others cannot write to (chmod o-w)";
             Error::new(ErrorKind::UnsafeDir, format!("'{}' {why}; {remedy}", shown(given)))
         };
         let opened = std::path::absolute(given).and_then(|path| Ok(Self { held: HeldDirectory::open(&path)?, path }));
         let dir = opened.map_err(|error| refused(format!("cannot be opened as a directory: {error}")))?;
-        dir.watch(wire).map_err(|fault| dir.unwatchable(fault))?;
-        dir.harm().map_or(Ok(dir), |harm| Err(refused(harm.into())))
+        dir.watch(monitor).map_err(|fault| dir.unwatchable(fault))?;
+        match dir.violation() {
+            Some(violation) => Err(refused(violation.into())),
+            None => Ok(dir),
+        }
     }
 
-    fn watch(&self, wire: &mut DirectoryMonitor) -> Result<(), WatchFault> {
+    /// Watches the directory, and each directory and link on the way to it.
+    fn watch(&self, monitor: &mut DirectoryMonitor) -> Result<(), WatchFault> {
         let physical = self.path.canonicalize().map_err(|error| WatchFault::Path((&error).into()))?;
-        wire.guard(&physical, way_to(&self.path).iter().map(PathBuf::as_path))
+        monitor.guard(&physical, lookup_steps(&self.path).iter().map(PathBuf::as_path))
     }
 
     fn unwatchable(&self, fault: WatchFault) -> Error {
@@ -131,7 +146,8 @@ impl Guarded {
         }
     }
 
-    fn harm(&self) -> Option<&'static str> {
+    /// Returns what is wrong with the directory now, in words that follow its path in a message.
+    fn violation(&self) -> Option<&'static str> {
         match fs::metadata(&self.path) {
             Ok(found) if !self.held.is(&found) => Some("was replaced"),
             Ok(found) => (found.mode() & 0o002 != 0).then_some("is world-writable"),
@@ -140,23 +156,21 @@ impl Guarded {
         }
     }
 
-    /// Watches first, and then looks. A watch that cannot be placed again leaves the old ones.
-    fn check(&self, wire: Option<&mut DirectoryMonitor>) -> Result<()> {
-        let _ = wire.map(|wire| self.watch(wire));
-        self.harm().map_or(Ok(()), |harm| {
-            let path = shown(&self.path);
-            Err(Error::new(
-                ErrorKind::DirLost,
-                format!("'{path}' {harm}, so the command was ended; put it right, and run the command again"),
-            ))
-        })
+    /// Fails if the directory has been lost or has become unsafe.
+    fn check(&self) -> Result<()> {
+        let Some(violation) = self.violation() else { return Ok(()) };
+        let path = shown(&self.path);
+        let message =
+            format!("'{path}' {violation}, so the command was ended; put it right, and run the command again");
+        Err(Error::new(ErrorKind::DirLost, message))
     }
 }
 
-/// Every directory and link that looking up `path` passes.
-fn way_to(path: &Path) -> Vec<PathBuf> {
-    let (mut way, mut paths) = (Vec::new(), vec![path.to_owned()]);
-    for _ in 0..=MOST_LINKS {
+/// Returns every directory and link that the kernel passes when it resolves `path`.
+fn lookup_steps(path: &Path) -> Vec<PathBuf> {
+    let mut way = Vec::new();
+    let mut paths = vec![path.to_owned()];
+    for _ in 0..=MAX_LINKS {
         let Some(path) = paths.pop() else { break };
         for step in path.ancestors() {
             let physical =

@@ -17,12 +17,12 @@ pub struct Lab {
     _scratch: TempDir,
     /// The folder's physical path.
     pub top: PathBuf,
-    /// A directory in it for the tree under test.
+    /// A directory in the folder for the tree under test.
     pub root: PathBuf,
 }
 
 impl Lab {
-    /// A lab whose root is an empty directory.
+    /// Returns a lab whose root is an empty directory.
     pub fn empty() -> Self {
         let scratch = tempfile::Builder::new().prefix("treewake-").tempdir().expect("a scratch folder");
         let top = scratch.path().canonicalize().expect("its path");
@@ -32,7 +32,7 @@ impl Lab {
         Self { _scratch: scratch, top, root }
     }
 
-    /// A lab whose root is a small repository with one commit.
+    /// Returns a lab whose root is a small repository with one commit.
     pub fn repo() -> Self {
         let lab = Self::empty();
         lab.sh("git init -q; mkdir -p src/deep docs; echo '[package]' >Cargo.toml; echo main >src/main.rs
@@ -41,7 +41,7 @@ impl Lab {
         lab
     }
 
-    /// A command that runs in the root, with the lab's home and state.
+    /// Returns a command that runs in the root, with the lab's home and state.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in std::env::vars_os() {
@@ -63,7 +63,7 @@ impl Lab {
         self.sh_in(&self.root, script)
     }
 
-    /// Like [`Self::sh`], in another directory.
+    /// Runs a bash script in `dir`, as [`Self::sh`] does in the root.
     #[track_caller]
     pub fn sh_in(&self, dir: &Path, script: &str) -> Vec<u8> {
         let output = self.command("bash").args(["-ec", script]).current_dir(dir).output().expect("bash");
@@ -71,7 +71,7 @@ impl Lab {
         output.stdout
     }
 
-    /// What git lists in `dir` and the disk holds, with the same for each populated submodule.
+    /// Returns the entries that git lists in `dir` and the disk holds, including those of populated submodules.
     pub fn git_source(&self, dir: &Path) -> Source {
         let listed = self.sh_in(dir, "git ls-files -z --cached --others --exclude-standard");
         let paths = listed.split(|&byte| byte == 0).filter(|path| !path.is_empty());

@@ -1,4 +1,5 @@
-//! What treewake's tests and benchmarks share. It uses none of treewake's code, so that it can be the oracle.
+//! The fixtures that treewake's tests and benchmarks share. This crate uses none of treewake's code, so that it can be
+//! the oracle.
 
 mod lab;
 mod oracle;
@@ -21,13 +22,14 @@ pub const DEADLINE: Duration = Duration::from_secs(30);
 /// Says why a test cannot run here. With `CI=true` that is a failure.
 pub fn skip(why: &str) {
     assert!(std::env::var_os("CI").is_none_or(|value| value != "true"), "cannot run in CI: {why}");
-    // Straight to the stream, which the test harness does not capture.
+    // Write to the stream itself, because the test harness captures `eprintln!`.
     let name = std::thread::current().name().unwrap_or("a test").to_owned();
     let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {name}: {why}\n").as_bytes());
 }
 
 /// Runs a test for seeds from zero: `count` of them, or `TREEWAKE_SEEDS`, or only `TREEWAKE_SEED`. A failure names its seed.
 pub fn for_seeds(count: u64, mut test: impl FnMut(u64)) {
+    /// Prints the seed if it is dropped by a panic.
     struct Running(u64);
     impl Drop for Running {
         fn drop(&mut self) {

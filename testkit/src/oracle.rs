@@ -1,4 +1,4 @@
-//! Manifests and changes, worked out the plain way from the manual's words.
+//! The oracle: manifests and changes, worked out in the plainest way from the manual's definitions.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -9,31 +9,36 @@ use std::path::Path;
 
 use serde_json::Value;
 
-/// A mode, a size and a hash in hex.
+/// A file's mode, its size, and its hash in hex.
 pub type Entry = (String, u64, String);
-/// Entries by path.
+/// A manifest's entries, by path.
 pub type Source = BTreeMap<Vec<u8>, Entry>;
 
-/// The entries of those `paths` that are files or links, and are not beyond a link.
+/// Reads the entries of those `paths` that are files or links, and do not lie beyond a link.
 pub fn entries<'a>(root: &Path, paths: impl Iterator<Item = &'a [u8]>) -> Source {
     let entry = |path: &[u8]| {
         let full = root.join(OsStr::from_bytes(path));
-        let metadata = full
-            .symlink_metadata()
-            .ok()
-            .filter(|_| full.parent().and_then(|dir| dir.canonicalize().ok()).as_deref() == full.parent())?;
+        let metadata = full.symlink_metadata().ok()?;
+        let dir = full.parent()?;
+        if dir.canonicalize().ok()? != dir {
+            return None;
+        }
         let mut hasher = blake3::Hasher::new();
-        let (mode, hasher) = match metadata.permissions().mode() & 0o100 {
-            _ if metadata.is_symlink() => ("120000", hasher.update(full.read_link().ok()?.as_os_str().as_bytes())),
-            _ if !metadata.is_file() => return None,
-            bit => (if bit == 0 { "100644" } else { "100755" }, hasher.update_reader(File::open(&full).ok()?).ok()?),
+        let mode = if metadata.is_symlink() {
+            hasher.update(full.read_link().ok()?.as_os_str().as_bytes());
+            "120000"
+        } else if metadata.is_file() {
+            hasher.update_reader(File::open(&full).ok()?).ok()?;
+            if metadata.permissions().mode() & 0o100 == 0 { "100644" } else { "100755" }
+        } else {
+            return None;
         };
         Some((path.to_vec(), (mode.to_owned(), hasher.count(), hasher.finalize().to_string())))
     };
     paths.filter_map(entry).collect()
 }
 
-/// The root's digest, in hex.
+/// Returns a manifest's digest, in hex.
 pub fn digest(source: &Source) -> String {
     fn of(mut files: &[(&[u8], &Entry)]) -> blake3::Hash {
         let mut hasher = blake3::Hasher::new();
@@ -55,7 +60,7 @@ pub fn digest(source: &Source) -> String {
     of(&source.iter().map(|(path, entry)| (&path[..], entry)).collect::<Vec<_>>()).to_string()
 }
 
-/// The exact path of a JSON record.
+/// Returns the exact path of a JSON record, from `path_hex` if it has that.
 pub fn path_of(record: &Value) -> Vec<u8> {
     let Some(hex) = record["path_hex"].as_str() else { return record["path"].as_str().expect("a path").into() };
     (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).expect("hex")).collect()
@@ -65,7 +70,7 @@ fn entry_of(record: &Value) -> Option<Entry> {
     Some((record["mode"].as_str()?.into(), record["size"].as_u64()?, record["hash"].as_str()?.into()))
 }
 
-/// The source in a JSON manifest, whose order and digest are checked.
+/// Returns the entries of a JSON manifest, and asserts that its order and its digest are right.
 pub fn source_of(manifest: &Value) -> Source {
     let files = manifest["files"].as_array().expect("files");
     assert!(files.is_sorted_by(|a, b| path_of(a) < path_of(b)));
@@ -74,15 +79,19 @@ pub fn source_of(manifest: &Value) -> Source {
     source
 }
 
-/// Applies a JSON answer's changes, if it has any. The error is the first that does not fit what was there.
+/// Applies a JSON answer's changes to `source`, if it has any. The error names the first change that does not fit what
+/// was there.
 pub fn replay(source: &mut Source, answer: &Value) -> Result<(), String> {
     for change in answer["changes"].as_array().into_iter().flatten() {
-        let (old, new) = (source.remove(&path_of(change)), entry_of(change));
+        let old = source.remove(&path_of(change));
+        let new = entry_of(change);
         let op = if old.is_none() { "added" } else { new.as_ref().map_or("removed", |_| "modified") };
         if old != entry_of(&change["old"]) || old == new || change["op"] != op {
             return Err(format!("{change} after {old:?}"));
         }
-        source.extend(new.map(|new| (path_of(change), new)));
+        if let Some(new) = new {
+            source.insert(path_of(change), new);
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Running with less than the host gives, without changing the host.
+//! Running commands under restrictions and faults, without changing the host.
 
 use std::process::Command;
 use std::time::Duration;
@@ -12,7 +12,7 @@ pub fn forbid_system_calls(numbers: &[i64]) {
     fail_system_calls(numbers, libc::EPERM);
 }
 
-/// The same with any error.
+/// Makes these system calls fail with `errno`, for the calling thread and all that it starts.
 pub fn fail_system_calls(numbers: &[i64], errno: i32) {
     let rules = numbers.iter().map(|&number| (number, Vec::new())).collect();
     let architecture = std::env::consts::ARCH.try_into().expect("an architecture with seccomp");
@@ -21,14 +21,16 @@ pub fn fail_system_calls(numbers: &[i64], errno: i32) {
     seccompiler::apply_filter(&program).expect("seccomp");
 }
 
-/// A command prefix under which file permissions bind, even for root.
+/// Returns a command prefix under which file permissions apply, even to root.
 pub fn unprivileged() -> Vec<String> {
     // SAFETY: the call takes nothing and cannot fail.
     let is_root = unsafe { libc::geteuid() } == 0;
-    ["setpriv", "--bounding-set=-all", "--inh-caps=-all"].into_iter().filter(|_| is_root).map(String::from).collect()
+    if is_root { ["setpriv", "--bounding-set=-all", "--inh-caps=-all"].map(String::from).to_vec() } else { Vec::new() }
 }
 
-/// A command prefix: a user and mount namespace with limits such as `("inotify_watches", 0)`. `None` skips the test.
+/// Returns a command prefix that enters a user and mount namespace with limits such as `("inotify_watches", 0)`.
+///
+/// Where namespaces are not available, this reports a skipped test and returns `None`.
 pub fn limited(limits: &[(&str, u32)]) -> Option<Vec<String>> {
     let lines: String =
         limits.iter().map(|(name, limit)| format!("echo {limit} >/proc/sys/user/max_{name}; ")).collect();

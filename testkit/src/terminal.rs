@@ -1,4 +1,4 @@
-//! A real pseudo-terminal, with a session on it.
+//! Running a command on a real pseudo-terminal.
 
 use std::fs::File;
 use std::io::Write;
@@ -14,7 +14,8 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
 use crate::DEADLINE;
 
-/// A command that leads a session on a terminal of its own. The drop kills its group, and hangs up on the rest.
+/// A command that leads a session on a terminal of its own. Dropping it kills its group, and hangs up on the rest of
+/// the session.
 #[derive(Debug)]
 pub struct Terminal {
     master: File,
@@ -26,7 +27,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// Starts the command.
+    /// Starts `command` as the leader of a new session on a new terminal.
     pub fn run(mut command: Command) -> Self {
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).expect("a terminal");
         rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC).expect("its flags");
@@ -42,7 +43,7 @@ impl Terminal {
         Self { master: master.into(), child: command.spawn().expect("a session"), path, unread: String::new() }
     }
 
-    /// Types.
+    /// Types `keys` on the terminal.
     pub fn send(&mut self, keys: &str) {
         self.master.write_all(keys.as_bytes()).expect("typing");
     }
@@ -50,7 +51,8 @@ impl Terminal {
     /// Reads until `text` is shown, and returns what came before it.
     #[track_caller]
     pub fn expect(&mut self, text: &str) -> String {
-        let (deadline, mut piece) = (Instant::now() + DEADLINE, [0; 4096]);
+        let deadline = Instant::now() + DEADLINE;
+        let mut piece = [0; 4096];
         loop {
             if let Some((before, after)) = self.unread.split_once(text) {
                 let before = before.to_owned();
@@ -59,7 +61,7 @@ impl Terminal {
             }
             let left = deadline.saturating_duration_since(Instant::now()).try_into().ok();
             let is_ready = poll(&mut [PollFd::new(&self.master, PollFlags::IN)], left.as_ref()) == Ok(1);
-            let count = is_ready.then(|| rustix::io::read(&self.master, &mut piece).ok()).flatten().unwrap_or(0);
+            let count = if is_ready { rustix::io::read(&self.master, &mut piece).unwrap_or(0) } else { 0 };
             assert!(count > 0, "{text:?} was never shown, only {:?}", self.unread);
             self.unread += &String::from_utf8_lossy(&piece[..count]);
         }

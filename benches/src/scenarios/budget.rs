@@ -1,4 +1,4 @@
-//! Doing with few watches, under the real limits of a user namespace.
+//! Scenarios with few watches, under the real limits of a user namespace.
 
 use std::time::Duration;
 
@@ -13,15 +13,16 @@ use crate::timing::{SETTLING, medians, time_of};
 use crate::trees::{self, NARROW, write};
 use crate::watcher::{Setup, Watcher};
 
-/// In 150 directories, which is more than the largest of the small budgets.
+/// These files fill 150 directories, which is more than the largest of the small budgets covers.
 const FILES: usize = 3000;
 
-/// With no fanotify marks, so that treewake has no more than a peer.
+/// Returns a command prefix that allows `watches` inotify watches. It allows no fanotify marks, so that treewake has no
+/// more than a peer.
 fn within(watches: u32) -> Result<Vec<String>> {
     limited(&[("inotify_watches", watches), ("fanotify_marks", 0)]).context("user namespaces are not available")
 }
 
-/// An edit in every directory, and new directories that are written to once they could have been watched.
+/// Edits a file in every directory, and writes in new directories once they could have been watched.
 fn work(watcher: &mut Watcher) -> Result<()> {
     (0..20).try_for_each(|index| std::fs::create_dir(watcher.root.join(format!("new{index}"))))?;
     std::thread::sleep(SETTLING);
@@ -29,13 +30,14 @@ fn work(watcher: &mut Watcher) -> Result<()> {
     (0..FILES).step_by(NARROW).try_for_each(|index| write(&watcher.root, &trees::path(index, NARROW), "edited"))
 }
 
+/// Adds a row with the changes that each watcher misses under a budget of `watches`.
 fn misses(rig: &Rig, what: &str, watches: u32, work: impl Fn(&mut Watcher) -> Result<()>) -> Result<()> {
     let root = trees::fresh(rig, FILES)?;
     let restored = || {
         rig.lab.sh_in(&root, "git checkout -q .; git clean -fdq");
         Ok(&root)
     };
-    let setup = Setup { prefix: &within(watches)?, patience: Some(Duration::from_secs(5)), ..Setup::default() };
+    let setup = Setup { prefix: &within(watches)?, timeout: Some(Duration::from_secs(5)), ..Setup::default() };
     let results = trials(rig, setup, restored, work)?;
     rig.add(Row::of_watchers(format!("missed: 170 files, {what}"), Unit::Count, &results, |(_, missed)| *missed));
     Ok(())
@@ -46,7 +48,8 @@ pub(super) fn fixed(rig: &Rig) -> Result<()> {
     budgets.into_iter().try_for_each(|(watches, what)| misses(rig, what, watches, work))
 }
 
-/// The neighbour is a treewake in the same namespace, with more directories than there are watches left.
+/// Lets a neighbour take all remaining watches mid-run. It is a treewake in the same namespace, with more directories
+/// than there are watches left.
 pub(super) fn neighbour(rig: &Rig) -> Result<()> {
     rig.lab.sh("mkdir neighbour; cd neighbour; mkdir {1..4000}");
     misses(rig, "a neighbour takes the rest mid-run", 4000, |watcher| {
@@ -57,7 +60,7 @@ pub(super) fn neighbour(rig: &Rig) -> Result<()> {
     })
 }
 
-/// The rig holds the watches itself, as many of 200,000 as the host's limit allows.
+/// Times `budget` while the rig itself holds 200,000 watches, or as many as the host's limit allows.
 pub(super) fn survey(rig: &Rig) -> Result<()> {
     let dirs = rig.scaled(5000);
     rig.lab.sh(&format!("mkdir {{1..{dirs}}}"));

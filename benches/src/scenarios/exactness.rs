@@ -1,4 +1,4 @@
-//! The ways in which watchers come to miss a change.
+//! Scenarios for the ways in which watchers come to miss a change.
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +16,7 @@ use crate::watcher::{Setup, Watcher};
 
 const FILES: usize = 400;
 
+/// Adds a row with the changes that each watcher misses under `work`.
 fn misses(rig: &Rig, what: &str, work: impl Fn(&mut Watcher) -> Result<()>) -> Result<()> {
     let results = trials(rig, Setup::default(), || trees::fresh(rig, FILES), work)?;
     rig.add(Row::of_watchers(format!("missed: {what}"), Unit::Count, &results, |(_, missed)| *missed));
@@ -45,7 +46,8 @@ pub(super) fn mkdir_race(rig: &Rig) -> Result<()> {
 /// Directories are renamed, moved out and moved back in, and then written to.
 pub(super) fn renames(rig: &Rig) -> Result<()> {
     misses(rig, "writes in renamed directories", |watcher| {
-        let (mut random, root) = (rig.random(), &watcher.root);
+        let mut random = rig.random();
+        let root = &watcher.root;
         let mut places: Vec<_> =
             (0..FILES / NARROW).map(|index| root.join(format!("crate0/part0/mod{index}"))).collect();
         for round in 0..rig.scaled(200).max(20) {
@@ -96,10 +98,15 @@ pub(super) fn branch_switch(rig: &Rig) -> Result<()> {
 
 /// A helper is killed in the middle of random writes. Each time, the token from before must give the net change.
 pub(super) fn kill(rig: &Rig) -> Result<()> {
-    let (root, mut random, kills) = (trees::fresh(rig, FILES)?, rig.random(), rig.scaled(100).max(3));
-    let (mut source, mut helper) = (rig.lab.git_source(&root), Helper::start(rig, &root, &["--settle", "1ms"])?);
+    let root = trees::fresh(rig, FILES)?;
+    let mut random = rig.random();
+    let kills = rig.scaled(100).max(3);
+    let mut source = rig.lab.git_source(&root);
+    let mut helper = Helper::start(rig, &root, &["--settle", "1ms"])?;
     for _ in 0..kills {
-        let (is_over, mut choices, lifetime) = (AtomicBool::new(false), random.fork(), random.u64(..40));
+        let is_over = AtomicBool::new(false);
+        let mut choices = random.fork();
+        let lifetime = random.u64(..40);
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
                 while !is_over.load(Ordering::Relaxed) {

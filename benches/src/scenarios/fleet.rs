@@ -1,4 +1,4 @@
-//! A host full of worktrees.
+//! The scenario of a host full of worktrees.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -12,26 +12,30 @@ use crate::probe::{Sample, growth, sampling};
 use crate::report::{Row, Unit};
 use crate::trees::{self, SMALL};
 
-/// Linked worktrees of one repository, with builds in one of twenty.
+/// Runs a helper in each of many linked worktrees of one repository, with builds in one of twenty.
 pub(super) fn fleet(rig: &Rig) -> Result<()> {
-    let (main, count, operations) = (trees::fresh(rig, SMALL)?, rig.scaled(155).max(3), rig.scaled(50_000));
-    rig.doing("making worktrees");
+    let main = trees::fresh(rig, SMALL)?;
+    let count = rig.scaled(155).max(3);
+    let operations = rig.scaled(50_000);
+    rig.show_step("making worktrees");
     rig.lab.sh_in(
         &main,
         &format!("for n in {{1..{count}}}; do git worktree add -q ../tree$n; mkdir ../tree$n/target; done; sync -f ."),
     );
-    rig.doing("starting helpers");
+    rig.show_step("starting helpers");
     let start = |number| Helper::start(rig, &rig.lab.root.join(format!("tree{number}")), &[]);
     let mut helpers = (1..=count).map(start).collect::<Result<Vec<_>>>()?;
-    let (pids, source) = (helpers.iter().map(|helper| helper.pid).collect::<Vec<_>>(), rig.lab.git_source(&main));
+    let pids = helpers.iter().map(|helper| helper.pid).collect::<Vec<_>>();
+    let source = rig.lab.git_source(&main);
     let builders = count.div_ceil(20);
     sleep(Duration::from_secs(2));
 
-    rig.doing("building");
+    rig.show_step("building");
     let (built, during) = sampling(&pids, Duration::MAX, || {
         std::thread::scope(|scope| {
             let build = |helper: &Helper<'_>| {
-                let (root, mut random) = (helper.root.clone(), rig.random());
+                let root = helper.root.clone();
+                let mut random = rig.random();
                 scope.spawn(move || build_like(&root, &mut random, operations))
             };
             let builds: Vec<_> = helpers[..builders].iter().map(build).collect();
@@ -45,7 +49,7 @@ pub(super) fn fleet(rig: &Rig) -> Result<()> {
     for helper in &helpers {
         ensure!(helper.ask("status", &[])?["health"] == "healthy", "{} is not healthy", helper.root.display());
     }
-    rig.doing("idling");
+    rig.show_step("idling");
     sleep(Duration::from_secs(2));
     let seconds = rig.scaled(20) as u64;
     let ((), idle) = sampling(&pids, Duration::MAX, || sleep(Duration::from_secs(seconds)));

@@ -1,4 +1,4 @@
-//! What the host tools cost.
+//! Scenarios that measure what the host tools cost.
 
 use std::process::Stdio;
 use std::thread::sleep;
@@ -13,8 +13,10 @@ use crate::probe::{growth, sampling};
 use crate::report::{Row, Unit};
 use crate::timing::{is_installed, medians, time_of};
 
+/// Times a script that starts many processes: bare, under each method of `forks`, and under strace.
 pub(super) fn forks(rig: &Rig) -> Result<()> {
-    let (rounds, treewake) = (rig.scaled(500), rig.arguments.treewake.to_str().context("a plain path")?);
+    let rounds = rig.scaled(500);
+    let treewake = rig.arguments.treewake.to_str().context("a plain path")?;
     let script = format!("for i in {{1..{rounds}}}; do x=$(echo); /bin/true; done");
     let under = |prefix: &[&str]| time_of(rig.lab.command("env").args(prefix).args(["bash", "-c", &script]));
     let counted = |method| under(&[treewake, "forks", "--output", "/dev/null", "--method", method, "--"]);
@@ -29,6 +31,7 @@ pub(super) fn forks(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// Returns the pids of a process's descendants, and last its own.
 fn tree_of(pid: u32) -> Vec<u32> {
     let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let children: String =
@@ -36,7 +39,7 @@ fn tree_of(pid: u32) -> Vec<u32> {
     children.split_whitespace().filter_map(|child| child.parse().ok()).flat_map(tree_of).chain([pid]).collect()
 }
 
-/// The two recipes for status logs, each under `tether`, while nothing is written.
+/// Counts the processes and wake-ups of the two recipes for status logs, each under `tether`, while nothing is written.
 pub(super) fn quiet(rig: &Rig) -> Result<()> {
     rig.lab.sh("mkdir -p logs; touch logs/agent{1..12}.log");
     let bin = rig.arguments.treewake.with_file_name("");
@@ -70,7 +73,8 @@ pub(super) fn quiet(rig: &Rig) -> Result<()> {
     // A run without the quiet stretch shows what starting takes.
     let quiet_cost =
         |recipe| anyhow::Ok((run(recipe, 0)?, run(recipe, seconds)?)).map(|(start, all)| [all[0] - start[0], all[1]]);
-    let (polling, waiting) = (quiet_cost("recipes/status-poll.sh")?, quiet_cost("recipes/status-wait.sh")?);
+    let polling = quiet_cost("recipes/status-poll.sh")?;
+    let waiting = quiet_cost("recipes/status-wait.sh")?;
     for (index, what) in ["processes", "wake-ups"].into_iter().enumerate() {
         let measure = format!("`status-wait.sh` under `tether`: {what} in {seconds} quiet seconds");
         rig.add(Row::new(measure, Unit::Count, waiting[index]).beside("`status-poll.sh`", polling[index]));

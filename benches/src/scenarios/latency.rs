@@ -1,4 +1,4 @@
-//! From a write to the line that names it.
+//! Scenarios that time the way from a write to the line that names it.
 
 use std::fs::File;
 use std::io::Write;
@@ -15,8 +15,10 @@ use crate::timing::percentile;
 use crate::trees::{self, NARROW, SMALL};
 use crate::watcher::{Setup, Watcher};
 
-pub(super) const EAGER: Setup<'_> = Setup { prefix: &[], flags: &[], is_eager: true, patience: None };
+/// The set-up in which a watcher reports at once, with no settle time.
+pub(super) const EAGER: Setup<'_> = Setup { prefix: &[], flags: &[], is_eager: true, timeout: None };
 
+/// Returns the seconds from the start of an edit to its report, or `None` if it was missed.
 fn time_edit(watcher: &mut Watcher, path: &str) -> Result<Option<f64>> {
     Ok(time_parts(watcher, path)?.map(|[writing, reporting]| writing + reporting))
 }
@@ -24,16 +26,17 @@ fn time_edit(watcher: &mut Watcher, path: &str) -> Result<Option<f64>> {
 /// Replaces eight bytes of a 4 KB file, after a pause in which caches go cold. Returns how long the write took, and how
 /// long from then until it was reported, if it was.
 pub(super) fn time_parts(watcher: &mut Watcher, path: &str) -> Result<Option<[f64; 2]>> {
-    let (file, bytes) = (File::options().write(true).open(watcher.root.join(path))?, fastrand::u64(..).to_ne_bytes());
+    let file = File::options().write(true).open(watcher.root.join(path))?;
+    let bytes = fastrand::u64(..).to_ne_bytes();
     sleep(Duration::from_millis(2));
     let began = Instant::now();
     file.write_all_at(&bytes, 0)?;
     let writing = began.elapsed().as_secs_f64();
-    let patience = Duration::from_secs(if watcher.kind == Kind::Treewake { 60 } else { 2 });
-    Ok(watcher.await_path(path, began, patience).map(|at| [writing, (at - began).as_secs_f64() - writing]))
+    let timeout = Duration::from_secs(if watcher.kind == Kind::Treewake { 60 } else { 2 });
+    Ok(watcher.await_path(path, began, timeout).map(|at| [writing, (at - began).as_secs_f64() - writing]))
 }
 
-/// Each watcher has a tree of its own, and they take turns.
+/// Times edits under every watcher. Each has a tree of its own, and they take turns.
 pub(super) fn to_event(rig: &Rig) -> Result<()> {
     let setups = rig
         .watchers()
@@ -43,11 +46,12 @@ pub(super) fn to_event(rig: &Rig) -> Result<()> {
     let start = |(kind, setup)| {
         Ok(Watcher::start(rig, kind, &trees::fresh(rig, SMALL)?, setup)?.map(|watcher| (watcher, Vec::new())))
     };
-    let (mut watchers, mut random) = (setups.map(start).collect::<Result<Vec<_>>>()?, rig.random());
+    let mut watchers = setups.map(start).collect::<Result<Vec<_>>>()?;
+    let mut random = rig.random();
     rustix::fs::syncfs(File::open(&rig.lab.root)?)?;
     for _ in 0..rig.scaled(1000) {
-        let (path, mut turns) =
-            (trees::path(random.usize(..SMALL), NARROW), Vec::from_iter(watchers.iter_mut().flatten()));
+        let path = trees::path(random.usize(..SMALL), NARROW);
+        let mut turns = Vec::from_iter(watchers.iter_mut().flatten());
         random.shuffle(&mut turns);
         for (watcher, samples) in turns {
             samples.extend(time_edit(watcher, &path)?);
@@ -76,8 +80,11 @@ pub(super) fn to_event(rig: &Rig) -> Result<()> {
 
 /// Small edits are timed alone, while a huge file is written, and from then until it has been hashed.
 pub(super) fn beside_huge_file(rig: &Rig) -> Result<()> {
-    let (root, mebibytes, mut random) = (trees::fresh(rig, SMALL)?, rig.scaled(4096).max(8), rig.random());
-    let (before, mut watcher) = (rig.lab.git_source(&root), Watcher::treewake(rig, &root, EAGER)?);
+    let root = trees::fresh(rig, SMALL)?;
+    let mebibytes = rig.scaled(4096).max(8);
+    let mut random = rig.random();
+    let before = rig.lab.git_source(&root);
+    let mut watcher = Watcher::treewake(rig, &root, EAGER)?;
     let mut edits_until = |watcher: &mut Watcher, is_over: &dyn Fn(&Watcher, usize) -> bool| {
         let mut samples = Vec::new();
         while samples.is_empty() || !is_over(watcher, samples.len()) {
@@ -86,9 +93,12 @@ pub(super) fn beside_huge_file(rig: &Rig) -> Result<()> {
         }
         anyhow::Ok(samples)
     };
-    let (mut alone, mut written, mut hashed) = (Vec::new(), Vec::new(), Vec::new());
+    let mut alone = Vec::new();
+    let mut written = Vec::new();
+    let mut hashed = Vec::new();
     let write_huge = |round: u8| {
-        let (mut file, piece) = (File::create(root.join("huge"))?, vec![round; 1 << 20]);
+        let mut file = File::create(root.join("huge"))?;
+        let piece = vec![round; 1 << 20];
         (0..mebibytes).try_for_each(|_| file.write_all(&piece)).and_then(|()| file.sync_all())
     };
     std::thread::scope(|scope| {
@@ -98,7 +108,8 @@ pub(super) fn beside_huge_file(rig: &Rig) -> Result<()> {
     })?;
     let mut name = "huge".to_owned();
     for round in 0..3 {
-        let (renamed, count) = (format!("huge{round}"), rig.scaled(700));
+        let renamed = format!("huge{round}");
+        let count = rig.scaled(700);
         std::fs::rename(root.join(std::mem::replace(&mut name, renamed)), root.join(&name))?;
         hashed.extend(edits_until(&mut watcher, &|watcher, _| watcher.has_named(&name))?);
         alone.extend(edits_until(&mut watcher, &|_, done| done >= count)?);

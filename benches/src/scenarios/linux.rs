@@ -1,4 +1,4 @@
-//! Linux's source tree.
+//! Scenarios on Linux's source tree.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -20,11 +20,13 @@ use crate::report::{Row, Unit};
 use crate::timing::{SETTLING, is_installed, medians, time_of};
 use crate::watcher::{Setup, Watcher};
 
-/// One process a core. It fails on the tree's links to directories, which costs it no time.
+/// This script hashes the tree with one b3sum for each core. It fails on the tree's links to directories, which costs
+/// it no time.
 const B3SUM: &str = "git ls-files -z | xargs -0 -P $(nproc) -n 2000 b3sum --num-threads 1 2>/dev/null || :";
 /// Files that changed less than this long ago are read again, as git rereads those as new as its index.
 const RACY_WINDOW: Duration = Duration::from_millis(2100);
 
+/// Starts watchman on the tree and connects to it, if it is installed.
 fn watchman(rig: &Rig) -> Result<Option<(Watcher, Watchman)>> {
     let started =
         rig.arguments.peers.as_ref().map(|_| Watcher::start(rig, Kind::Watchman, rig.linux()?, Setup::default()));
@@ -32,7 +34,7 @@ fn watchman(rig: &Rig) -> Result<Option<(Watcher, Watchman)>> {
     Ok(started.transpose()?.and_then(Result::ok).and_then(connect))
 }
 
-/// treewake is ready when it has every hash. watchman is also asked for that.
+/// Times the start of each watcher. treewake is ready when it has every hash, so watchman is also asked for those.
 pub(super) fn watching(rig: &Rig) -> Result<()> {
     let root = rig.linux()?;
     rig.lab.git_source(root);
@@ -52,8 +54,10 @@ pub(super) fn watching(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// Times `manifest --cold` beside b3sum, with a warm and with a cold cache.
 pub(super) fn manifest(rig: &Rig) -> Result<()> {
-    let (root, source) = (rig.linux()?, rig.lab.git_source(rig.linux()?));
+    let root = rig.linux()?;
+    let source = rig.lab.git_source(rig.linux()?);
     let answer = rig.treewake().args(["manifest", "--cold", "--digest"]).arg(root).output()?;
     ensure!(answer.stdout.trim_ascii() == digest(&source).as_bytes(), "the digest is not that of git's list");
     let evict = || {
@@ -64,9 +68,12 @@ pub(super) fn manifest(rig: &Rig) -> Result<()> {
     };
     for (cache, rounds, prepare) in [("warm", 9, &(|| Ok(())) as &dyn Fn() -> Result<()>), ("cold", 3, &evict)] {
         let mut ours = || prepare().and_then(|()| time_of(rig.treewake().args(["manifest", "--cold"]).arg(root)));
-        let mut b3sum = || match is_installed("b3sum") {
-            true => prepare().and_then(|()| time_of(rig.lab.command("sh").args(["-c", B3SUM]).current_dir(root))),
-            false => Ok(f64::NAN),
+        let mut b3sum = || {
+            if !is_installed("b3sum") {
+                return Ok(f64::NAN);
+            }
+            prepare()?;
+            time_of(rig.lab.command("sh").args(["-c", B3SUM]).current_dir(root))
         };
         let [ours, theirs] = medians(rounds, [&mut ours, &mut b3sum])?;
         rig.add(
@@ -77,6 +84,7 @@ pub(super) fn manifest(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// Times a helper's queries and restarts beside `git status`.
 pub(super) fn helper(rig: &Rig) -> Result<()> {
     let root = rig.linux()?;
     let mut git = || time_of(rig.lab.command("git").args(["status", "--porcelain"]).current_dir(root));
@@ -116,16 +124,19 @@ pub(super) fn helper(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// Measures the CPU time that following a branch switch takes.
 pub(super) fn branch_switch(rig: &Rig) -> Result<()> {
     let root = rig.linux()?;
-    let (before, mut watcher) = (rig.lab.git_source(root), Watcher::treewake(rig, root, Setup::default())?);
+    let before = rig.lab.git_source(root);
+    let mut watcher = Watcher::treewake(rig, root, Setup::default())?;
     let (took, series) = sampling(&[watcher.pid()], Duration::MAX, || {
         let took = time_of(rig.lab.command("git").args(["checkout", "-q", "other"]).current_dir(root));
         watcher.catch_up().and(took)
     });
     let checked = watcher.check_stream(&before, &rig.lab.git_source(root));
     rig.lab.sh_in(root, "git checkout -q main");
-    let (series, took) = (series.first().context("its looks")?, checked.and(took)?);
+    let series = series.first().context("its looks")?;
+    let took = checked.and(took)?;
     let cpu = growth(series, |sample| sample.cpu_seconds);
     rig.add(
         Row::new("Linux: CPU for an exact branch switch of 10,000 paths", Unit::Seconds, cpu)

@@ -16,42 +16,44 @@ use anyhow::Result;
 use crate::Rig;
 use crate::watcher::{Setup, Watcher};
 
+/// The kind of a scenario, which decides when it runs by default.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nature {
-    /// Its checks hold on any machine, however loaded.
+pub(crate) enum ScenarioKind {
+    /// The scenario's checks hold on any machine, however loaded.
     Untimed,
+    /// The scenario only measures times, so `--untimed` leaves it out.
     Timed,
-    /// It needs the Linux tree.
+    /// The scenario needs the Linux tree.
     OnLinux,
 }
 
 type Scenario = fn(&Rig) -> Result<()>;
 
-pub(crate) const SCENARIOS: &[(&str, Nature, Scenario)] = &[
-    ("overflow", Nature::Untimed, exactness::overflow),
-    ("mkdir-race", Nature::Untimed, exactness::mkdir_race),
-    ("renames", Nature::Untimed, exactness::renames),
-    ("atomic-saves", Nature::Untimed, exactness::atomic_saves),
-    ("branch-switch", Nature::Untimed, exactness::branch_switch),
-    ("kill", Nature::Untimed, exactness::kill),
-    ("budgets", Nature::Untimed, budget::fixed),
-    ("neighbour", Nature::Untimed, budget::neighbour),
-    ("stress", Nature::Untimed, stress::churn),
-    ("pruned-churn", Nature::Untimed, stress::pruned_churn),
-    ("build", Nature::Timed, stress::build),
-    ("soak", Nature::Untimed, stress::soak),
-    ("counted-churn", Nature::Timed, stress::counted_churn),
-    ("latency", Nature::Timed, latency::to_event),
-    ("huge-file", Nature::Untimed, latency::beside_huge_file),
-    ("scale", Nature::Timed, scale::sizes),
-    ("fleet", Nature::Untimed, fleet::fleet),
-    ("linux", Nature::OnLinux, linux::watching),
-    ("linux-manifest", Nature::OnLinux, linux::manifest),
-    ("linux-helper", Nature::OnLinux, linux::helper),
-    ("linux-switch", Nature::OnLinux, linux::branch_switch),
-    ("survey", Nature::Timed, budget::survey),
-    ("forks", Nature::Timed, host::forks),
-    ("quiet", Nature::Timed, host::quiet),
+pub(crate) const SCENARIOS: &[(&str, ScenarioKind, Scenario)] = &[
+    ("overflow", ScenarioKind::Untimed, exactness::overflow),
+    ("mkdir-race", ScenarioKind::Untimed, exactness::mkdir_race),
+    ("renames", ScenarioKind::Untimed, exactness::renames),
+    ("atomic-saves", ScenarioKind::Untimed, exactness::atomic_saves),
+    ("branch-switch", ScenarioKind::Untimed, exactness::branch_switch),
+    ("kill", ScenarioKind::Untimed, exactness::kill),
+    ("budgets", ScenarioKind::Untimed, budget::fixed),
+    ("neighbour", ScenarioKind::Untimed, budget::neighbour),
+    ("stress", ScenarioKind::Untimed, stress::churn),
+    ("pruned-churn", ScenarioKind::Untimed, stress::pruned_churn),
+    ("build", ScenarioKind::Timed, stress::build),
+    ("soak", ScenarioKind::Untimed, stress::soak),
+    ("counted-churn", ScenarioKind::Timed, stress::counted_churn),
+    ("latency", ScenarioKind::Timed, latency::to_event),
+    ("huge-file", ScenarioKind::Untimed, latency::beside_huge_file),
+    ("scale", ScenarioKind::Timed, scale::sizes),
+    ("fleet", ScenarioKind::Untimed, fleet::fleet),
+    ("linux", ScenarioKind::OnLinux, linux::watching),
+    ("linux-manifest", ScenarioKind::OnLinux, linux::manifest),
+    ("linux-helper", ScenarioKind::OnLinux, linux::helper),
+    ("linux-switch", ScenarioKind::OnLinux, linux::branch_switch),
+    ("survey", ScenarioKind::Timed, budget::survey),
+    ("forks", ScenarioKind::Timed, host::forks),
+    ("quiet", ScenarioKind::Timed, host::quiet),
 ];
 
 /// Gives each watcher in turn a tree from `tree` and the same `work`, and returns what that gave and how many changes

@@ -1,4 +1,4 @@
-//! How costs grow with the tree.
+//! The scenario that shows how costs grow with the tree.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -15,10 +15,11 @@ use crate::timing::{SETTLING, percentile};
 use crate::trees::{self, NARROW};
 use crate::watcher::{Setup, Watcher};
 
-/// Adds each watcher's time until it is ready, and its RSS then. Returns treewake's.
+/// Adds rows for each watcher's time until it is ready, and its RSS then. Returns treewake's time and sample.
 pub(super) fn start_each(rig: &Rig, root: &Path, what: &str, starts: usize) -> Result<(f64, Sample)> {
     let start = |&kind| {
-        let (mut times, mut sample) = (Vec::new(), Sample::default());
+        let mut times = Vec::new();
+        let mut sample = Sample::default();
         for _ in 0..if matches!(kind, Kind::Treewake | Kind::Watchman) { starts } else { 1 } {
             match Watcher::start(rig, kind, root, Setup::default())? {
                 Ok(watcher) => {
@@ -43,7 +44,8 @@ pub(super) fn sizes(rig: &Rig) -> Result<()> {
     let names = shapes.map(|(files, per_dir)| {
         format!("{} files{}", Unit::Count.show(files as f64), if files == per_dir { " in one directory" } else { "" })
     });
-    let (mut roots, mut starts) = (Vec::new(), Vec::new());
+    let mut roots = Vec::new();
+    let mut starts = Vec::new();
     for ((files, per_dir), name) in shapes.into_iter().zip(&names) {
         let root = trees::kept(rig, files, per_dir)?;
         // Reading it for the oracle also brings it into the page cache.
@@ -67,7 +69,9 @@ pub(super) fn sizes(rig: &Rig) -> Result<()> {
         }
     };
     let mut watchers = roots.iter().map(|root| Watcher::treewake(rig, root, EAGER)).collect::<Result<Vec<_>>>()?;
-    let (mut edits, mut queries, mut random) = ([const { Vec::new() }; 4], [const { Vec::new() }; 4], rig.random());
+    let mut edits = [const { Vec::new() }; 4];
+    let mut queries = [const { Vec::new() }; 4];
+    let mut random = rig.random();
     for _ in 0..300 {
         for ((watcher, samples), (files, per_dir)) in watchers.iter_mut().zip(&mut edits).zip(shapes) {
             // The write is left out, since in a large tree it may have to wait for the disk.

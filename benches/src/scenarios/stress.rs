@@ -1,4 +1,4 @@
-//! Memory and CPU under churn.
+//! Scenarios that measure memory and CPU time under churn.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -17,17 +17,18 @@ use crate::timing::{SETTLING, is_installed};
 use crate::trees::{self, NARROW, SMALL, write};
 use crate::watcher::{Setup, Watcher};
 
-/// treewake fails if its own pages grow by more. Those of its program, which are first touched meanwhile, do not count.
-const MOST_GROWTH: f64 = 1_048_576.0;
-const COUNTING: Setup<'_> = Setup { prefix: &[], flags: &["--churn", "count"], is_eager: false, patience: None };
+/// A scenario fails if treewake's anonymous memory grows by more than this. Pages of its program that are first touched
+/// meanwhile do not count.
+const MAX_GROWTH: f64 = 1_048_576.0;
+const COUNTING: Setup<'_> = Setup { prefix: &[], flags: &["--churn", "count"], is_eager: false, timeout: None };
 
 fn check_growth(series: &[Sample]) -> Result<()> {
     let grown = growth(series, |sample| sample.anonymous);
-    ensure!(grown <= MOST_GROWTH, "treewake's memory grew by {}", Unit::Bytes.show(grown));
+    ensure!(grown <= MAX_GROWTH, "treewake's memory grew by {}", Unit::Bytes.show(grown));
     Ok(())
 }
 
-/// A thousand operations as a build does them: nested directories of short-lived files.
+/// Does a thousand operations as a build does them, in nested directories of short-lived files.
 fn build_unit(root: &Path, unit: usize) -> Result<()> {
     let dir = root.join(format!("target/debug/build/unit{unit}/out"));
     fs::create_dir_all(&dir)?;
@@ -35,7 +36,7 @@ fn build_unit(root: &Path, unit: usize) -> Result<()> {
     Ok(fs::remove_dir_all(dir.with_file_name(""))?)
 }
 
-/// With a source write for each thousand operations.
+/// Does a build's operations in `target/`, with a source write for each thousand.
 pub(super) fn build_like(root: &Path, random: &mut fastrand::Rng, operations: usize) -> Result<()> {
     for unit in 0..operations.div_ceil(1000) {
         build_unit(root, unit)?;
@@ -62,7 +63,7 @@ pub(super) fn pruned_churn(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// The looks during the churn, and those of two seconds afterwards.
+/// Churns under a watcher. Returns the samples taken during the churn, and those of two quiet seconds afterwards.
 fn churn_under(rig: &Rig, watcher: &mut Watcher, operations: usize) -> Result<[Vec<Sample>; 2]> {
     sleep(SETTLING);
     let (done, mut during) = sampling(&[watcher.pid()], Duration::from_millis(250), || {
@@ -94,7 +95,8 @@ pub(super) fn churn(rig: &Rig) -> Result<()> {
     row("wake-ups in the 2 s after", Unit::Count, 1, |sample| sample.wake_ups);
 
     let root = trees::fresh(rig, SMALL)?;
-    let (before, mut counting) = (rig.lab.git_source(&root), Watcher::treewake(rig, &root, COUNTING)?);
+    let before = rig.lab.git_source(&root);
+    let mut counting = Watcher::treewake(rig, &root, COUNTING)?;
     let [during, after] = churn_under(rig, &mut counting, operations)?;
     counting.check_stream(&before, &rig.lab.git_source(&root))?;
     rig.add(Row::new(
@@ -117,7 +119,7 @@ pub(super) fn churn(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// All watchers and a helper see the same work at once.
+/// Lets all watchers and a helper see the same work at once, and adds their rows.
 fn together(rig: &Rig, root: &Path, what: &str, every: Duration, work: impl FnOnce() -> Result<()>) -> Result<()> {
     let mut before = rig.lab.git_source(root);
     // treewake comes last, since another's start leaves a trace in the tree.
@@ -126,10 +128,11 @@ fn together(rig: &Rig, root: &Path, what: &str, every: Duration, work: impl FnOn
     let mut helper = Helper::start(rig, root, &[])?;
     let pids: Vec<_> = watchers.iter().flatten().map(Watcher::pid).chain([helper.pid]).collect();
     sleep(SETTLING);
-    rig.doing(what);
+    rig.show_step(what);
     let (done, series) = sampling(&pids, every, || work().map(|()| sleep(SETTLING)));
     done.and_then(|()| watchers.iter_mut().flatten().try_for_each(Watcher::catch_up))?;
-    let (after, mut each) = (rig.lab.git_source(root), series.iter());
+    let after = rig.lab.git_source(root);
+    let mut each = series.iter();
     let mut results = Vec::new();
     for watcher in &mut watchers {
         results.push(match watcher {
@@ -160,7 +163,7 @@ fn together(rig: &Rig, root: &Path, what: &str, every: Duration, work: impl FnOn
     Ok(())
 }
 
-/// In a clone of the checkout that the rig is run from.
+/// Runs `cargo build` in a clone of the checkout that the rig is run from.
 pub(super) fn build(rig: &Rig) -> Result<()> {
     rig.lab.sh_in(&std::env::current_dir()?, &format!("git clone -q . '{}'", rig.lab.root.display()));
     rig.lab.sh(r#"mkdir target; echo '{"ignore_dirs": ["target"]}' >.watchmanconfig"#);
@@ -174,9 +177,11 @@ pub(super) fn build(rig: &Rig) -> Result<()> {
     })
 }
 
-/// A hundred new names a second, in new directories. Each lives for about two seconds.
+/// Makes a hundred new names a second, in new directories. Each lives for about two seconds.
 pub(super) fn soak(rig: &Rig) -> Result<()> {
-    let (root, seconds, mut random) = (trees::fresh(rig, SMALL)?, rig.scaled(600) as u64, rig.random());
+    let root = trees::fresh(rig, SMALL)?;
+    let seconds = rig.scaled(600) as u64;
+    let mut random = rig.random();
     together(rig, &root, &format!("a soak of {seconds} s"), Duration::from_secs(seconds.div_ceil(120)), || {
         let began = Instant::now();
         for step in 0..seconds * 100 {
@@ -193,7 +198,8 @@ pub(super) fn soak(rig: &Rig) -> Result<()> {
 
 /// Files come and go in directories that are watched already. inotifywait prints to nowhere, so that no reader slows it.
 pub(super) fn counted_churn(rig: &Rig) -> Result<()> {
-    let (root, files) = (&rig.lab.root, rig.scaled(100_000));
+    let root = &rig.lab.root;
+    let files = rig.scaled(100_000);
     rig.lab.sh("mkdir -p target/d{0..7}/e{0..7}");
     let cost = |pid| -> Result<f64> {
         let before = Sample::of(pid).cpu_seconds;

@@ -1,4 +1,4 @@
-//! `treewake await`.
+//! `treewake await`, which waits for files to be committed.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -69,7 +69,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         };
         warn_if_it_fails(Command::new(program).args(rest).spawn().map_err(unstartable)?);
     }
-    // A wait that is on record goes on until it has a line for nobody.
+    // With receipts, the wait goes on after its reader has left, so that the next commit still reaches the log.
     if arguments.receipts.is_none() {
         console.end_when_unread();
     }
@@ -99,7 +99,8 @@ fn warn_if_it_fails(mut child: Child) {
 }
 
 fn print(console: &mut Console, event: &CommitEvent) -> io::Result<()> {
-    let (out, palette) = (&mut console.out, console.palette);
+    let out = &mut console.out;
+    let palette = console.palette;
     match event {
         CommitEvent::Armed { watches, paths, .. } => {
             writeln!(
@@ -125,8 +126,10 @@ fn print(console: &mut Console, event: &CommitEvent) -> io::Result<()> {
     }
 }
 
+/// Runs `await --check`.
 fn check(log: &Path, console: &mut Console) -> Outcome {
-    let (check, palette) = (Receipts::check(log)?, console.palette);
+    let check = Receipts::check(log)?;
+    let palette = console.palette;
     let verdict = console.decide(check.ok);
     console.answer(&check, |console| match &check.fault {
         None => writeln!(

@@ -1,4 +1,4 @@
-//! `treewake budget`.
+//! `treewake budget`, which shows the limits on kernel watches and who holds them.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -13,7 +13,7 @@ use crate::console::{Console, Outcome};
 use crate::render::style::{BAD, DIM, GOOD, WARNING};
 use crate::render::units::{counted, grouped};
 
-const MOST_HOLDERS_SHOWN: usize = 10;
+const MAX_HOLDERS_SHOWN: usize = 10;
 
 #[derive(Args)]
 #[command(after_help = "Exits 1 if the roots do not fit.\n\nExample:\n  treewake budget ~/worktrees/*")]
@@ -39,7 +39,8 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
 }
 
 fn print(console: &mut Console, Budget { inotify, fanotify, holders, need, .. }: &Budget) -> io::Result<()> {
-    let (out, palette, number) = (&mut console.out, console.palette, grouped);
+    let palette = console.palette;
+    let out = &mut console.out;
     writeln!(out, "{}", palette.paint(DIM, format_args!("{:18} {:>10} {:>13} {:>13}", "", "USED", "LIMIT", "FREE")))?;
     let limits = [
         ("fanotify marks", fanotify.used_marks, fanotify.max_marks),
@@ -47,17 +48,17 @@ fn print(console: &mut Console, Budget { inotify, fanotify, holders, need, .. }:
         ("inotify watches", inotify.used_watches, inotify.max_watches),
         ("inotify instances", inotify.used_instances, inotify.max_instances),
     ];
-    for (name, used, most) in limits {
-        let free = most.saturating_sub(used);
-        let free = palette.paint(if free <= most / 10 { WARNING } else { GOOD }, number(free));
-        writeln!(out, "{name:18} {:>10} {:>13} {free:>13}", number(used), number(most))?;
+    for (name, used, limit) in limits {
+        let free = limit.saturating_sub(used);
+        let free = palette.paint(if free <= limit / 10 { WARNING } else { GOOD }, grouped(free));
+        writeln!(out, "{name:18} {:>10} {:>13} {free:>13}", grouped(used), grouped(limit))?;
     }
     if !holders.is_empty() {
         writeln!(out, "\n{}", palette.paint(DIM, "    PID    WATCHES  INSTANCES      MARKS  GROUPS  COMMAND"))?;
     }
-    for holder in holders.iter().take(MOST_HOLDERS_SHOWN) {
+    for holder in holders.iter().take(MAX_HOLDERS_SHOWN) {
         let [watches, instances, marks, groups] =
-            [holder.watches, holder.instances, holder.marks, holder.groups].map(number);
+            [holder.watches, holder.instances, holder.marks, holder.groups].map(grouped);
         writeln!(
             out,
             "{:>7} {watches:>10} {instances:>10} {marks:>10} {groups:>7}  {}",
@@ -65,7 +66,7 @@ fn print(console: &mut Console, Budget { inotify, fanotify, holders, need, .. }:
             Printable(holder.command.as_bytes())
         )?;
     }
-    if let Some(rest @ 1..) = holders.len().checked_sub(MOST_HOLDERS_SHOWN) {
+    if let Some(rest @ 1..) = holders.len().checked_sub(MAX_HOLDERS_SHOWN) {
         writeln!(
             out,
             "{}",
@@ -73,8 +74,10 @@ fn print(console: &mut Console, Budget { inotify, fanotify, holders, need, .. }:
         )?;
     }
     let wanted = format!("{} would take at most {}", counted(need.instances, "root"), counted(need.watches, "watch"));
+    if need.instances == 0 {
+        return Ok(());
+    }
     match &need.remedy {
-        _ if need.instances == 0 => Ok(()),
         None => writeln!(out, "\n{} {wanted}", palette.paint(GOOD, "fits:")),
         Some(remedy) => writeln!(
             out,

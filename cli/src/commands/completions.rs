@@ -1,4 +1,4 @@
-//! `treewake completions`.
+//! `treewake completions`, which prints a shell's completion script.
 
 use std::io::Write;
 
@@ -16,11 +16,14 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
-    // The generators would offer hidden commands too, and panic at a closed output.
-    let (all, mut script) = (Cli::command(), Vec::new());
+    // clap's generators offer hidden commands too and panic at a closed output, so they get only the visible commands,
+    // and a buffer.
+    let all = Cli::command();
+    let mut script = Vec::new();
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =
         clap::Command::new("treewake").version(env!("CARGO_PKG_VERSION")).args(all.get_arguments()).subcommands(shown);
     clap_complete::generate(arguments.shell, &mut command, "treewake", &mut script);
-    Ok(console.out.write_all(&script).map(|()| Answer::Yes)?)
+    console.out.write_all(&script)?;
+    Ok(Answer::Yes)
 }

@@ -1,4 +1,4 @@
-//! `treewake forks`.
+//! `treewake forks`, which counts the processes that a command or the host starts.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -18,7 +18,8 @@ use crate::render::forks::{write_account, write_comparison, write_host};
 use crate::render::style::Palette;
 use crate::render::units::path;
 
-const HOST_TIME: Duration = Duration::from_secs(10);
+/// How long `--host` measures without `--for`.
+const DEFAULT_HOST_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum MethodName {
@@ -70,10 +71,13 @@ pub(crate) struct Arguments {
     command: Vec<OsString>,
 }
 
+/// Parses the value of `--for`.
 fn time(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("give a time above zero".into())
+    let time = duration(text)?;
+    if time.is_zero() { Err("give a time above zero".into()) } else { Ok(time) }
 }
 
+/// Parses the value of `--max-rate`.
 fn rate(text: &str) -> Result<f64, &'static str> {
     text.trim().parse().ok().filter(|rate| *rate >= 0.0).ok_or("give a number of tasks a second")
 }
@@ -83,7 +87,10 @@ fn unwritable(file: &Path, error: &io::Error) -> Failure {
         .into()
 }
 
-/// Where the report goes. A file is opened first, so that a long run is not in vain, and emptied only for a report.
+/// Where the report goes.
+///
+/// An output file is opened before the run, so that a long run is not in vain, and is emptied only once there is a
+/// report.
 struct Destination<'a> {
     file: Option<(&'a Path, File)>,
     is_stdout: bool,
@@ -91,6 +98,7 @@ struct Destination<'a> {
 }
 
 impl Destination<'_> {
+    /// Writes `report` as JSON, or else as `render` shows it.
     fn write(
         self,
         console: &mut Console,
@@ -99,13 +107,14 @@ impl Destination<'_> {
     ) -> Result<(), Failure> {
         let mut text = Vec::new();
         let is_terminal = if self.is_stdout { console.is_terminal } else { io::stderr().is_terminal() };
-        match self.json {
-            true => writeln!(text, "{}", serde_json::to_string(report).map_err(io::Error::from)?)?,
-            false => render(&mut text, Palette::for_stream(self.file.is_none() && is_terminal))?,
+        if self.json {
+            writeln!(text, "{}", serde_json::to_string(report).map_err(io::Error::from)?)?;
+        } else {
+            render(&mut text, Palette::for_stream(self.file.is_none() && is_terminal))?;
         }
         match self.file {
             Some((name, mut file)) => {
-                // A pipe or a device has no length.
+                // This fails for a pipe or a device, which need no emptying.
                 let _ = file.set_len(0);
                 file.write_all(&text).map_err(|error| unwritable(name, &error))
             }
@@ -121,14 +130,18 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let file = arguments.output.as_deref().map(|name| open(name).map(|file| (name, file))).transpose()?;
     let destination = Destination { file, is_stdout: arguments.command.is_empty(), json: console.json };
     if arguments.host {
-        let rate = HostRate::measure(arguments.time.unwrap_or(HOST_TIME))?;
-        let verdict = console.decide(arguments.max_rate.is_none_or(|most| rate.tasks_per_second <= most));
+        let rate = HostRate::measure(arguments.time.unwrap_or(DEFAULT_HOST_TIME))?;
+        let verdict = console.decide(arguments.max_rate.is_none_or(|limit| rate.tasks_per_second <= limit));
         destination.write(console, &rate, |out, palette| write_host(out, palette, &rate, arguments.max_rate))?;
         return Ok(verdict);
     }
-    let forks = Forks::new().wait_all(arguments.wait_all).relay_signals(true);
-    let forks =
-        arguments.time.into_iter().fold(arguments.budget.into_iter().fold(forks, Forks::budget), Forks::stop_after);
+    let mut forks = Forks::new().wait_all(arguments.wait_all).relay_signals(true);
+    if let Some(budget) = arguments.budget {
+        forks = forks.budget(budget);
+    }
+    if let Some(time) = arguments.time {
+        forks = forks.stop_after(time);
+    }
     let forks = match arguments.method {
         MethodName::Auto => forks,
         MethodName::Perf => forks.method(Method::Perf),

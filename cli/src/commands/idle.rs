@@ -1,4 +1,4 @@
-//! `treewake idle`.
+//! `treewake idle`, which reports forgotten terminal sessions.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -15,7 +15,8 @@ use crate::console::{Answer, Console, Outcome};
 use crate::render::style::{DIM, GOOD, STRONG, WARNING};
 use crate::render::units::{bytes, counted, path, span};
 
-const WIDEST_COMMAND: usize = 70;
+/// The table cuts a command line after this many characters.
+const MAX_COMMAND_WIDTH: usize = 70;
 
 #[derive(Args)]
 #[command(after_help = "It never signals a process. TREEWAKE_DISABLE_IDLE=1 makes it do nothing.\n\n\
@@ -51,14 +52,16 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     if std::env::var_os("TREEWAKE_DISABLE_IDLE").is_some_and(|value| !value.is_empty() && value != "0") {
         return Ok(Answer::Yes);
     }
-    let idle =
-        arguments.matching.as_deref().into_iter().try_fold(Idle::new().older(arguments.older), Idle::matching)?;
-    let idle = arguments.busy.as_deref().into_iter().try_fold(idle, Idle::busy)?;
-    let idle = arguments.mapped.iter().fold(arguments.under.iter().try_fold(idle, Idle::under)?, Idle::mapped);
-    let mut report = arguments.activity.iter().fold(idle, Idle::activity).survey()?;
+    let mut report = filters(arguments)?.survey()?;
     if arguments.notify.is_some() || arguments.log.is_some() {
-        let notifier = arguments.notify.iter().fold(Notifier::new(StateHome::from_env()?.path()), Notifier::command);
-        arguments.log.iter().fold(notifier, Notifier::log).tell(&mut report)?;
+        let mut notifier = Notifier::new(StateHome::from_env()?.path());
+        if let Some(script) = &arguments.notify {
+            notifier = notifier.command(script);
+        }
+        if let Some(log) = &arguments.log {
+            notifier = notifier.log(log);
+        }
+        notifier.tell(&mut report)?;
     }
     console.answer(&report, |console| print(console, &report, arguments.older))?;
     if let Some(error) = &report.notify_error {
@@ -67,8 +70,31 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     Ok(Answer::Yes)
 }
 
+/// Returns the filters that the flags describe.
+fn filters(arguments: &Arguments) -> treewake_host::Result<Idle> {
+    let mut idle = Idle::new().older(arguments.older);
+    if let Some(pattern) = &arguments.matching {
+        idle = idle.matching(pattern)?;
+    }
+    if let Some(pattern) = &arguments.busy {
+        idle = idle.busy(pattern)?;
+    }
+    if let Some(dir) = &arguments.under {
+        idle = idle.under(dir)?;
+    }
+    if let Some(file) = &arguments.mapped {
+        idle = idle.mapped(file);
+    }
+    if let Some(template) = &arguments.activity {
+        idle = idle.activity(template);
+    }
+    Ok(idle)
+}
+
 fn print(console: &mut Console, IdleReport { sessions, notified, .. }: &IdleReport, older: Duration) -> io::Result<()> {
-    let (out, palette, older) = (&mut console.out, console.palette, humantime::format_duration(older));
+    let palette = console.palette;
+    let out = &mut console.out;
+    let older = humantime::format_duration(older);
     if sessions.is_empty() {
         return writeln!(out, "no session has been idle for {older}");
     }
@@ -76,9 +102,10 @@ fn print(console: &mut Console, IdleReport { sessions, notified, .. }: &IdleRepo
     for session in sessions {
         let verdict =
             palette.paint(if session.verdict == Verdict::Safe { GOOD } else { WARNING }, session.verdict.as_str());
-        let (idle, age) = (session.idle.map_or("?".into(), span), span(session.age));
+        let idle = session.idle.map_or("?".into(), span);
+        let age = span(session.age);
         let mut command = Printable(session.command.as_bytes()).to_string();
-        if let Some((cut, _)) = command.char_indices().nth(WIDEST_COMMAND) {
+        if let Some((cut, _)) = command.char_indices().nth(MAX_COMMAND_WIDTH) {
             command.replace_range(cut.., "…");
         }
         let memory = bytes(session.rss_bytes);
@@ -89,6 +116,7 @@ fn print(console: &mut Console, IdleReport { sessions, notified, .. }: &IdleRepo
     }
     let safe: Vec<_> = sessions.iter().filter(|session| session.verdict == Verdict::Safe).collect();
     let held = bytes(safe.iter().map(|session| session.rss_bytes).sum());
-    let (all, notified) = (counted(sessions.len(), "idle session"), if *notified { "; notified" } else { "" });
+    let all = counted(sessions.len(), "idle session");
+    let notified = if *notified { "; notified" } else { "" };
     writeln!(out, "{}, {} safe to end, holding {held}{notified}", palette.paint(STRONG, all), safe.len())
 }

@@ -1,4 +1,4 @@
-//! `treewake man`: one page for every command, made from their help.
+//! `treewake man`, which makes one manual page from the help of every command.
 
 use std::io::Write;
 
@@ -8,6 +8,7 @@ use roff::{Roff, bold, italic, roman};
 use crate::Cli;
 use crate::console::{Answer, Console, Outcome};
 
+/// The environment variables that the page lists, with their meanings.
 const ENVIRONMENT: [(&str, &str); 4] = [
     ("TREEWAKE_STATE_DIR", "Where state is kept. Without it, $XDG_STATE_HOME/treewake, else ~/.local/state/treewake."),
     ("TREEWAKE_CHANGES", "Set for the command of watch: a file with the JSON of the batch."),
@@ -20,7 +21,8 @@ const ENVIRONMENT: [(&str, &str); 4] = [
 pub(crate) struct Arguments {}
 
 pub(crate) fn run(console: &mut Console) -> Outcome {
-    let (mut top, mut page) = (Cli::command().disable_help_subcommand(true), Roff::new());
+    let mut page = Roff::new();
+    let mut top = Cli::command().disable_help_subcommand(true);
     top.build();
     page.control("TH", ["TREEWAKE", "1", "\\&", concat!("treewake ", env!("CARGO_PKG_VERSION"))])
         .control("SH", ["NAME"]);
@@ -35,28 +37,32 @@ pub(crate) fn run(console: &mut Console) -> Outcome {
     for (name, meaning) in ENVIRONMENT {
         page.control("TP", []).text([bold(name)]).text([roman(meaning)]);
     }
-    Ok(console.out.write_all(page.render().as_bytes()).map(|()| Answer::Yes)?)
+    console.out.write_all(page.render().as_bytes())?;
+    Ok(Answer::Yes)
 }
 
+/// Adds a command's usage, arguments and examples to the page. Global flags are listed only for the top command.
 fn describe(page: &mut Roff, command: &Command, is_top: bool) {
     for usage in command.clone().render_usage().to_string().trim_start_matches("Usage:").lines() {
         page.text([bold(usage.trim())]).control("br", []);
     }
     let is_own = |argument: &&Arg| is_top || !(argument.is_global_set() || argument.get_id() == "help");
     for argument in command.get_arguments().filter(is_own) {
-        let takes_values = argument.get_action().takes_values();
-        let choices: Vec<_> = argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
-        let names = argument.get_value_names().unwrap_or_default().join(" ");
-        let values =
-            [italic(if choices.is_empty() { names } else { choices.join("|") })].into_iter().filter(|_| takes_values);
-        let flag = argument.get_long().map(|long| bold(format!("--{long} ")));
-        let default = argument
-            .get_default_values()
-            .first()
-            .filter(|_| takes_values)
-            .map(|value| format!(" [default: {}]", value.display()));
-        let help = format!("{}{}", argument.get_help().unwrap_or_default(), default.unwrap_or_default());
-        page.control("TP", []).text(flag.into_iter().chain(values).collect::<Vec<_>>()).text([roman(help)]);
+        let mut term = Vec::new();
+        let mut help = argument.get_help().unwrap_or_default().to_string();
+        if let Some(long) = argument.get_long() {
+            term.push(bold(format!("--{long} ")));
+        }
+        if argument.get_action().takes_values() {
+            let choices: Vec<_> =
+                argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
+            let names = argument.get_value_names().unwrap_or_default().join(" ");
+            term.push(italic(if choices.is_empty() { names } else { choices.join("|") }));
+            if let Some(default) = argument.get_default_values().first() {
+                help += &format!(" [default: {}]", default.display());
+            }
+        }
+        page.control("TP", []).text(term).text([roman(help)]);
     }
     for paragraph in command.get_after_help().unwrap_or_default().to_string().split_terminator("\n\n") {
         page.control("PP", []).control(if paragraph.starts_with("Example") { "nf" } else { "fi" }, []);

@@ -1,4 +1,4 @@
-//! One file a command.
+//! The list of commands, and the dispatch to the module of each.
 
 mod ack;
 mod await_commits;
@@ -75,9 +75,9 @@ pub(crate) enum Command {
     Completions(completions::Arguments),
     /// Print the manual page
     Man(man::Arguments),
-    /// What `start` spawns
+    /// Run as the detached helper that `start` spawns
     #[command(hide = true)]
-    Serve { orders: OsString },
+    Serve { request: OsString },
 }
 
 impl Command {
@@ -105,7 +105,7 @@ impl Command {
             Self::Idle(arguments) => idle::run(arguments, console),
             Self::Completions(arguments) => completions::run(arguments, console),
             Self::Man(_) => man::run(console),
-            Self::Serve { orders } => Ok(treewake::serve_detached(orders).map(|()| Answer::Yes)?),
+            Self::Serve { request } => Ok(treewake::serve_detached(request).map(|()| Answer::Yes)?),
         }
     }
 }

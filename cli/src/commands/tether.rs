@@ -1,4 +1,4 @@
-//! `treewake tether`.
+//! `treewake tether`, which runs a command for as long as its directories and its owner last.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -29,7 +29,12 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Outcome {
-    let tether = arguments.dir.iter().fold(Tether::new().grace(arguments.grace), Tether::dir);
-    let tether = arguments.owner_pid.into_iter().fold(tether, Tether::owner_pid);
+    let mut tether = Tether::new().grace(arguments.grace);
+    for dir in &arguments.dir {
+        tether = tether.dir(dir);
+    }
+    if let Some(pid) = arguments.owner_pid {
+        tether = tether.owner_pid(pid);
+    }
     Ok(Answer::Status(tether.run(command_of(&arguments.command))?))
 }

@@ -1,4 +1,4 @@
-//! A list of changes, one a line.
+//! Printing a list of changes, one on each line.
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
@@ -8,15 +8,16 @@ use treewake::{Change, Entry, Mode, Op};
 use super::style::{BAD, DIM, GOOD, Palette, WARNING};
 use super::units::{bytes, grouped, path};
 
-/// Writes at most `most` changes, each after `margin`, and then a count of them all if some were left out.
+/// Writes at most `limit` changes, each after `margin`, and then a count of them all if some were left out.
 pub(crate) fn write_changes(
     out: &mut impl Write,
     palette: Palette,
     margin: &str,
     changes: impl ExactSizeIterator<Item = Change>,
-    most: usize,
+    limit: usize,
 ) -> io::Result<()> {
-    let (total, mut counts) = (changes.len(), [0; 3]);
+    let total = changes.len();
+    let mut counts = [0; 3];
     for (index, change) in changes.enumerate() {
         let (slot, style, label) = match change.op() {
             Op::Added => (0, GOOD, "added"),
@@ -24,20 +25,22 @@ pub(crate) fn write_changes(
             Op::Removed => (2, BAD, "removed"),
         };
         counts[slot] += 1;
-        if index < most {
-            let (label, note) = (palette.paint(style, label), palette.paint(DIM, note(change.old, change.new)));
+        if index < limit {
+            let label = palette.paint(style, label);
+            let note = palette.paint(DIM, note(change.old, change.new));
             writeln!(out, "{margin}{label:8}  {}{note}", path(&change.path))?;
         }
     }
-    if total > most {
-        let ([added, modified, removed], rest) = (counts.map(grouped), grouped((total - most) as u64));
+    if total > limit {
+        let [added, modified, removed] = counts.map(grouped);
+        let rest = grouped((total - limit) as u64);
         let summary = format_args!("… and {rest} more; in all {added} added, {modified} modified, {removed} removed");
         writeln!(out, "{margin}{}", palette.paint(DIM, summary))?;
     }
     Ok(())
 }
 
-/// What a reader would want to know beyond the path: a new kind, or how much the size moved.
+/// Describes what a reader would want to know beyond the path: the file's new kind, or how much its size changed.
 fn note(old: Option<Entry>, new: Option<Entry>) -> impl Display {
     fmt::from_fn(move |f| match (old, new) {
         (_, None) => Ok(()),

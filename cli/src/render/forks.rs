@@ -1,4 +1,4 @@
-//! The reports of `forks`.
+//! Printing the reports of `forks`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -10,41 +10,49 @@ use treewake_host::{Account, Comparison, HostRate, Share, Side};
 use super::style::{BAD, DIM, GOOD, Palette, STRONG, WARNING};
 use super::units::{counted, grouped, path};
 
-const MOST_ROWS: usize = 8;
+const MAX_ROWS: usize = 8;
 const BAR_WIDTH: u64 = 30;
 
+/// Writes a bar chart of the biggest shares.
 fn write_shares(out: &mut impl Write, palette: Palette, title: &str, shares: &[Share]) -> io::Result<()> {
     let Some(biggest) = shares.first() else { return Ok(()) };
     writeln!(out, "\n{}", palette.paint(DIM, title))?;
-    for share in shares.iter().take(MOST_ROWS) {
+    for share in shares.iter().take(MAX_ROWS) {
         let bar = "█".repeat((share.processes * BAR_WIDTH).div_ceil(biggest.processes) as usize);
-        let (name, count) = (Printable(share.name.as_bytes()).to_string(), grouped(share.processes));
+        let name = Printable(share.name.as_bytes()).to_string();
+        let count = grouped(share.processes);
         writeln!(out, "  {name:15} {count:>9}  {}", palette.paint(WARNING, bar))?;
     }
-    if let Some(rest @ [_, ..]) = shares.get(MOST_ROWS..) {
-        let (names, count) = (counted(rest.len(), "other"), grouped(rest.iter().map(|share| share.processes).sum()));
+    if let Some(rest @ [_, ..]) = shares.get(MAX_ROWS..) {
+        let names = counted(rest.len(), "other");
+        let count = grouped(rest.iter().map(|share| share.processes).sum());
         writeln!(out, "{}", palette.paint(DIM, format_args!("  {names:15} {:>9}", count)))?;
     }
     Ok(())
 }
 
-fn write_doubts(out: &mut impl Write, palette: Palette, doubts: &[String]) -> io::Result<()> {
-    doubts.iter().try_for_each(|why| writeln!(out, "{} {why}", palette.paint(WARNING, "inexact:")))
+/// Writes each reason why a count is inexact.
+fn write_why_inexact(out: &mut impl Write, palette: Palette, reasons: &[String]) -> io::Result<()> {
+    for why in reasons {
+        writeln!(out, "{} {why}", palette.paint(WARNING, "inexact:"))?;
+    }
+    Ok(())
 }
 
+/// Describes how a command ended.
 fn ending(account: &Account) -> String {
     if account.timed_out { "ended by --for".into() } else { format!("exit {}", account.status) }
 }
 
-/// Whether it passed, and the words for that. `None` without a budget.
+/// Returns whether the account is within its budget, and the words that say so. Returns `None` if it has no budget.
 fn budget_verdict(account: &Account) -> Option<(bool, String)> {
     let budget = grouped(account.budget?);
-    Some(match (account.over_budget, account.exact) {
-        (true, _) => {
-            (false, format!("over the budget of {budget} by {}", grouped(account.processes - account.budget?)))
-        }
-        (false, false) => (false, format!("not known to be within the budget of {budget}")),
-        (false, true) => (true, format!("within the budget of {budget}")),
+    Some(if account.over_budget {
+        (false, format!("over the budget of {budget} by {}", grouped(account.processes - account.budget?)))
+    } else if account.exact {
+        (true, format!("within the budget of {budget}"))
+    } else {
+        (false, format!("not known to be within the budget of {budget}"))
     })
 }
 
@@ -54,14 +62,18 @@ pub(crate) fn write_account(out: &mut impl Write, palette: Palette, account: &Ac
     writeln!(out, "{}, {counts}", palette.paint(STRONG, counted(processes, "process")))?;
     let mut details =
         vec![ending(account), format!("CPU {} ms user, {} ms system", grouped(cpu_ms.user), grouped(cpu_ms.system))];
-    details.extend((account.still_running > 0).then(|| format!("{} still running", grouped(account.still_running))));
-    details.extend((account.runs > 1).then(|| format!("medians of {}", counted(account.runs, "run"))));
+    if account.still_running > 0 {
+        details.push(format!("{} still running", grouped(account.still_running)));
+    }
+    if account.runs > 1 {
+        details.push(format!("medians of {}", counted(account.runs, "run")));
+    }
     writeln!(
         out,
         "{}",
         palette.paint(DIM, format_args!("{}; counted by {}", details.join("; "), account.method.as_str()))
     )?;
-    write_doubts(out, palette, &account.why_inexact)?;
+    write_why_inexact(out, palette, &account.why_inexact)?;
     if let Some((passed, verdict)) = budget_verdict(account) {
         writeln!(out, "{}", palette.paint(if passed { GOOD } else { BAD }, verdict))?;
     }
@@ -69,7 +81,12 @@ pub(crate) fn write_account(out: &mut impl Write, palette: Palette, account: &Ac
     write_shares(out, palette, "by parent", &account.by_parent)
 }
 
-pub(crate) fn write_host(out: &mut impl Write, palette: Palette, rate: &HostRate, most: Option<f64>) -> io::Result<()> {
+pub(crate) fn write_host(
+    out: &mut impl Write,
+    palette: Palette,
+    rate: &HostRate,
+    limit: Option<f64>,
+) -> io::Result<()> {
     let HostRate { tasks_per_second, kernel_percent, idle_percent, load1, .. } = *rate;
     writeln!(out, "{}, threads included", palette.paint(STRONG, format_args!("{tasks_per_second} tasks a second")))?;
     writeln!(
@@ -77,10 +94,10 @@ pub(crate) fn write_host(out: &mut impl Write, palette: Palette, rate: &HostRate
         "{}",
         palette.paint(DIM, format_args!("CPU {kernel_percent}% kernel, {idle_percent}% idle; load {load1}"))
     )?;
-    write_doubts(out, palette, &rate.why_inexact)?;
-    if let Some(most) = most {
-        let (style, side) = if tasks_per_second <= most { (GOOD, "within") } else { (BAD, "over") };
-        writeln!(out, "{}", palette.paint(style, format_args!("{side} the limit of {most}")))?;
+    write_why_inexact(out, palette, &rate.why_inexact)?;
+    if let Some(limit) = limit {
+        let (style, side) = if tasks_per_second <= limit { (GOOD, "within") } else { (BAD, "over") };
+        writeln!(out, "{}", palette.paint(style, format_args!("{side} the limit of {limit}")))?;
     }
     match rate.by_command.as_ref().zip(rate.by_parent.as_ref()) {
         Some((by_command, by_parent)) => {
@@ -91,13 +108,14 @@ pub(crate) fn write_host(out: &mut impl Write, palette: Palette, rate: &HostRate
     }
 }
 
-/// Markdown's inline code, which nothing in `text` can end.
+/// Formats `text` as Markdown's inline code, with a fence that nothing in `text` can end.
 fn code(text: &str) -> String {
     let fence = "`".repeat(text.split(|sign| sign != '`').map(str::len).max().unwrap_or(0) + 1);
     let pad = if fence.len() > 1 || text.trim().is_empty() { " " } else { "" };
     format!("{fence}{pad}{text}{pad}{fence}")
 }
 
+/// Returns a row of the comparison: the label, both figures, and the change in percent.
 fn numbers(label: String, before: u64, after: u64) -> [String; 4] {
     let change = match before {
         _ if before == after => String::new(),
@@ -107,7 +125,7 @@ fn numbers(label: String, before: u64, after: u64) -> [String; 4] {
     [label, grouped(before), grouped(after), change]
 }
 
-/// As Markdown that is also aligned for a terminal.
+/// Writes a comparison as Markdown that is also aligned for a terminal.
 pub(crate) fn write_comparison(
     out: &mut impl Write,
     comparison: &Comparison,
@@ -117,10 +135,9 @@ pub(crate) fn write_comparison(
     let figure = |label: &str, of: fn(&Side) -> u64| numbers(label.into(), of(before), of(after));
     let mut by_name = BTreeMap::<_, [u64; 2]>::new();
     for (index, side) in [before, after].into_iter().enumerate() {
-        side.account
-            .by_command
-            .iter()
-            .for_each(|share| by_name.entry(&share.name).or_default()[index] += share.processes);
+        for share in &side.account.by_command {
+            by_name.entry(&share.name).or_default()[index] += share.processes;
+        }
     }
     let mut by_name: Vec<_> = by_name.into_iter().filter(|(_, [before, after])| before != after).collect();
     by_name.sort_by_key(|(_, [before, after])| std::cmp::Reverse(before.abs_diff(*after)));
@@ -128,7 +145,7 @@ pub(crate) fn write_comparison(
         ["", "before", "after", "change"].map(String::from),
         figure("**processes**", |side| side.account.processes),
     ];
-    rows.extend(by_name.into_iter().take(MOST_ROWS).map(|(name, [before, after])| {
+    rows.extend(by_name.into_iter().take(MAX_ROWS).map(|(name, [before, after])| {
         numbers(format!("… {}", code(&Printable(name.as_bytes()).to_string()).replace('|', r"\|")), before, after)
     }));
     rows.extend([
@@ -162,6 +179,8 @@ pub(crate) fn write_comparison(
     let runs =
         if after.account.runs > 1 { format!(", as medians of {} runs", after.account.runs) } else { String::new() };
     writeln!(out, "Counted by {}{runs}.", after.account.method.as_str())?;
-    let doubts = [before, after].into_iter().flat_map(|side| &side.account.why_inexact);
-    doubts.into_iter().try_for_each(|why| writeln!(out, "**Inexact:** {}", code(why)))
+    for why in before.account.why_inexact.iter().chain(&after.account.why_inexact) {
+        writeln!(out, "**Inexact:** {}", code(why))?;
+    }
+    Ok(())
 }

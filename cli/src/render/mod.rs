@@ -1,4 +1,4 @@
-//! Human output.
+//! Output for people, and for Prometheus.
 
 pub(crate) mod changes;
 pub(crate) mod forks;

@@ -1,4 +1,4 @@
-//! Colour, where it is wanted.
+//! The styles of terminal output, and the decision whether to use colour.
 
 use std::fmt::{self, Display};
 
@@ -20,13 +20,15 @@ pub(crate) fn of_health(health: Health) -> Style {
     }
 }
 
+/// Applies styles to text, or leaves text plain if its stream has no colour.
 #[derive(Clone, Copy)]
 pub(crate) struct Palette {
     colours: bool,
 }
 
 impl Palette {
-    /// A terminal gets colour, unless `NO_COLOR` is set or it is a dumb one. `CLICOLOR_FORCE` gives it to a pipe too.
+    /// Returns a stream's palette. A terminal gets colour, unless `NO_COLOR` is set or it is a dumb one.
+    /// `CLICOLOR_FORCE` gives colour to a pipe too.
     pub(crate) fn for_stream(is_terminal: bool) -> Self {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let is_forced = variable("CLICOLOR_FORCE").is_some_and(|value| value != "0");

@@ -1,4 +1,4 @@
-//! Numbers, digests and paths for people.
+//! Formatting numbers, digests and paths for people.
 
 use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
@@ -8,26 +8,29 @@ use std::time::{Duration, SystemTime};
 use treewake::{Churn, Digest, Identity};
 use treewake_engine::Printable;
 
+/// Shows a path with its control characters escaped.
 pub(crate) fn path(path: &Path) -> Printable<'_> {
     Printable(path.as_os_str().as_bytes())
 }
 
+/// Shows the first twelve digits of a digest.
 pub(crate) fn short(digest: Digest) -> impl Display {
     fmt::from_fn(move |f| write!(f, "{digest:.12}"))
 }
 
+/// Formats a size in binary units.
 pub(crate) fn bytes(count: u64) -> String {
     let step = count.checked_ilog(1024).unwrap_or(0);
     let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][step as usize];
     format!("{:.*} {unit}", if step == 0 { 0 } else { 2 }, count as f64 / 1024_u64.pow(step) as f64)
 }
 
-/// With thousands separators.
+/// Formats a number with thousands separators.
 pub(crate) fn grouped(count: u64) -> String {
     if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
 }
 
-/// A count and its noun, in the right number.
+/// Formats a count and its noun, which is made plural unless the count is one.
 pub(crate) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     let (stem, ending) = match noun.strip_suffix('y') {
@@ -38,7 +41,7 @@ pub(crate) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     format!("{} {stem}{ending}", grouped(count))
 }
 
-/// A path as git prints it: as it is, or else in double quotes with C's escapes.
+/// Formats a path as git prints it: as it is, or else in double quotes with C's escapes.
 pub(crate) fn git_quoted(name: &Path) -> String {
     let shown = path(name).to_string();
     if !shown.contains(['\\', '"']) {
@@ -56,7 +59,7 @@ pub(crate) fn ago(time: SystemTime) -> String {
     span(time.elapsed().unwrap_or_default()) + " ago"
 }
 
-/// In its largest unit alone.
+/// Formats a duration in its largest unit alone, such as `3h`.
 pub(crate) fn span(time: Duration) -> String {
     let seconds = time.as_secs();
     let (size, unit) =
@@ -72,7 +75,7 @@ pub(crate) fn identity(identity: &Identity) -> String {
     format!("{}epoch {}", ids.collect::<String>(), identity.current_epoch())
 }
 
-/// `None` if there was none.
+/// Lists the excluded events by category. Returns `None` if there were none.
 pub(crate) fn excluded_events(churn: &Churn) -> Option<String> {
     let seen = churn.categories.iter().filter(|(_, counts)| counts.events > 0);
     let seen: Vec<_> =

@@ -1,4 +1,4 @@
-//! `await`.
+//! Tests of `await`.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -46,7 +46,8 @@ fn each_way_of_committing_is_one_commit_and_nothing_else_is() {
         for (number, (script, path)) in (1..).zip(steps) {
             assert_eq!(lab.sh(&format!("cat /proc/{}/fdinfo/* | grep -c ' ino:'", child.id())), b"3\n");
             lab.sh(script);
-            let (commit, hash) = (lines.next().unwrap(), Digest::of(format!("{number}\n").as_bytes()).to_string());
+            let commit = lines.next().unwrap();
+            let hash = Digest::of(format!("{number}\n").as_bytes()).to_string();
             assert_eq!((commit["path"].as_str(), commit["hash"].as_str()), (Some(path), Some(&*hash)), "{script}");
         }
         assert!(child.wait().unwrap().success());

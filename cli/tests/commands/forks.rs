@@ -1,4 +1,4 @@
-//! `forks`, against strace, by both methods.
+//! Tests of `forks` by both methods, with strace as the oracle.
 
 use std::process::Command;
 
@@ -11,11 +11,14 @@ use crate::helpers::{Site, await_end};
 use crate::support::{BINARY, Ran, command, run};
 use crate::talk::{Talk, eventually, has, is_alive, shell, status_line};
 
-/// Each method that this machine allows.
+/// Returns each counting method that this machine allows.
 fn methods(lab: &Lab) -> Vec<&'static str> {
     let is_allowed = |method: &&str| {
         let ran = Ran::of(&mut command(lab, &unprivileged(), &["forks", "--method", method, "--", "true"]));
-        ran.code == Some(0) || (skip(&ran.err), false).1
+        if ran.code != Some(0) {
+            skip(&ran.err);
+        }
+        ran.code == Some(0)
     };
     ["perf", "ptrace"].into_iter().filter(is_allowed).collect()
 }
@@ -29,11 +32,13 @@ fn report(lab: &Lab) -> Value {
     serde_json::from_slice(&std::fs::read(lab.top.join("report")).expect("a report")).expect("JSON")
 }
 
+/// Runs `forks`, and returns its report and its output.
 fn count(lab: &Lab, method: &str, arguments: &[&str]) -> (Value, Ran) {
     let ran = Ran::of(&mut forks(lab, method, arguments));
     (report(lab), ran)
 }
 
+/// Returns a lab that holds the program `zoo`, which starts processes in every way.
 fn with_zoo() -> Lab {
     let lab = Lab::empty();
     std::fs::write(lab.root.join("zoo.c"), include_str!("zoo.c")).expect("its source");
@@ -41,7 +46,7 @@ fn with_zoo() -> Lab {
     lab
 }
 
-/// Processes, extra threads and execs, from a file for each task.
+/// Counts a script's processes, extra threads and execs from strace's files, of which there is one for each task.
 fn by_strace(lab: &Lab, script: &str) -> Value {
     lab.sh("rm -rf ../trace; mkdir ../trace");
     let flags = ["-ff", "-qq", "-o", "../trace/t", "-e", "trace=process", "bash", "-c", script];
@@ -119,7 +124,7 @@ fn a_storm_is_counted_exactly_in_flat_memory() {
 fn lost_records_make_a_count_inexact_and_fail_a_budget() {
     let lab = with_zoo();
     if methods(&lab).contains(&"perf") {
-        // Two records of 40 bytes each, so that some ring of 512 KiB overflows however they are spread.
+        // Each process leaves two records of 40 bytes, so some ring of 512 KiB overflows however they are spread.
         let storm = 8000 * std::thread::available_parallelism().map_or(1, usize::from);
         let script = format!("kill -STOP $PPID; ./zoo storm {storm}; kill -CONT $PPID");
         let (report, ran) = count(&lab, "perf", &["--budget", "9999999", "--", "bash", "-c", &script]);
@@ -136,7 +141,7 @@ fn a_setuid_program_makes_a_count_inexact() {
     }
     lab.sh("cp /bin/true gains; chown 65534 gains; chmod 4755 gains");
     for method in methods(&lab) {
-        // However late perf's records are read.
+        // Stopping `forks` shows that the exec is noticed however late perf's records are read.
         let script = if method == "perf" { "kill -STOP $PPID; ./gains; kill -CONT $PPID" } else { "./gains; :" };
         let (report, ran) = count(&lab, method, &["--", "bash", "-c", script]);
         assert_eq!((ran.code, &report["exact"]), (Some(0), &json!(false)), "{method}");
@@ -201,7 +206,8 @@ fn an_interrupted_count_passes_no_budget_and_with_for_leaves_no_orphan() {
     for (method, flag) in methods(&lab).into_iter().flat_map(|method| [(method, "--wait-all"), (method, "--for=1h")]) {
         let script = "trap 'exit 0' TERM; cat <&0 & echo $!; wait";
         let mut talk = Talk::start(&mut forks(&lab, method, &[flag, "--budget", "9", "bash", "-c", script]));
-        let (orphan, _input) = (talk.pid_line(), talk.child.stdin.take());
+        let orphan = talk.pid_line();
+        let _input = talk.child.stdin.take();
         kill_process(talk.pid(), Signal::TERM).expect("a signal");
         assert_eq!((talk.end(), is_alive(orphan)), (Some(1), flag == "--wait-all"), "{method} {flag}");
         assert!(report(&lab)["why_inexact"].to_string().contains("interrupted"));
@@ -243,9 +249,11 @@ fn a_comparison_is_the_whole_proof() {
     let lab = Lab::empty();
     let compare =
         |flags: &[&str], before, after| run(&lab, &[&["forks"], flags, &["--compare", before, after]].concat());
-    let (before, after) = ("for i in 1 2; do /bin/echo `echo $i`; done; :", "echo 1; echo 2");
+    let before = "for i in 1 2; do /bin/echo `echo $i`; done; :";
+    let after = "echo 1; echo 2";
     let answer = compare(&["--json", "--runs", "2", "--budget", "1"], before, after);
-    let (code, answer) = (answer.code, answer.json());
+    let code = answer.code;
+    let answer = answer.json();
     assert_eq!(
         json!([code, answer["identical_output"], answer["before"]["processes"], answer["after"]["processes"]]),
         json!([0, true, 5, 1])
@@ -305,7 +313,7 @@ fn what_cannot_be_counted_is_an_error_and_never_zero() {
 #[test]
 fn our_own_commands_keep_to_their_budgets() {
     let site = Site::new();
-    // The first start is itself, the helper, and git for its configuration.
+    // The first start takes three processes: the command, the helper, and git for its configuration.
     for (name, budget) in [("start", 3), ("start", 1), ("status", 1), ("changes", 1)] {
         let mut treewake = site.command(BINARY);
         treewake.arg(name).stdout(std::process::Stdio::null());

@@ -1,4 +1,4 @@
-//! `--help`, `man` and `completions`.
+//! Tests of `--help`, `man` and `completions`.
 
 use treewake_testkit::Lab;
 
@@ -13,8 +13,8 @@ fn every_command_has_an_example_and_is_in_the_page_and_the_completions() {
     let names: Vec<_> =
         listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();
     assert_eq!(names.len(), 22, "{overview}");
-    let (page, scripts) =
-        (run(&lab, &["man"]).out, ["bash", "zsh", "fish"].map(|shell| run(&lab, &["completions", shell]).out));
+    let page = run(&lab, &["man"]).out;
+    let scripts = ["bash", "zsh", "fish"].map(|shell| run(&lab, &["completions", shell]).out);
     for name in names {
         let help = run(&lab, &[name, "--help"]).out;
         assert!(

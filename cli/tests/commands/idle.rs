@@ -1,4 +1,4 @@
-//! `idle`, with real terminals.
+//! Tests of `idle`, with real terminals.
 
 use std::collections::BTreeMap;
 use std::fs::{File, FileTimes};
@@ -13,7 +13,7 @@ use crate::talk::{Talk, has};
 
 const QUIET: &str = "echo up; sleep 600; :";
 
-/// A session in a directory of its own, whose last input was `hours` ago.
+/// Starts a session in a directory of its own, and dates its last input `hours` ago.
 fn session(lab: &Lab, name: &str, hours: u64, script: &str) -> Terminal {
     std::fs::create_dir_all(lab.root.join(name)).expect("its directory");
     let mut shell = lab.command("bash");
@@ -32,7 +32,7 @@ fn idle(lab: &Lab, flags: &[&str]) -> Value {
     ran.json()
 }
 
-/// By the name of each session's directory.
+/// Returns a report's verdicts, by the name of each session's directory.
 fn verdicts(report: &Value) -> Value {
     let sessions = report["sessions"].as_array().into_iter().flatten();
     let name = |session: &Value| session["cwd"].as_str().and_then(|cwd| cwd.rsplit('/').next()).map(String::from);

@@ -1,4 +1,4 @@
-//! The binary, from outside, against git and the real kernel.
+//! Tests that run the binary from outside, against git and the real kernel.
 #![cfg(target_os = "linux")]
 
 mod bad_input;

@@ -1,4 +1,4 @@
-//! Readers that stall, leave or have no room, and output for people.
+//! Tests of output for people, and of readers that stall, leave or have no room.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -10,7 +10,7 @@ use treewake_testkit::{DEADLINE, Lab, digest};
 
 use crate::support::{BINARY, Ran, Watch, command, signal};
 
-/// The exit code, and what was said on standard error.
+/// Waits for a child to end, and returns its exit code and its standard error.
 fn end_of(mut child: Child) -> (Option<i32>, String) {
     let process = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).expect("a pidfd");
     if poll(&mut [PollFd::new(&process, PollFlags::IN)], DEADLINE.try_into().ok().as_ref()) != Ok(1) {
@@ -48,7 +48,9 @@ fn a_closed_output_ends_a_command_quietly() {
         let reader = (name == "watch").then_some(reader);
         let child = command(&lab, &[], &[name]).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
         // The watch has nothing more to write when its reader leaves.
-        reader.into_iter().for_each(|reader| drop(BufReader::new(reader).lines().next()));
+        if let Some(reader) = reader {
+            BufReader::new(reader).lines().next();
+        }
         assert_eq!(end_of(child), (Some(0), String::new()));
     }
 }
@@ -102,7 +104,8 @@ fn the_watchs_own_output_is_not_source() {
     lab.sh("mv log rotated; echo x >new");
     signal(&child, Signal::TERM);
     assert_eq!(end_of(child).0, Some(0));
-    let (text, mut source) = (std::fs::read_to_string(lab.root.join("rotated")).unwrap(), lab.git_source(&lab.root));
+    let text = std::fs::read_to_string(lab.root.join("rotated")).unwrap();
+    let mut source = lab.git_source(&lab.root);
     source.remove(&b"rotated"[..]);
     assert!(!text.contains("rotated") && text.lines().last().unwrap().contains(&digest(&source)), "{text}");
 }

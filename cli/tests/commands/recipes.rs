@@ -1,4 +1,4 @@
-//! The recipes, as they are written.
+//! Tests that run the recipes as they are written.
 
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
@@ -85,7 +85,8 @@ fn the_systemd_unit_is_valid_and_its_command_says_when_it_is_ready() {
         );
         assert!(ran.code == Some(0) && !ran.err.contains("treewake"), "{}", ran.err);
     }
-    let (unit, socket) = (read("treewake@.service"), UnixDatagram::bind(site.top.join("notify")).expect("a socket"));
+    let unit = read("treewake@.service");
+    let socket = UnixDatagram::bind(site.top.join("notify")).expect("a socket");
     let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).expect("a command");
     let script = format!("exec {}", line.replace("%h", "~").replace("%f", "\"$PWD\""));
     let _helper = Talk::start(site.command("sh").args(["-c", &script]).env("NOTIFY_SOCKET", site.top.join("notify")));

@@ -1,4 +1,4 @@
-//! `watch -- CMD`.
+//! Tests of `watch -- CMD`.
 
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;

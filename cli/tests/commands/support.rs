@@ -12,6 +12,7 @@ use treewake_testkit::{DEADLINE, Lab, Source, apply, digest, skip, source_of};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_treewake");
 
+/// Returns a command that runs the binary in the lab, under the words of `prefix`.
 pub(crate) fn command(lab: &Lab, prefix: &[String], arguments: &[&str]) -> Command {
     let mut words = prefix.iter().map(String::as_str).chain([BINARY]).chain(arguments.iter().copied());
     let mut command = lab.command(words.next().expect("a program"));
@@ -19,7 +20,7 @@ pub(crate) fn command(lab: &Lab, prefix: &[String], arguments: &[&str]) -> Comma
     command
 }
 
-/// A finished run.
+/// The exit code and the output of a command that has ended.
 pub(crate) struct Ran {
     pub(crate) code: Option<i32>,
     pub(crate) out: String,
@@ -34,7 +35,7 @@ impl Ran {
         Self { code: status.code(), out, err }
     }
 
-    /// The last line.
+    /// Parses the last line of standard output.
     #[track_caller]
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(self.out.lines().last().unwrap_or_default())
@@ -53,6 +54,7 @@ pub(crate) fn run(lab: &Lab, arguments: &[&str]) -> Ran {
     Ran::of(&mut command(lab, &[], arguments))
 }
 
+/// Runs `manifest`, which must succeed, and returns its entries.
 #[track_caller]
 pub(crate) fn manifest(lab: &Lab, arguments: &[&str]) -> Source {
     let ran = run(lab, &[&["manifest", "--json"], arguments].concat());
@@ -64,7 +66,7 @@ pub(crate) fn paths(source: &Source) -> Vec<String> {
     source.keys().map(|path| String::from_utf8_lossy(path).into_owned()).collect()
 }
 
-/// Each kernel backend that this machine offers.
+/// Returns each kernel backend that this machine offers.
 pub(crate) fn backends(lab: &Lab) -> Vec<&'static str> {
     let is_offered = |backend: &&str| {
         let mut child = command(lab, &[], &["watch", "--json", "--backend", backend])
@@ -86,7 +88,8 @@ pub(crate) fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).expect("a signal");
 }
 
-/// `treewake watch --json`, with its stream replayed and checked. It is read only while a test waits for something.
+/// A running `treewake watch --json`, whose stream is replayed and checked. The stream is read only while a test waits
+/// for something.
 pub(crate) struct Watch<'a> {
     lab: &'a Lab,
     root: PathBuf,
@@ -103,6 +106,7 @@ impl<'a> Watch<'a> {
         Self::start_at(lab, &lab.root, &[], flags, lab.git_source(&lab.root))
     }
 
+    /// Starts a watch of `root`, and asserts that its `ready` line describes `source`.
     #[track_caller]
     pub(crate) fn start_at(lab: &'a Lab, root: &Path, prefix: &[String], flags: &[&str], source: Source) -> Self {
         let mut child = command(lab, prefix, &["watch", "--json"])
@@ -111,7 +115,8 @@ impl<'a> Watch<'a> {
             .stdout(Stdio::piped())
             .spawn()
             .expect("a watch");
-        let ((sender, lines), output) = (sync_channel(0), BufReader::new(child.stdout.take().expect("its output")));
+        let (sender, lines) = sync_channel(0);
+        let output = BufReader::new(child.stdout.take().expect("its output"));
         std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         let mut watch =
             Self { lab, root: root.into(), child, lines, ready: Value::Null, last: Value::Null, source, batches: 0 };
@@ -143,11 +148,13 @@ impl<'a> Watch<'a> {
         true
     }
 
+    /// Reads the stream until `done` holds, and fails the test if it does not in time.
     #[track_caller]
     pub(crate) fn until(&mut self, done: impl Fn(&Self) -> bool) {
         assert!(self.reaches(done), "it never happened; the last line was {}", self.last);
     }
 
+    /// Waits for the replayed stream to equal `expected`.
     #[track_caller]
     pub(crate) fn reach(&mut self, expected: &Source) {
         self.reaches(|watch| watch.source == *expected);
@@ -169,14 +176,14 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// Waits for the end, and returns the exit code.
+    /// Waits for the watch to end, and returns its exit code.
     #[track_caller]
     pub(crate) fn end(&mut self) -> Option<i32> {
         self.until(|watch| watch.last["type"] == "stopped" || watch.last["error"].is_object());
         self.child.wait().expect("its end").code()
     }
 
-    /// Stops it, which must report all that is pending. Returns the last line.
+    /// Stops the watch, which must report all that is pending. Returns its last line.
     #[track_caller]
     pub(crate) fn stop(&mut self) -> Value {
         signal(&self.child, Signal::TERM);
@@ -184,12 +191,13 @@ impl<'a> Watch<'a> {
         self.last.clone()
     }
 
+    /// Returns the path and the kind of each problem in the last line.
     pub(crate) fn problems(&self) -> Vec<(&str, &str)> {
         let problems = self.last["problems"].as_array().into_iter().flatten();
         problems.filter_map(|problem| problem["path"].as_str().zip(problem["kind"].as_str())).collect()
     }
 
-    /// The watches and marks that the kernel lists.
+    /// Counts the watches and marks that the kernel lists for the watch.
     pub(crate) fn kernel_watches(&self) -> usize {
         let files = std::fs::read_dir(format!("/proc/{}/fdinfo", self.child.id())).expect("its descriptors").flatten();
         let text: String = files.filter_map(|file| std::fs::read_to_string(file.path()).ok()).collect();
@@ -203,6 +211,7 @@ impl Drop for Watch<'_> {
     }
 }
 
+/// Asserts that two manifests are equal, and shows the first paths that differ.
 #[track_caller]
 pub(crate) fn assert_same(ours: &Source, expected: &Source) {
     let wrong = ours.keys().chain(expected.keys()).filter(|&path| ours.get(path) != expected.get(path));

@@ -1,4 +1,4 @@
-//! `tether`, and the process group that it shares with `watch -- CMD`.
+//! Tests of `tether`, and of the process group handling that it shares with `watch -- CMD`.
 
 use rustix::process::{Pid, Signal, kill_process};
 use treewake_testkit::{Lab, limited};
@@ -7,7 +7,7 @@ use crate::helpers::await_end;
 use crate::support::{Ran, command, run};
 use crate::talk::{Talk, eventually, is_alive, pid, shell, status_line};
 
-/// A tether on a command with a child, and that child.
+/// Starts a tether on a command that has a child. Returns the tether, and that child's pid.
 fn tethered(lab: &Lab, prefix: &[String], flags: &[&str]) -> (Talk, Pid) {
     let arguments = [&["tether", "--json"], flags, &["--", "sh", "-c", "sleep 600 & echo $!; wait"]].concat();
     let talk = Talk::start(&mut command(lab, prefix, &arguments));
@@ -113,7 +113,7 @@ fn signals_are_forwarded_and_the_status_is_passed_on() {
 fn work_in_its_directory_does_not_wake_it() {
     let lab = Lab::empty();
     let (mut talk, _) = tethered(&lab, &[], &["--dir", "."]);
-    // Other tests remove their own labs, which are no siblings of the root, but they also mount.
+    // Other tests' mounts wake the tether too, so try until a round has none.
     eventually("a thousand writes woke nothing", || {
         let before = status_line(talk.pid(), "voluntary_ctxt_switches");
         lab.sh("for i in {1..1000}; do echo >f$i; done; rm f*");

@@ -1,20 +1,20 @@
-//! The result of a count.
+//! The result of counting a command's processes.
 
 use serde::Serialize;
 
-/// A kernel's way of telling about processes.
+/// A kernel facility that reports process creation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Method {
-    /// perf's records. It hardly slows the command.
+    /// perf events, which hardly slow the command.
     Perf,
-    /// ptrace. Under it the tree cannot use a debugger, and a setuid program gets no privileges.
+    /// ptrace, under which the command's tree cannot use a debugger, and a setuid program gets no privileges.
     Ptrace,
 }
 
 impl Method {
-    /// The name that JSON uses.
+    /// Returns the method's name as JSON spells it.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Perf => "perf",
@@ -23,73 +23,74 @@ impl Method {
     }
 }
 
-/// How many processes one name accounts for.
+/// The number of processes that one name accounts for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Share {
-    /// The kernel's short name, of at most 15 bytes.
+    /// A process's short name, which the kernel cuts at 15 bytes.
     pub name: String,
-    /// How many.
+    /// The number of processes under that name.
     pub processes: u64,
 }
 
-/// The tree's CPU time, in milliseconds. An orphan that ended before the count did is left out.
+/// A process tree's CPU time, in milliseconds. An orphan that ended before the count did is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct CpuTime {
-    /// Outside the kernel.
+    /// The time spent in user mode.
     pub user: u64,
-    /// Inside it.
+    /// The time spent in the kernel.
     pub system: u64,
 }
 
-/// What a command's tree started.
+/// A count of the processes, threads and execs in a command's whole tree.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Account {
-    /// How it was counted.
+    /// The method that was used to count.
     pub method: Method,
-    /// Whether nothing can be missing.
+    /// Whether the count is known to be complete.
     pub exact: bool,
-    /// If something can, why, and the remedy.
+    /// Each reason why the count may be incomplete, with its remedy.
     pub why_inexact: Vec<String>,
-    /// The command's, as a shell gives it. Of several runs, the first that failed.
+    /// The command's exit status, as a shell gives it. With several runs, it is that of the first run that failed.
     pub status: u8,
     /// Whether the command was ended because its time was up.
     pub timed_out: bool,
-    /// The budget, if there was one.
+    /// The process budget, if one was set.
     pub budget: Option<u64>,
-    /// Whether there were more processes than that.
+    /// Whether the tree started more processes than the budget allows.
     pub over_budget: bool,
-    /// Of how many runs the figures are the medians.
+    /// The number of runs that the figures are the medians of.
     pub runs: u32,
-    /// Processes, the command's own included.
+    /// The number of processes, the command's own included.
     pub processes: u64,
-    /// Threads beyond each process's first.
+    /// The number of threads beyond each process's first.
     pub threads: u64,
-    /// Successful execs, the command's own included.
+    /// The number of successful execs, the command's own included.
     pub execs: u64,
-    /// Processes that had not ended when the count did.
+    /// The number of processes that had not ended when the count did.
     pub still_running: u64,
     /// How long the count took, in milliseconds.
     pub wall_ms: u64,
-    /// The CPU time.
+    /// The CPU time that the tree used.
     pub cpu_ms: CpuTime,
-    /// By a process's last exec, or for one with none by its parent's name. The biggest first.
+    /// The processes by the name of their last exec, with the biggest share first. A process with no exec has its
+    /// parent's name.
     pub by_command: Vec<Share>,
-    /// By the name that its parent had when it started it. The biggest first.
+    /// The processes by the name that their parent had when it started them, with the biggest share first.
     pub by_parent: Vec<Share>,
     #[serde(skip)]
     pub(super) interrupted: bool,
 }
 
 impl Account {
-    /// Whether the command failed, and not because its time was up.
+    /// Returns whether the command failed by itself, as opposed to being ended because its time was up.
     pub fn failed(&self) -> bool {
         self.status != 0 && !self.timed_out
     }
 
-    /// Whether the command did not fail and, if there is a budget, is known to be within it.
+    /// Returns whether the command did not fail and, if there is a budget, is known to be within it.
     pub fn passed(&self) -> bool {
         !self.failed() && self.is_within_budget()
     }
@@ -98,34 +99,34 @@ impl Account {
         self.budget.is_none() || (self.exact && !self.over_budget)
     }
 
-    /// Of an even number, the higher middle one, so that a budget errs on the strict side. The names are that run's.
-    pub(super) fn median(mut accounts: Vec<Self>) -> Self {
+    /// Combines several runs into one account that has the median of each figure, and the names of the median run.
+    ///
+    /// Of an even number of runs it takes the higher middle one, so that a budget errs on the strict side.
+    pub(super) fn median(accounts: &[Self]) -> Self {
         let median = |figure: fn(&Self) -> u64| {
             let mut figures: Vec<_> = accounts.iter().map(figure).collect();
             *figures.select_nth_unstable(accounts.len() / 2).1
         };
-        let [threads, execs, still_running] = [median(|a| a.threads), median(|a| a.execs), median(|a| a.still_running)];
-        let cpu_ms = CpuTime { user: median(|a| a.cpu_ms.user), system: median(|a| a.cpu_ms.system) };
-        let (wall_ms, runs) = (median(|a| a.wall_ms), accounts.len() as u32);
-        let &Self { status, timed_out, .. } = accounts.iter().find(|account| account.failed()).unwrap_or(&accounts[0]);
-        let interrupted = accounts.iter().any(|account| account.interrupted);
-        let why_inexact = accounts.iter().find(|account| !account.exact).map(|account| account.why_inexact.clone());
-        accounts.sort_by_key(|account| account.processes);
-        let middle = accounts.swap_remove(accounts.len() / 2);
-        let (exact, why_inexact) = (why_inexact.is_none(), why_inexact.unwrap_or_default());
+        let reported = accounts.iter().find(|account| account.failed()).unwrap_or(&accounts[0]);
+        let inexact = accounts.iter().find(|account| !account.exact);
+        let mut by_processes: Vec<_> = accounts.iter().collect();
+        by_processes.sort_by_key(|account| account.processes);
         Self {
-            exact,
-            why_inexact,
-            status,
-            timed_out,
-            runs,
-            threads,
-            execs,
-            still_running,
-            wall_ms,
-            cpu_ms,
-            interrupted,
-            ..middle
+            exact: inexact.is_none(),
+            why_inexact: inexact.map(|account| account.why_inexact.clone()).unwrap_or_default(),
+            status: reported.status,
+            timed_out: reported.timed_out,
+            runs: accounts.len() as u32,
+            threads: median(|account| account.threads),
+            execs: median(|account| account.execs),
+            still_running: median(|account| account.still_running),
+            wall_ms: median(|account| account.wall_ms),
+            cpu_ms: CpuTime {
+                user: median(|account| account.cpu_ms.user),
+                system: median(|account| account.cpu_ms.system),
+            },
+            interrupted: accounts.iter().any(|account| account.interrupted),
+            ..by_processes[accounts.len() / 2].clone()
         }
     }
 }

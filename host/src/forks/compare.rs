@@ -1,4 +1,4 @@
-//! The before-and-after proof of a change that is meant to start fewer processes.
+//! Comparing two commands, to show that a rewrite does the same work with fewer processes.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -8,55 +8,62 @@ use std::process::{Command, Stdio};
 
 use serde::Serialize;
 
-use super::host::Mark;
+use super::host::CounterSample;
 use super::{Account, Forks};
 use crate::error::{Error, ErrorKind, Result};
 
-/// One of the two commands.
+/// The figures for one of the two commands in a [`Comparison`].
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Side {
-    /// What it started.
+    /// The count of the command's processes.
     #[serde(flatten)]
     pub account: Account,
-    /// The whole host's rate meanwhile, threads included.
+    /// The rate at which the whole host started tasks while the command ran, threads included.
     pub tasks_per_second: f64,
 }
 
-/// Two commands that are meant to do the same.
+/// The result of running two commands that are meant to do the same.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// The old one. No budget applies to it.
+    /// The figures for the old command, to which no budget applies.
     pub before: Side,
-    /// The new one.
+    /// The figures for the new command.
     pub after: Side,
-    /// Whether every run of both wrote the same to standard output.
+    /// Whether every run of both commands wrote the same bytes to standard output.
     pub identical_output: bool,
-    /// If not, the first line that differs, counted from one.
+    /// The first line of output that differs, counted from one.
     pub differs_at_line: Option<u64>,
-    /// Whether they ended alike: with the same status, or both when their time was up.
+    /// Whether the commands ended alike: with the same status, or both because their time was up.
     pub identical_status: bool,
 }
 
 impl Comparison {
-    /// Whether they did the same, and the new one is known to be within any budget.
+    /// Returns whether the commands did the same, and the new one is known to be within any budget.
     pub fn passed(&self) -> bool {
         self.identical_output && self.identical_status && self.after.account.is_within_budget()
     }
 }
 
-/// Reads a file from its start. Its offset is shared with processes that may still write to it.
-struct Recording<'a>(&'a File, u64);
+/// Reads a file at an offset of its own, because the file's offset is shared with processes that may still write to it.
+struct PositionedReader<'a> {
+    file: &'a File,
+    offset: u64,
+}
 
-impl Read for Recording<'_> {
+impl Read for PositionedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
     }
 }
 
+/// Returns the number of the first line in which two files differ, counted from one.
 fn first_differing_line(a: &File, b: &File) -> io::Result<Option<u64>> {
-    let ([mut a, mut b], mut line) = ([a, b].map(|file| BufReader::new(Recording(file, 0))), 1);
+    let [mut a, mut b] = [a, b].map(|file| BufReader::new(PositionedReader { file, offset: 0 }));
+    let mut line = 1;
     loop {
         let (ours, theirs) = (a.fill_buf()?, b.fill_buf()?);
         let same = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
@@ -77,18 +84,21 @@ impl Forks {
         mut before: impl FnMut() -> Command,
         mut after: impl FnMut() -> Command,
     ) -> Result<Comparison> {
-        let unkept = |error| Error::io("keep the output in a temporary file (TMPDIR)", &error);
-        let (mut expected, mut differs_at_line) = (None, None);
+        let temp_file_error = |error| Error::io("keep the output in a temporary file (TMPDIR)", &error);
+        let mut expected = None;
+        let mut differs_at_line = None;
         let mut side = |forks: &Self, command: &mut dyn FnMut() -> Command| {
-            let mark = Mark::now()?;
+            let sample = CounterSample::now()?;
             let account = forks.repeat(runs, || {
-                let (output, mut command) = (tempfile::tempfile().map_err(unkept)?, command());
-                command.stdin(Stdio::null()).stdout(output.try_clone().map_err(unkept)?);
+                let output = tempfile::tempfile().map_err(temp_file_error)?;
+                let mut command = command();
+                command.stdin(Stdio::null()).stdout(output.try_clone().map_err(temp_file_error)?);
                 let account = forks.run(command)?;
                 match &expected {
                     None => expected = Some(output),
                     Some(expected) => {
-                        differs_at_line = differs_at_line.or(first_differing_line(expected, &output).map_err(unkept)?);
+                        differs_at_line =
+                            differs_at_line.or(first_differing_line(expected, &output).map_err(temp_file_error)?);
                     }
                 }
                 Ok(account)
@@ -103,9 +113,10 @@ impl Forks {
                 );
                 return Err(Error::new(ErrorKind::StartFailed, message));
             }
-            Ok(Side { account, tasks_per_second: mark.rate_since()?.tasks_per_second })
+            Ok(Side { account, tasks_per_second: sample.rate_since()?.tasks_per_second })
         };
-        let (before, after) = (side(&Self { budget: None, ..self.clone() }, &mut before)?, side(self, &mut after)?);
+        let before = side(&Self { budget: None, ..self.clone() }, &mut before)?;
+        let after = side(self, &mut after)?;
         let ending = |side: &Side| (!side.account.timed_out).then_some(side.account.status);
         let identical_status = ending(&before) == ending(&after);
         Ok(Comparison { before, after, identical_output: differs_at_line.is_none(), differs_at_line, identical_status })

@@ -1,4 +1,4 @@
-//! How fast the whole host starts tasks.
+//! Measuring how fast the whole host starts tasks.
 
 use std::ops::ControlFlow;
 use std::sync::{Mutex, PoisonError};
@@ -9,44 +9,51 @@ use treewake_platform::clock;
 use treewake_platform::process::trace::{HostCounters, follow_host, host_counters};
 
 use super::account::Share;
-use super::tally::Tally;
+use super::counts::Counts;
 use crate::error::{Error, Result};
 
 /// The host's activity over a stretch of time.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct HostRate {
-    /// Processes and threads started. The kernel's counter does not tell them apart.
+    /// The number of processes and threads started each second. The kernel's counter does not tell them apart.
     pub tasks_per_second: f64,
-    /// Always true, to say that.
+    /// This is always true, and tells readers of the JSON that the rate includes threads.
     pub includes_threads: bool,
     /// The share of CPU time spent in the kernel.
     pub kernel_percent: f64,
-    /// The share with nothing to run.
+    /// The share of CPU time in which there was nothing to run.
     pub idle_percent: f64,
     /// The load average of the last minute.
     pub load1: f64,
-    /// The new processes by name. It takes `CAP_PERFMON`.
+    /// The new processes by name. Listing them needs `CAP_PERFMON`, and without it this is `None`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by_command: Option<Vec<Share>>,
-    /// The same by their parents' names.
+    /// The new processes by their parents' names, under the same condition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by_parent: Option<Vec<Share>>,
-    /// Why those two may be short.
+    /// Each reason why `by_command` and `by_parent` may be incomplete.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub why_inexact: Vec<String>,
 }
 
-/// The counters at one moment.
-pub(super) struct Mark(HostCounters, Duration);
+/// The host's counters, and the time at which they were read.
+pub(super) struct CounterSample {
+    counters: HostCounters,
+    taken_at: Duration,
+}
 
-impl Mark {
+impl CounterSample {
     pub(super) fn now() -> Result<Self> {
-        Ok(Self(host_counters().map_err(|error| Error::io("read the host's counters", &error))?, clock::elapsed()))
+        let counters = host_counters().map_err(|error| Error::io("read the host's counters", &error))?;
+        Ok(Self { counters, taken_at: clock::elapsed() })
     }
 
+    /// Reads the counters again, and returns the host's activity since this sample.
     pub(super) fn rate_since(&self) -> Result<HostRate> {
-        let (Self(before, began), Self(after, ended)) = (self, Self::now()?);
+        let Self { counters: before, taken_at: began } = self;
+        let Self { counters: after, taken_at: ended } = Self::now()?;
+        // Each figure is rounded to one decimal.
         let ratio =
             |part: f64, whole: f64| if whole > 0.0 { (part / whole * 10.0 + 0.5) as u64 as f64 / 10.0 } else { 0.0 };
         let grown = |counter: fn(&HostCounters) -> u64| counter(&after).saturating_sub(counter(before)) as f64;
@@ -65,17 +72,18 @@ impl Mark {
 }
 
 impl HostRate {
-    /// Watches the host for this long.
+    /// Measures the host's activity for `time`.
     pub fn measure(time: Duration) -> Result<Self> {
-        let (mark, tally) = (Mark::now()?, Mutex::new(Tally::default()));
+        let sample = CounterSample::now()?;
+        let counts = Mutex::new(Counts::default());
         let deadline = clock::elapsed().saturating_add(time);
-        let followed = follow_host(deadline, &|step| {
-            tally.lock().unwrap_or_else(PoisonError::into_inner).add(&step);
+        let followed = follow_host(deadline, &|event| {
+            counts.lock().unwrap_or_else(PoisonError::into_inner).add(&event);
             ControlFlow::Continue(())
         });
         std::thread::sleep(deadline.saturating_sub(clock::elapsed()));
-        let tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let [by_command, by_parent] = tally.shares().map(|shares| followed.is_ok().then_some(shares));
-        Ok(Self { by_command, by_parent, why_inexact: tally.doubts, ..mark.rate_since()? })
+        let counts = counts.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let [by_command, by_parent] = counts.shares().map(|shares| followed.is_ok().then_some(shares));
+        Ok(Self { by_command, by_parent, why_inexact: counts.why_inexact, ..sample.rate_since()? })
     }
 }

@@ -2,9 +2,9 @@
 
 mod account;
 mod compare;
+mod counts;
 mod host;
 mod run;
-mod tally;
 
 use std::num::NonZeroU32;
 use std::process::Command;
@@ -15,7 +15,9 @@ pub use self::compare::{Comparison, Side};
 pub use self::host::HostRate;
 use crate::error::Result;
 
-/// How to count. The command keeps its streams, its process group and its signals. Several threads can count at once.
+/// A builder that runs a command and counts the processes in its tree.
+///
+/// The command keeps its streams, its process group and its signals. Several threads can count at once.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Forks {
@@ -27,33 +29,35 @@ pub struct Forks {
 }
 
 impl Forks {
-    /// Counts with perf, or with ptrace where that is forbidden, until the command ends.
+    /// Returns a counter that uses perf, or ptrace where perf is forbidden, and counts until the command ends.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Uses this method, or fails.
+    /// Uses only this method. A run fails if the kernel forbids it.
     pub fn method(self, method: Method) -> Self {
         Self { method: Some(method), ..self }
     }
 
-    /// The most processes that pass, the command's own included.
+    /// Sets the most processes that pass, the command's own included.
     pub fn budget(self, processes: u64) -> Self {
         Self { budget: Some(processes), ..self }
     }
 
-    /// Counts until the whole tree has ended, and ends it after this long. It is for a loop that never ends.
+    /// Counts until the whole tree has ended, and ends the tree after `time`. This is for a loop that never ends.
     pub fn stop_after(self, time: Duration) -> Self {
         Self { limit: Some(time), ..self }
     }
 
-    /// Counts until the last descendant has ended.
+    /// Sets whether to count until the last descendant has ended, and not only the command.
     pub fn wait_all(self, waits_for_all: bool) -> Self {
         Self { waits_for_all, ..self }
     }
 
-    /// For a program that stands in for the command: its signals are passed on, it stops when the command is stopped
-    /// from the terminal, and it outlives Ctrl-C to report. A process can have one such run at a time.
+    /// Sets whether this process stands in for the command.
+    ///
+    /// If so, it passes its signals on to the command, stops when the command is stopped from the terminal, and
+    /// outlives Ctrl-C in order to report. A process can have only one such run at a time.
     pub fn relay_signals(self, relays_signals: bool) -> Self {
         Self { relays_signals, ..self }
     }
@@ -63,7 +67,7 @@ impl Forks {
         run::run(self, command)
     }
 
-    /// Runs a command several times, and gives the median of each figure. An interrupted run is the last.
+    /// Runs a command several times, and returns the median of each figure. No run follows one that was interrupted.
     pub fn run_many(&self, runs: NonZeroU32, mut command: impl FnMut() -> Command) -> Result<Account> {
         self.repeat(runs, || self.run(command()))
     }
@@ -73,6 +77,6 @@ impl Forks {
         while accounts.len() < runs.get() as usize && !accounts.iter().any(|account| account.interrupted) {
             accounts.push(run()?);
         }
-        Ok(Account::median(accounts))
+        Ok(Account::median(&accounts))
     }
 }

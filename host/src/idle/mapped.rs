@@ -1,4 +1,4 @@
-//! The list of sessions that are accounted for.
+//! Reading the `--mapped` file, which lists the sessions that are accounted for and so are left out of the report.
 
 use std::ffi::OsStr;
 use std::io::Read;
@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, ErrorKind, Result, shown};
 
-const LARGEST: u64 = 32 << 20;
+/// The size of the largest list that is read.
+const MAX_SIZE: u64 = 32 << 20;
 
+/// The pids and directories that a list names.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Mapped {
     pids: Vec<u32>,
@@ -18,8 +20,8 @@ pub(super) struct Mapped {
 impl Mapped {
     pub(super) fn read(file: &Path) -> Result<Self> {
         let mut text = Vec::new();
-        let read = std::fs::File::open(file).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut text));
-        if read.map_err(|error| Error::io(format_args!("read {}", shown(file)), &error))? as u64 > LARGEST {
+        let read = std::fs::File::open(file).and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut text));
+        if read.map_err(|error| Error::io(format_args!("read {}", shown(file)), &error))? as u64 > MAX_SIZE {
             return Err(Error::new(
                 ErrorKind::Usage,
                 format!("{} is over 32 MiB; name a list of pids and directories", shown(file)),
@@ -28,8 +30,10 @@ impl Mapped {
         Ok(Self::parse(&text, std::env::home_dir().as_deref()))
     }
 
+    /// Parses a list as people type it, with comments, quotes, `~` and further columns.
     fn parse(text: &[u8], home: Option<&Path>) -> Self {
-        let (mut mapped, text) = (Self::default(), as_utf8(text));
+        let mut mapped = Self::default();
+        let text = as_utf8(text);
         let lines =
             text.split(|byte| b"\r\n".contains(byte)).map(|line| line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line));
         for line in lines.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty() && !line.starts_with(b"#")) {
@@ -39,7 +43,7 @@ impl Mapped {
                 let dir = Path::new(OsStr::from_bytes(unquoted.unwrap_or(text)));
                 home.zip(dir.strip_prefix("~").ok()).map_or(dir.into(), |(home, rest)| home.join(rest))
             };
-            // A line that is not a directory as it stands may have a comment, or more columns.
+            // Unless the whole line is a directory, it may end in a comment or in more columns.
             let first = line.split(|byte| b"#,;\t".contains(byte)).next().unwrap_or_default().trim_ascii();
             let dir = Some(dir_of(line)).filter(|dir| dir.is_dir()).unwrap_or_else(|| dir_of(first));
             match dir.to_str().and_then(|text| text.split(' ').next()?.parse().ok()) {
@@ -50,12 +54,13 @@ impl Mapped {
         mapped
     }
 
+    /// Returns whether the list names this pid, or a directory that holds `cwd`.
     pub(super) fn has(&self, pid: u32, cwd: Option<&Path>) -> bool {
         self.pids.contains(&pid) || cwd.is_some_and(|cwd| self.dirs.iter().any(|dir| cwd.starts_with(dir)))
     }
 }
 
-/// Windows' tools save text as UTF-16, with a mark that says so.
+/// Converts `text` to UTF-8 if it starts with a UTF-16 byte order mark, as files saved by Windows' tools do.
 fn as_utf8(text: &[u8]) -> Vec<u8> {
     let unit = match text {
         [0xff, 0xfe, ..] => u16::from_le_bytes,

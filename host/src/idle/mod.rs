@@ -1,4 +1,6 @@
-//! The report of forgotten terminal sessions. It sees processes only through the platform's census, which cannot signal.
+//! The report of forgotten terminal sessions.
+//!
+//! This module sees processes only through the platform's `inspect` module, which cannot signal them.
 
 mod mapped;
 mod notify;
@@ -18,7 +20,9 @@ pub use self::session::{IdleReport, Session};
 pub use self::verdict::Verdict;
 use crate::error::{Error, ErrorKind, Result, shown};
 
-/// Which of this user's terminal sessions count as forgotten. Looking never signals or alters a process.
+/// The filters that decide which of this user's terminal sessions count as forgotten.
+///
+/// A survey never signals or alters a process.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Idle {
@@ -46,17 +50,17 @@ fn regex(pattern: &str) -> Result<Option<Regex>> {
 }
 
 impl Idle {
-    /// Any session leader that has had no input for 48 hours.
+    /// Returns filters that select any session leader that has had no input for 48 hours.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Processes whose command line this regex matches, instead of session leaders.
+    /// Selects processes whose command line matches this regex, instead of session leaders.
     pub fn matching(self, pattern: &str) -> Result<Self> {
         Ok(Self { matching: regex(pattern)?, ..self })
     }
 
-    /// Only those whose current directory is under this one.
+    /// Keeps only the sessions whose current directory is under `dir`.
     pub fn under(self, dir: impl Into<PathBuf>) -> Result<Self> {
         let dir = dir.into();
         let bad = |error| {
@@ -65,32 +69,33 @@ impl Idle {
         Ok(Self { under: Some(dir.canonicalize().map_err(bad)?), ..self })
     }
 
-    /// Only those that have been idle for this long.
+    /// Keeps only the sessions that have been idle for at least `older`.
     pub fn older(self, older: Duration) -> Self {
         Self { older, ..self }
     }
 
-    /// Leaves out those that this file has a line for: a pid, or a directory that holds the current one.
+    /// Leaves out each session for which `file` has a line with its pid, or with a directory that holds its current
+    /// one.
     pub fn mapped(self, file: impl Into<PathBuf>) -> Self {
         Self { mapped: Some(file.into()), ..self }
     }
 
-    /// Idle time runs from the mtime of the file at this path, in which `{pid}` and `{cwd}` are filled in.
+    /// Measures idle time from the mtime of the file at `template`, in which `{pid}` and `{cwd}` are filled in.
     pub fn activity(self, template: impl Into<OsString>) -> Self {
         Self { activity: Some(template.into()), ..self }
     }
 
-    /// A session is busy while a command line in its tree matches this regex.
+    /// Calls a session busy while a command line in its tree matches this regex.
     pub fn busy(self, pattern: &str) -> Result<Self> {
         Ok(Self { busy: regex(pattern)?, ..self })
     }
 
-    /// Looks. If there is a session to judge, that takes half a second.
+    /// Finds and judges the sessions that pass the filters. If there is one to judge, this takes half a second.
     pub fn survey(&self) -> Result<IdleReport> {
         Ok(IdleReport { sessions: scan::sessions(self)?, notified: false, notify_error: None, filters: self.key() })
     }
 
-    /// State is filed under this, so how it is made is fixed.
+    /// Returns the name of these filters' state file. It is part of the state format, so it must not change.
     fn key(&self) -> String {
         let [matching, busy] =
             [&self.matching, &self.busy].map(|regex| regex.as_ref().map(|regex| regex.as_str().into()));

@@ -1,4 +1,4 @@
-//! Finding the candidates, and gathering the evidence on each. A process may end at any point in this.
+//! Finding the candidate sessions, and gathering the evidence on each. Any process may end at any point of the scan.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,33 +17,38 @@ use super::session::Session;
 use super::verdict::{Evidence, judge};
 use crate::error::{Error, Result, shown};
 
-/// The time between the two looks.
+/// The time between the two snapshots from which CPU use is measured.
 const WINDOW: Duration = Duration::from_millis(500);
 
-/// Every process but this one, as of one look.
-struct Table {
+/// A snapshot of every live process but this one.
+struct ProcessTable {
     processes: BTreeMap<u32, ProcessInfo>,
-    /// Pairs of a parent and a child.
+    /// Each pair is the pid of a parent and the pid of one of its children.
     children: BTreeSet<(u32, u32)>,
     taken_at: Instant,
 }
 
-impl Table {
+impl ProcessTable {
     fn take() -> Result<Self> {
-        let (pids, taken_at) = (inspect::pids().map_err(|error| Error::io("list processes", &error))?, Instant::now());
-        let seen = pids.into_iter().filter(|&pid| pid != std::process::id()).filter_map(|pid| inspect::look(pid).ok());
-        let processes: BTreeMap<_, _> = seen.filter(|seen| !seen.is_exiting).map(|seen| (seen.pid, seen)).collect();
-        Ok(Self { children: processes.values().map(|seen| (seen.parent, seen.pid)).collect(), processes, taken_at })
+        let pids = inspect::pids().map_err(|error| Error::io("list processes", &error))?;
+        let taken_at = Instant::now();
+        let info =
+            pids.into_iter().filter(|&pid| pid != std::process::id()).filter_map(|pid| inspect::process_info(pid).ok());
+        let processes: BTreeMap<_, _> = info.filter(|info| !info.is_exiting).map(|info| (info.pid, info)).collect();
+        Ok(Self { children: processes.values().map(|info| (info.parent, info.pid)).collect(), processes, taken_at })
     }
 
-    /// The same process as in another look.
+    /// Returns this snapshot's record of a process that another snapshot has.
     fn find(&self, other: &ProcessInfo) -> Option<&ProcessInfo> {
-        self.processes.get(&other.pid).filter(|seen| seen.started == other.started)
+        self.processes.get(&other.pid).filter(|info| info.started == other.started)
     }
 
-    /// A process, and then its descendants. Pids that were reused during the look could make a circle.
+    /// Returns a process and then its descendants.
+    ///
+    /// Pids that were reused during the snapshot could form a cycle, so `top` is never visited twice.
     fn tree(&self, top: u32) -> Vec<&ProcessInfo> {
-        let (mut tree, mut next) = (Vec::from_iter(self.processes.get(&top)), 0);
+        let mut tree = Vec::from_iter(self.processes.get(&top));
+        let mut next = 0;
         while let Some(parent) = tree.get(next).map(|parent| parent.pid) {
             let children = self.children.range((parent, 0)..=(parent, u32::MAX)).filter(|(_, child)| *child != top);
             tree.extend(children.map(|(_, child)| &self.processes[child]));
@@ -53,6 +58,7 @@ impl Table {
     }
 }
 
+/// A process that has a terminal and passes the filters on command line and directory.
 struct Candidate<'a> {
     process: &'a ProcessInfo,
     terminal: u64,
@@ -64,21 +70,28 @@ fn command_line(pid: u32) -> io::Result<String> {
     inspect::command_line(pid).map(|line| String::from_utf8_lossy(&line).into())
 }
 
+/// Returns `process` as a candidate, if it is this user's and passes the filters.
 fn candidate<'a>(filters: &Idle, process: &'a ProcessInfo) -> Option<Candidate<'a>> {
-    let terminal = process.terminal.filter(|_| inspect::user(process.pid) == Some(inspect::own_user()))?;
+    let terminal = process.terminal?;
+    if inspect::user(process.pid) != Some(inspect::own_user()) {
+        return None;
+    }
     let command = command_line(process.pid).unwrap_or_else(|_| String::from_utf8_lossy(&process.name).into());
     // On macOS a terminal's session is led by `login`, which is root's.
     let leads = process.session == process.pid
         || (process.session == process.parent && inspect::user(process.parent) != Some(inspect::own_user()));
     let matches = filters.matching.as_ref().map_or(leads, |regex| regex.is_match(&command));
-    let cwd = matches.then(|| inspect::cwd(process.pid).ok())?;
-    // One whose directory cannot be read may well be under it.
+    if !matches {
+        return None;
+    }
+    let cwd = inspect::cwd(process.pid).ok();
+    // A process whose directory cannot be read is kept, since it may well be under the given one.
     let is_under = filters.under.as_ref().zip(cwd.as_ref()).is_none_or(|(under, cwd)| cwd.starts_with(under));
     is_under.then_some(Candidate { process, terminal, command, cwd })
 }
 
 impl Candidate<'_> {
-    /// How long it has been idle, or why that is unknown.
+    /// Returns how long the session has been idle, or why that is unknown.
     fn idle_time(&self, template: Option<&OsStr>) -> Result<Duration, String> {
         let since = |time: SystemTime| time.elapsed().unwrap_or_default();
         let Some(template) = template else {
@@ -94,31 +107,43 @@ impl Candidate<'_> {
         })
     }
 
-    /// `None` if it has ended.
-    fn judge(self, filters: &Idle, [first, second]: [&Table; 2], idle: Result<Duration, String>) -> Option<Session> {
-        let (pid, tree) = (self.process.pid, second.tree(second.find(self.process)?.pid));
-        let name = |seen: &ProcessInfo| format!("{} (pid {})", Printable(&seen.name), seen.pid);
-        let cpu = |seen: &ProcessInfo| seen.cpu[0] + seen.cpu[1];
-        let used = |seen: &&ProcessInfo| cpu(seen).saturating_sub(first.find(seen).map_or(Duration::ZERO, cpu));
+    /// Judges the session from two snapshots. Returns `None` if it ended in between.
+    fn judge(
+        self,
+        filters: &Idle,
+        [first, second]: [&ProcessTable; 2],
+        idle: Result<Duration, String>,
+    ) -> Option<Session> {
+        let pid = second.find(self.process)?.pid;
+        let tree = second.tree(pid);
+        let name = |info: &ProcessInfo| format!("{} (pid {})", Printable(&info.name), info.pid);
+        let cpu = |info: &ProcessInfo| info.cpu[0] + info.cpu[1];
+        let used = |info: &&ProcessInfo| cpu(info).saturating_sub(first.find(info).map_or(Duration::ZERO, cpu));
         let keeps_working =
-            |seen: &&&ProcessInfo| seen.is_working && first.find(seen).is_some_and(|seen| seen.is_working);
+            |info: &&&ProcessInfo| info.is_working && first.find(info).is_some_and(|info| info.is_working);
         let mut evidence = Evidence {
             window: second.taken_at - first.taken_at,
             cpu: tree.iter().map(used).sum(),
-            working: tree.iter().find(keeps_working).map(|seen| name(seen)),
+            working: tree.iter().find(keeps_working).map(|info| name(info)),
             matching: None,
-            unknown: idle.clone().err().or(self.cwd.is_none().then(|| NO_CWD.into())),
+            unknown: None,
         };
-        evidence.unknown = evidence
-            .unknown
-            .or(tree.iter().find(|seen| seen.is_opaque).map(|seen| format!("{} cannot be read", name(seen))));
-        for (busy, seen) in filters.busy.iter().flat_map(|busy| tree.iter().map(move |seen| (busy, seen))) {
-            match command_line(seen.pid) {
-                Ok(line) if busy.is_match(&line) => evidence.matching = Some(name(seen)),
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    evidence.unknown.get_or_insert(format!("the command line of {} cannot be read", name(seen)));
+        if let Err(why) = &idle {
+            evidence.unknown = Some(why.clone());
+        } else if self.cwd.is_none() {
+            evidence.unknown = Some(NO_CWD.into());
+        } else if let Some(opaque) = tree.iter().find(|info| info.is_opaque) {
+            evidence.unknown = Some(format!("{} cannot be read", name(opaque)));
+        }
+        if let Some(busy) = &filters.busy {
+            for info in &tree {
+                match command_line(info.pid) {
+                    Ok(line) if busy.is_match(&line) => evidence.matching = Some(name(info)),
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                        evidence.unknown.get_or_insert(format!("the command line of {} cannot be read", name(info)));
+                    }
+                    _ => {}
                 }
-                _ => {}
             }
         }
         let (verdict, reason) = judge(&evidence);
@@ -129,7 +154,7 @@ impl Candidate<'_> {
             command: self.command,
             age: inspect::uptime().saturating_sub(self.process.started),
             idle: idle.ok(),
-            rss_bytes: tree.iter().map(|seen| seen.resident_bytes).sum(),
+            rss_bytes: tree.iter().map(|info| info.resident_bytes).sum(),
             verdict,
             reason,
             started: self.process.started,
@@ -139,9 +164,13 @@ impl Candidate<'_> {
 
 const NO_CWD: &str = "its current directory cannot be read";
 
-/// In one pass, so that braces in a directory's name stay as they are. `None` if it needs a directory that is unknown.
+/// Fills `{pid}` and `{cwd}` into a template. Returns `None` if it needs a directory that is unknown.
+///
+/// This takes one pass, so that braces in a directory's name stay as they are.
 fn fill(template: &OsStr, pid: u32, cwd: Option<&Path>) -> Option<PathBuf> {
-    let (mut rest, mut path, pid) = (template.as_bytes(), Vec::new(), pid.to_string());
+    let pid = pid.to_string();
+    let mut rest = template.as_bytes();
+    let mut path = Vec::new();
     while let [first, after @ ..] = rest {
         let (piece, after) = match rest.split_first_chunk() {
             Some((b"{pid}", after)) => (pid.as_bytes(), after),
@@ -154,26 +183,34 @@ fn fill(template: &OsStr, pid: u32, cwd: Option<&Path>) -> Option<PathBuf> {
     Some(OsString::from_vec(path).into())
 }
 
+/// Returns the sessions that pass `filters`, with the longest idle first.
 pub(super) fn sessions(filters: &Idle) -> Result<Vec<Session>> {
     let mapped = filters.mapped.as_deref().map(Mapped::read).transpose()?.unwrap_or_default();
-    let first = Table::take()?;
+    let first = ProcessTable::take()?;
     let candidates: Vec<_> = first.processes.values().filter_map(|process| candidate(filters, process)).collect();
-    let below = |top: &Candidate<'_>| {
-        let (terminal, tree) = (top.terminal, first.tree(top.process.pid));
-        tree.into_iter().skip(1).map(move |seen| (terminal, seen.pid))
-    };
-    let below: BTreeSet<_> = candidates.iter().flat_map(below).collect();
-    let unaccounted = candidates.into_iter().filter(|candidate| {
+    // Only the topmost candidate on each terminal stands for its session.
+    let mut below = BTreeSet::new();
+    for top in &candidates {
+        for descendant in first.tree(top.process.pid).into_iter().skip(1) {
+            below.insert((top.terminal, descendant.pid));
+        }
+    }
+    let mut forgotten = Vec::new();
+    for candidate in candidates {
         let pid = candidate.process.pid;
-        !below.contains(&(candidate.terminal, pid)) && !mapped.has(pid, candidate.cwd.as_deref())
-    });
-    let timed = unaccounted.map(|candidate| (candidate.idle_time(filters.activity.as_deref()), candidate));
-    let forgotten: Vec<_> = timed.filter(|(idle, _)| !idle.as_ref().is_ok_and(|&idle| idle < filters.older)).collect();
+        if below.contains(&(candidate.terminal, pid)) || mapped.has(pid, candidate.cwd.as_deref()) {
+            continue;
+        }
+        match candidate.idle_time(filters.activity.as_deref()) {
+            Ok(idle) if idle < filters.older => {}
+            idle => forgotten.push((idle, candidate)),
+        }
+    }
     if forgotten.is_empty() {
         return Ok(Vec::new());
     }
     std::thread::sleep(WINDOW.saturating_sub(first.taken_at.elapsed()));
-    let second = Table::take()?;
+    let second = ProcessTable::take()?;
     let judged =
         forgotten.into_iter().filter_map(|(idle, candidate)| candidate.judge(filters, [&first, &second], idle));
     let mut sessions: Vec<_> = judged.collect();

@@ -1,4 +1,4 @@
-//! What the report says.
+//! The types of the idle report, and their JSON.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -8,29 +8,29 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::verdict::Verdict;
 
-/// A terminal session that has had no input for long.
+/// A terminal session that has had no input for a long time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Session {
-    /// Its topmost process that matches.
+    /// The pid of the session's topmost process that matches the filters.
     pub pid: u32,
-    /// Its terminal.
+    /// The path of the session's terminal, if it could be found.
     pub tty: Option<PathBuf>,
-    /// That process's current directory.
+    /// The current directory of the topmost process, if it could be read.
     pub cwd: Option<PathBuf>,
-    /// Its command line.
+    /// The command line of the topmost process.
     pub command: String,
-    /// How long ago it started.
+    /// How long ago the topmost process started.
     pub age: Duration,
-    /// How long it has been idle, if that is known.
+    /// How long the session has been idle, if that is known.
     pub idle: Option<Duration>,
-    /// The resident memory of its whole tree.
+    /// The resident memory of the session's whole process tree.
     pub rss_bytes: u64,
-    /// Whether it could be ended.
+    /// Whether the session could safely be ended.
     pub verdict: Verdict,
-    /// Why.
+    /// The reason for the verdict, in words.
     pub reason: String,
-    /// With the pid, this tells it from every other.
+    /// The topmost process's start time, which together with the pid identifies it.
     pub(super) started: Duration,
 }
 
@@ -54,18 +54,18 @@ impl Serialize for Session {
     }
 }
 
-/// The forgotten sessions, as of one look.
+/// The forgotten sessions that one survey found.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct IdleReport {
-    /// The longest idle first.
+    /// The sessions, with the longest idle first.
     pub sessions: Vec<Session>,
     /// Whether a notification went out.
     pub notified: bool,
-    /// Why one that was due did not. It is tried again next time.
+    /// Why a notification that was due failed. It is tried again next time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notify_error: Option<String>,
-    /// Names the filters, whose notifications are remembered apart from those of others.
+    /// The key of the survey's filters. Each set of filters has its own record of what was reported.
     #[serde(skip)]
     pub(super) filters: String,
 }

@@ -1,4 +1,4 @@
-//! Judging one session from what was seen of it.
+//! Judging one session from the evidence that was gathered on it.
 
 use std::time::Duration;
 
@@ -7,21 +7,21 @@ use serde::Serialize;
 /// A tree that uses this share of a core is at work. An idle program's timers stay below it.
 const BUSY_PERCENT: u32 = 4;
 
-/// Whether a session could be ended.
+/// Whether a session could safely be ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Verdict {
-    /// Nothing in its tree is at work, and all of it could be read.
+    /// Nothing in the session's tree is at work, and all of it could be read.
     Safe,
-    /// Something in its tree is using CPU, or matches the pattern for busy commands.
+    /// Something in the session's tree is using CPU, or matches the pattern for busy commands.
     Busy,
-    /// Something could not be read.
+    /// Something about the session could not be read.
     Uncertain,
 }
 
 impl Verdict {
-    /// The name that JSON uses.
+    /// Returns the verdict's name as JSON spells it.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Safe => "safe",
@@ -31,14 +31,15 @@ impl Verdict {
     }
 }
 
-/// What two looks at a session's tree showed.
+/// What two snapshots of a session's tree showed.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Evidence {
-    /// The time between them.
+    /// The time between the snapshots.
     pub(super) window: Duration,
-    /// The CPU time used in it.
+    /// The CPU time that the tree used between the snapshots.
     pub(super) cpu: Duration,
-    /// A process that wanted a CPU or a disk at both. On a loaded host it may have got next to none.
+    /// A process that was runnable or waited for a disk at both snapshots. On a loaded host it may have got next to no
+    /// CPU time.
     pub(super) working: Option<String>,
     /// A process whose command line matches the busy pattern.
     pub(super) matching: Option<String>,
@@ -46,16 +47,19 @@ pub(super) struct Evidence {
     pub(super) unknown: Option<String>,
 }
 
+/// Returns the verdict and its reason. Signs of work outrank what is unknown.
 pub(super) fn judge(evidence: &Evidence) -> (Verdict, String) {
     let Evidence { window, cpu, working, matching, unknown } = evidence;
-    match (matching, working, unknown) {
-        (Some(name), ..) => (Verdict::Busy, format!("{name} matches --busy")),
-        _ if !cpu.is_zero() && *cpu * 100 >= *window * BUSY_PERCENT => {
-            (Verdict::Busy, format!("it used {} ms of CPU in {} ms", cpu.as_millis(), window.as_millis()))
-        }
-        (_, Some(name), _) => (Verdict::Busy, format!("{name} is running")),
-        (.., Some(unknown)) => (Verdict::Uncertain, unknown.clone()),
-        _ => (Verdict::Safe, "nothing in its tree is at work".into()),
+    if let Some(name) = matching {
+        (Verdict::Busy, format!("{name} matches --busy"))
+    } else if !cpu.is_zero() && *cpu * 100 >= *window * BUSY_PERCENT {
+        (Verdict::Busy, format!("it used {} ms of CPU in {} ms", cpu.as_millis(), window.as_millis()))
+    } else if let Some(name) = working {
+        (Verdict::Busy, format!("{name} is running"))
+    } else if let Some(unknown) = unknown {
+        (Verdict::Uncertain, unknown.clone())
+    } else {
+        (Verdict::Safe, "nothing in its tree is at work".into())
     }
 }
 
@@ -64,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn work_outranks_doubt_and_doubt_outranks_safety() {
+    fn busy_outranks_uncertain_and_uncertain_outranks_safe() {
         let cases = [
             (0, None, None, None, Verdict::Safe, "nothing"),
             (10, None, None, None, Verdict::Safe, "nothing"),

@@ -1,5 +1,7 @@
-//! Reading `/proc`.
+//! Reading the state of processes and of the host from `/proc`.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -10,16 +12,17 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::process::inspect::{ProcessInfo, name_of};
 use crate::process::trace::HostCounters;
 
+/// The flag in `/proc/PID/stat` of a thread that has begun to exit.
 const PF_EXITING: u64 = 4;
 /// The first major number of pseudo-terminals.
 const PTS_MAJOR: u32 = 136;
 
-/// Whether `/proc` is this pid namespace's. The numbers in another's are not ours.
+/// Returns whether `/proc` belongs to this pid namespace. The pids in another namespace's `/proc` mean other processes.
 pub(crate) fn is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string())
 }
 
-/// Every process, in order.
+/// Returns the pid of every process, in order.
 pub fn pids() -> io::Result<Vec<u32>> {
     let entries = fs::read_dir("/proc")?;
     let mut pids: Vec<u32> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
@@ -27,7 +30,7 @@ pub fn pids() -> io::Result<Vec<u32>> {
     if is_ours() { Ok(pids) } else { Err(io::Error::other("/proc is not mounted for this pid namespace")) }
 }
 
-/// One that has ended gives [`io::ErrorKind::NotFound`].
+/// Reads one of a process's files. A process that has ended gives [`io::ErrorKind::NotFound`].
 fn read(pid: u32, file: &str) -> io::Result<Vec<u8>> {
     fs::read(format!("/proc/{pid}/{file}")).map_err(|error| match error.raw_os_error() {
         Some(libc::ESRCH) => io::ErrorKind::NotFound.into(),
@@ -35,8 +38,8 @@ fn read(pid: u32, file: &str) -> io::Result<Vec<u8>> {
     })
 }
 
-/// Looks at a process. One that has ended gives [`io::ErrorKind::NotFound`].
-pub fn look(pid: u32) -> io::Result<ProcessInfo> {
+/// Returns a snapshot of a process. A process that has ended gives [`io::ErrorKind::NotFound`].
+pub fn process_info(pid: u32) -> io::Result<ProcessInfo> {
     parse_stat(&read(pid, "stat")?).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
@@ -45,7 +48,7 @@ pub fn parse_stat(text: &[u8]) -> Option<ProcessInfo> {
     // The name may hold anything, so it runs from the first parenthesis to the last.
     let (open, close) = (memchr::memchr(b'(', text)?, memchr::memrchr(b')', text)?);
     let fields: Vec<_> = str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().take(22).collect();
-    // By their numbers in proc_pid_stat(5). A process that is being reaped shows -1 in some.
+    // Fields go by their numbers in proc_pid_stat(5). A process that is being reaped shows -1 in some.
     let field = |number: usize| fields.get(number - 3)?.parse::<i128>().ok().map(|value| value.max(0) as u64);
     let time = |ticks: u64| Duration::from_millis(ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second());
     Some(ProcessInfo {
@@ -58,43 +61,48 @@ pub fn parse_stat(text: &[u8]) -> Option<ProcessInfo> {
         cpu: [time(field(14)?.saturating_add(field(16)?)), time(field(15)?.saturating_add(field(17)?))],
         resident_bytes: field(24)?.saturating_mul(rustix::param::page_size() as u64),
         is_working: matches!(*fields.first()?, "R" | "D"),
+        is_stopped: *fields.first()? == "T",
         is_opaque: false,
         is_exiting: field(9)? & PF_EXITING != 0,
     })
 }
 
-/// The numbers on one line of `/proc/PID/status`, such as `Uid`.
+/// Returns the numbers on one line of `/proc/PID/status`, such as `Uid`.
 pub(crate) fn status_numbers(pid: u32, key: &str) -> Vec<u64> {
     parse_numbers(&read(pid, "status").unwrap_or_default(), &format!("{key}:"))
 }
 
-/// The numbers that follow `key` at the start of a line.
+/// Returns the numbers that follow `key` at the start of a line.
 pub fn parse_numbers(text: &[u8], key: &str) -> Vec<u64> {
     let rest = text.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(key.as_bytes()));
     String::from_utf8_lossy(rest.unwrap_or_default()).split_whitespace().map_while(|word| word.parse().ok()).collect()
 }
 
-/// The user that started a process.
+/// Returns a process's real user id.
 pub fn user(pid: u32) -> Option<u32> {
     status_numbers(pid, "Uid").first().map(|&user| user as u32)
 }
 
-/// A process's arguments, with spaces between them.
+/// Returns a process's arguments, with spaces between them.
 pub fn command_line(pid: u32) -> io::Result<Vec<u8>> {
     let line: Vec<_> = read(pid, "cmdline")?.into_iter().map(|byte| if byte == 0 { b' ' } else { byte }).collect();
     Ok(line.trim_ascii_end().into())
 }
 
-/// A process's current directory, or where that was before it was deleted.
+/// Returns a process's current directory, or the path that it had before it was deleted.
 pub fn cwd(pid: u32) -> io::Result<PathBuf> {
     let link = format!("/proc/{pid}/cwd");
     let path = fs::read_link(&link)?;
     let is_deleted = fs::metadata(link).is_ok_and(|dir| dir.nlink() == 0);
-    let before = path.as_os_str().as_encoded_bytes().strip_suffix(b" (deleted)").filter(|_| is_deleted);
-    Ok(before.map_or(path.as_os_str(), std::os::unix::ffi::OsStrExt::from_bytes).into())
+    match path.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
+        Some(former) if is_deleted => Ok(OsStr::from_bytes(former).into()),
+        _ => Ok(path),
+    }
 }
 
-/// The paths that may lead to a process's terminal. Its own streams come first, since a container has its own `/dev/pts`.
+/// Returns a path that leads to a process's terminal.
+///
+/// The process's own streams are tried first, since a container has its own `/dev/pts`.
 fn terminal_of(pid: u32, device: u64) -> Option<PathBuf> {
     let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
     let by_number = major.checked_sub(PTS_MAJOR).map_or(format!("/dev/tty{minor}"), |_| format!("/dev/pts/{minor}"));
@@ -103,29 +111,29 @@ fn terminal_of(pid: u32, device: u64) -> Option<PathBuf> {
     paths.find(|path| path.metadata().is_ok_and(|found| found.rdev() == device))
 }
 
-/// The name of a process's terminal.
+/// Returns the name of a process's terminal.
 pub fn terminal_path(pid: u32, device: u64) -> Option<PathBuf> {
     let path = terminal_of(pid, device)?;
     let inside_root = path.strip_prefix(format!("/proc/{pid}/root")).map(|rest| Path::new("/").join(rest));
     Some(inside_root.or_else(|_| fs::read_link(&path)).unwrap_or(path))
 }
 
-/// When a process's terminal was last read from.
+/// Returns when a process's terminal was last read from.
 pub fn last_input(pid: u32, device: u64) -> Option<SystemTime> {
     terminal_of(pid, device)?.metadata().ok()?.accessed().ok()
 }
 
-/// What tells this boot from every other.
+/// Returns the id that tells this boot from every other.
 pub fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
 }
 
-/// The time since boot, sleep included.
+/// Returns the time since boot, sleep included.
 pub fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
-/// The kernel's counters for the whole host.
+/// Reads the kernel's counters for the whole host.
 pub fn host_counters() -> io::Result<HostCounters> {
     parse_host(&fs::read("/proc/stat")?, &fs::read("/proc/loadavg")?).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
@@ -162,11 +170,11 @@ mod tests {
 
     #[test]
     fn this_process_and_this_host_are_read() {
-        let own = look(std::process::id()).unwrap();
+        let own = process_info(std::process::id()).unwrap();
         assert_eq!((own.parent, own.is_exiting), (std::os::unix::process::parent_id(), false));
         assert!(own.resident_bytes > 0 && own.started <= uptime());
         assert_eq!(cwd(own.pid).unwrap(), std::env::current_dir().unwrap());
-        assert_eq!(look(u32::MAX).unwrap_err().kind(), io::ErrorKind::NotFound);
+        assert_eq!(process_info(u32::MAX).unwrap_err().kind(), io::ErrorKind::NotFound);
         assert!(host_counters().is_ok_and(|host| host.tasks > 0 && host.all_ticks >= host.idle_ticks));
         assert_eq!(parse_cpus("0-2,8\n"), Some(vec![0, 1, 2, 8]));
     }

@@ -26,7 +26,7 @@ pub(crate) fn group_of(pid: u32) -> Option<Pid> {
 
 /// What has become of a group's leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum ChildState {
     /// This signal stopped it.
     Stopped(Signal),
     /// It has ended.
@@ -42,7 +42,7 @@ impl Leader {
     /// SIGTERM when the calling thread ends.
     pub fn spawn(mut command: Command, terminal: Option<Terminal>) -> io::Result<Self> {
         let before_exec = move || {
-            terminal.iter().for_each(|terminal| terminal.give_to(None));
+            terminal.iter().for_each(|terminal| terminal.set_foreground(None));
             die_with_parent();
             Ok(())
         };
@@ -63,12 +63,13 @@ impl Leader {
     }
 
     /// Its end, or a stop that has not been told yet.
-    pub fn fate(&self) -> Option<Fate> {
+    pub fn state(&self) -> Option<ChildState> {
         let look = |options| waitid(WaitId::Pid(Pid::from_child(&self.0)), options | WaitIdOptions::NOHANG).ok()?;
         let ended = look(WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
         let raw = ended.and_then(|seen| seen.exit_status().map(|code| code << 8).or(seen.terminating_signal()));
-        let stopped = || Signal::from_named_raw(look(WaitIdOptions::STOPPED)?.stopping_signal()?).map(Fate::Stopped);
-        raw.map(|raw| Fate::Ended(ExitStatus::from_raw(raw))).or_else(stopped)
+        let stopped =
+            || Signal::from_named_raw(look(WaitIdOptions::STOPPED)?.stopping_signal()?).map(ChildState::Stopped);
+        raw.map(|raw| ChildState::Ended(ExitStatus::from_raw(raw))).or_else(stopped)
     }
 
     /// Waits for every member of the group to end, and says whether they had by `deadline`.

@@ -10,7 +10,7 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcsetattr,
 use crate::process::child::group_of;
 use crate::process::signals::{Signal, while_blocked};
 
-/// This process's terminal. Clones share it.
+/// A handle on this process's controlling terminal. Clones share the descriptor.
 #[derive(Clone, Debug)]
 pub struct Terminal(Arc<OwnedFd>);
 
@@ -23,34 +23,37 @@ fn group_or_own(group: Option<u32>) -> Option<Pid> {
 }
 
 impl Terminal {
-    /// `None` if this process has none.
+    /// Opens the controlling terminal, if this process has one.
     pub fn open() -> Option<Self> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         rustix::fs::open(c"/dev/tty", flags, Mode::empty()).ok().map(|fd| Self(Arc::new(fd)))
     }
 
-    /// Whether it is standard input and output too.
+    /// Returns whether this terminal is also standard input and standard output.
     pub fn is_input_and_output(&self) -> bool {
         [rustix::stdio::stdin(), rustix::stdio::stdout()].into_iter().all(|stream| tcgetpgrp(stream).is_ok())
     }
 
-    /// Whether a group, or else this process's own, is in the foreground.
-    pub fn is_with(&self, group: Option<u32>) -> bool {
+    /// Returns whether `group` is in the foreground. `None` stands for this process's own group.
+    pub fn is_foreground(&self, group: Option<u32>) -> bool {
         tcgetpgrp(&*self.0).is_ok_and(|foreground| Some(foreground) == group_or_own(group))
     }
 
-    /// Puts a group, or else this process's own, in the foreground. This is safe between a fork and an exec.
-    pub fn give_to(&self, group: Option<u32>) {
-        // It fails only if the terminal or the group has gone.
-        let _ = group_or_own(group).map(|group| while_blocked(Signal::TTOU, || tcsetpgrp(&*self.0, group)));
+    /// Puts `group` in the foreground. `None` stands for this process's own group. This is safe between a fork and an
+    /// exec.
+    pub fn set_foreground(&self, group: Option<u32>) {
+        // This fails only if the terminal or the group has gone.
+        if let Some(group) = group_or_own(group) {
+            let _ = while_blocked(Signal::TTOU, || tcsetpgrp(&*self.0, group));
+        }
     }
 
-    /// Its settings now.
+    /// Returns the terminal's current settings.
     pub fn modes(&self) -> Option<Modes> {
         tcgetattr(&*self.0).ok().map(Modes)
     }
 
-    /// Puts settings back.
+    /// Applies settings that [`Self::modes`] returned earlier.
     pub fn restore(&self, modes: &Modes) {
         let _ = tcsetattr(&*self.0, OptionalActions::Now, &modes.0);
     }

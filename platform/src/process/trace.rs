@@ -7,53 +7,55 @@ use std::time::Duration;
 pub use crate::os::trace::{follow, follow_host, host_counters};
 use crate::process::inspect::Name;
 
-/// A kernel's way of telling about a process tree.
+pub use self::{TraceError as NotFollowed, TraceMethod as Means};
+
+/// A kernel facility that reports on a process tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Means {
-    /// perf's records of forks, execs and exits.
+pub enum TraceMethod {
+    /// perf events, which record forks, execs and exits.
     Perf,
-    /// ptrace, stopping at those alone.
+    /// ptrace, set to stop only at forks, execs and exits.
     Ptrace,
 }
 
-/// Why steps may be missing.
+/// A reason why events may be missing from a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
-    /// The kernel's ring was full.
+pub enum Gap {
+    /// The kernel's ring buffer was full.
     LostRecords,
     /// The kernel stopped reporting on this process, as it does at an exec that gains privileges.
     Detached(u32),
     /// This process did not get its program's privileges, because it is traced.
     Unprivileged(u32),
-    /// A CPU came or went.
+    /// A CPU went online or offline.
     CpusChanged,
 }
 
-/// How the command itself ended.
+/// How the traced command itself ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ending {
-    /// As a shell gives it.
+pub struct ExitInfo {
+    /// The exit status, as a shell gives it.
     pub status: u8,
-    /// Its CPU time outside the kernel, with that of the descendants that were waited for.
+    /// The command's user CPU time, with that of the descendants that were waited for.
     pub user: Duration,
-    /// The same inside the kernel.
+    /// The command's system CPU time, with that of the same descendants.
     pub system: Duration,
 }
 
-/// One thing that happened. A process's steps come in their order, and after its parent's earlier ones.
+/// One event in a process tree. A process's events come in order, and after its parent's earlier ones.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
-    /// The command's own process exists.
-    Began(Means, u32),
+pub enum TraceEvent {
+    /// The command's own process exists, with this pid, and is traced by this method.
+    Started(TraceMethod, u32),
     /// A process started another.
     Forked {
-        /// The one that did.
+        /// The pid of the process that forked.
         parent: u32,
-        /// The new one.
+        /// The pid of the new process.
         child: u32,
     },
     /// A process started a thread.
-    Threaded,
+    ThreadStarted,
     /// A process began to run another program.
     Executed(u32, Name),
     /// A process's last thread ended.
@@ -61,20 +63,20 @@ pub enum Step {
     /// The command's own process was stopped by a signal.
     Stopped,
     /// The command's own process has been reaped.
-    Finished(Ending),
-    /// The account may be incomplete.
-    Doubt(Doubt),
+    Finished(ExitInfo),
+    /// The trace may be incomplete.
+    Gap(Gap),
 }
 
-/// Takes each step. From [`Step::Finished`] on, it may say that it has heard enough.
-pub type Sink<'a> = &'a (dyn Fn(Step) -> ControlFlow<()> + Sync);
+/// The callback that receives each event. From [`TraceEvent::Finished`] on, it may end the trace by returning `Break`.
+pub type Sink<'a> = &'a (dyn Fn(TraceEvent) -> ControlFlow<()> + Sync);
 
-/// Why nothing was followed. The command has not run.
+/// Why a trace could not begin. The command has not run.
 #[derive(Debug)]
-pub enum NotFollowed {
-    /// Each means that was tried, and what the kernel said.
-    Refused(Vec<(Means, io::Error)>),
-    /// This system has no means.
+pub enum TraceError {
+    /// The kernel refused each method that was tried, with these errors.
+    Refused(Vec<(TraceMethod, io::Error)>),
+    /// This system has no way to trace.
     Unsupported(io::Error),
     /// The command could not be started.
     Unstartable(io::Error),
@@ -83,13 +85,13 @@ pub enum NotFollowed {
 /// The kernel's counters for the whole host, since boot.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HostCounters {
-    /// Processes and threads started.
+    /// The number of processes and threads started.
     pub tasks: u64,
-    /// CPU time in the kernel, interrupts included.
+    /// The CPU time spent in the kernel, interrupts included.
     pub kernel_ticks: u64,
-    /// CPU time with nothing to run.
+    /// The CPU time in which there was nothing to run.
     pub idle_ticks: u64,
-    /// All CPU time.
+    /// The CPU time of all kinds.
     pub all_ticks: u64,
     /// The load average of the last minute.
     pub load: f64,

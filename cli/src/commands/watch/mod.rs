@@ -1,4 +1,4 @@
-//! `treewake watch`.
+//! `treewake watch`, which streams changes in the foreground.
 
 mod rerun;
 
@@ -17,7 +17,7 @@ use crate::render::style::{DIM, GOOD, STRONG};
 use crate::render::units::{counted, excluded_events, path, short};
 
 /// A terminal is shown this many changes of one batch. A pipe gets them all.
-const MOST_ON_A_TERMINAL: usize = 40;
+const MAX_CHANGES_ON_TERMINAL: usize = 40;
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  treewake watch --exclude '*.log' --json | jq -r '.changes[]?.path'\n  \
@@ -40,7 +40,8 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     if !arguments.command.is_empty() {
         return rerun::run(watcher, &arguments.command, console);
     }
-    let (mut problems, mut was_polling) = (Vec::new(), false);
+    let mut problems = Vec::new();
+    let mut was_polling = false;
     loop {
         let event = watcher.next_event()?;
         if let Event::Scanning(progress) = event {
@@ -68,17 +69,20 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     }
 }
 
+/// Warns when the watcher begins to poll, and not again while it goes on polling.
 fn warn_of_polling(console: &mut Console, view: &View<'_>, was_polling: &mut bool) {
     let polling = view.polling();
-    if !std::mem::replace(was_polling, polling.is_some()) {
-        polling.into_iter().for_each(|reason| console.warn(reason));
+    if !*was_polling && let Some(reason) = &polling {
+        console.warn(reason);
     }
+    *was_polling = polling.is_some();
 }
 
 fn print_ready(console: &mut Console, root: &Root, view: &View<'_>) -> io::Result<()> {
-    let (palette, coverage) = (console.palette, view.coverage());
+    let palette = console.palette;
+    let coverage = view.coverage();
     let dirs = coverage.watches - coverage.aux_watches + coverage.polled_dirs;
-    // One stream covers any number.
+    // With FSEvents one stream covers all directories, so the watches do not count them.
     let dirs = if coverage.backend == Backend::Fsevents {
         String::new()
     } else {
@@ -86,18 +90,19 @@ fn print_ready(console: &mut Console, root: &Root, view: &View<'_>) -> io::Resul
     };
     let files = counted(view.files(), "file");
     let details = format_args!("{files}{dirs}, {}, digest {}", coverage.backend.as_str(), short(view.digest()));
-    let (label, root) = (palette.paint(GOOD, "watching"), palette.paint(STRONG, path(root.path())));
+    let label = palette.paint(GOOD, "watching");
+    let root = palette.paint(STRONG, path(root.path()));
     writeln!(console.out, "{label} {root}  {}", palette.paint(DIM, details))
 }
 
 fn print_batch(console: &mut Console, view: &View<'_>) -> io::Result<()> {
     let [hours, minutes, seconds] = clock::time_of_day();
     let margin = format!("{}  ", console.palette.paint(DIM, format_args!("{hours:02}:{minutes:02}:{seconds:02}")));
-    let most = if console.is_terminal { MOST_ON_A_TERMINAL } else { usize::MAX };
-    write_changes(&mut console.out, console.palette, &margin, view.changes(), most)
+    let limit = if console.is_terminal { MAX_CHANGES_ON_TERMINAL } else { usize::MAX };
+    write_changes(&mut console.out, console.palette, &margin, view.changes(), limit)
 }
 
-/// Tells of the problems that are new and of those that are over. Returns the current ones.
+/// Warns of the problems that are new, and says when none is left. Returns the current problems.
 fn print_problems(console: &mut Console, before: &[Problem], now: Vec<Problem>) -> io::Result<Vec<Problem>> {
     let missing_from = |problems: &[Problem], problem: &Problem| {
         problems.binary_search_by_key(&problem.path.as_os_str(), |other| other.path.as_os_str()).is_err()
@@ -118,6 +123,8 @@ fn print_stopped(console: &mut Console, summary: &Summary) -> io::Result<()> {
     if summary.overflows > 0 {
         details += &format!(", {} made good by rescans", counted(summary.overflows, "overflow"));
     }
-    details.extend(excluded_events(&summary.churn).map(|events| format!("; excluded: {events}")));
+    if let Some(events) = excluded_events(&summary.churn) {
+        details += &format!("; excluded: {events}");
+    }
     writeln!(console.out, "{}  {}", console.palette.paint(STRONG, "stopped"), console.palette.paint(DIM, details))
 }

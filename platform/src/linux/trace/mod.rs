@@ -13,44 +13,54 @@ use std::time::Duration;
 pub use self::perf::follow_host;
 pub use super::procfs::host_counters;
 use crate::process::child::shell_status;
-use crate::process::trace::{Ending, Means, NotFollowed, Sink};
+use crate::process::trace::{ExitInfo, Sink, TraceError, TraceMethod};
 
-/// Runs a command, and tells its tree's steps until the last process has ended or `sink` has heard enough. Unless
-/// it `is_prompt`, steps may be told long after they were taken, which slows the tree less.
+/// Runs a command, and passes its tree's events to `sink` until the last process has ended or `sink` returns `Break`.
+/// Without `low_latency`, events may be delivered long after they happened, which slows the tree less.
 ///
-/// It needs a thread of its own, which must then end: that is what lets go of processes that are still traced.
-pub fn follow(only: Option<Means>, is_prompt: bool, mut command: Command, sink: Sink<'_>) -> Result<(), NotFollowed> {
+/// This needs a thread of its own, which must end afterwards, since that is what detaches the processes that are still
+/// traced.
+pub fn follow(
+    only: Option<TraceMethod>,
+    low_latency: bool,
+    mut command: Command,
+    sink: Sink<'_>,
+) -> Result<(), TraceError> {
     // With any closure the command is forked, whereas glibc's `posix_spawn` would leave it two signals ignored.
-    // SAFETY: this one does nothing.
+    // SAFETY: the closure does nothing.
     unsafe { command.pre_exec(|| Ok(())) };
     let mut refusals = Vec::new();
-    for means in [Means::Perf, Means::Ptrace].into_iter().filter(|&means| only.is_none_or(|only| only == means)) {
-        let followed = match means {
-            Means::Perf => perf::follow(&mut command, is_prompt, sink),
-            Means::Ptrace => ptrace::follow(&mut command, sink),
+    for method in
+        [TraceMethod::Perf, TraceMethod::Ptrace].into_iter().filter(|&method| only.is_none_or(|only| only == method))
+    {
+        let followed = match method {
+            TraceMethod::Perf => perf::follow(&mut command, low_latency, sink),
+            TraceMethod::Ptrace => ptrace::follow(&mut command, sink),
         };
         match followed {
-            Err(Failure::Refused(error)) => refusals.push((means, error)),
-            Err(Failure::Unstartable(error)) => return Err(NotFollowed::Unstartable(error)),
+            Err(Failure::Refused(error)) => refusals.push((method, error)),
+            Err(Failure::Unstartable(error)) => return Err(TraceError::Unstartable(error)),
             Ok(()) => return Ok(()),
         }
     }
-    Err(NotFollowed::Refused(refusals))
+    Err(TraceError::Refused(refusals))
 }
 
+/// Why one method could not begin to trace.
 enum Failure {
     Refused(io::Error),
     Unstartable(io::Error),
 }
 
-/// What one wait said.
-struct Waited {
+/// The result of one `wait4`.
+struct WaitStatus {
     task: u32,
     status: i32,
     usage: libc::rusage,
 }
 
-impl Waited {
+impl WaitStatus {
+    /// Waits for a task to change state, and retries after a signal.
     fn for_task(task: i32, options: i32) -> io::Result<Self> {
         // SAFETY: `rusage` is plain integers, for which zeros are valid.
         let (mut status, mut usage) = (0, unsafe { std::mem::zeroed() });
@@ -64,9 +74,10 @@ impl Waited {
         }
     }
 
-    fn ending(&self) -> Ending {
+    /// Returns the status and the CPU time of a task that has ended.
+    fn exit(&self) -> ExitInfo {
         let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
         let status = shell_status(ExitStatus::from_raw(self.status));
-        Ending { status, user: time(self.usage.ru_utime), system: time(self.usage.ru_stime) }
+        ExitInfo { status, user: time(self.usage.ru_utime), system: time(self.usage.ru_stime) }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::os::parsers::Malformed;
 
+/// The size of a record's header. The constants below it are those of perf_event_open(2).
 pub(super) const HEADER: usize = 8;
 const MMAP: u32 = 1;
 const LOST: u32 = 2;
@@ -10,7 +11,7 @@ const EXIT: u32 = 4;
 const FORK: u32 = 7;
 const COMM_EXEC: u16 = 1 << 13;
 
-/// What a record says. A task whose `tid` is its `pid` leads its process.
+/// The content of a perf record. A task whose `tid` equals its `pid` is its process's main thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names are those of perf_event_open(2)")]
 pub enum Body<'a> {
@@ -25,20 +26,20 @@ pub enum Body<'a> {
 /// One record, borrowed from the ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
-    /// Its length in the ring.
+    /// The record's length in the ring.
     pub size: usize,
-    /// When it was written, in nanoseconds.
+    /// When the record was written, in nanoseconds.
     pub time: u64,
-    /// What it says.
+    /// The record's content.
     pub body: Body<'a>,
 }
 
-/// The length of the record that begins with this header.
+/// Returns the length of the record that begins with this header.
 pub(super) fn size(header: &[u8; HEADER]) -> usize {
     u16::from_ne_bytes([header[6], header[7]]).into()
 }
 
-/// The record at the start of `bytes`. Each ends with its time.
+/// Parses the record at the start of `bytes`. Every record ends with its timestamp.
 pub fn parse(bytes: &[u8]) -> Result<Record<'_>, Malformed> {
     let header = bytes.first_chunk::<HEADER>().ok_or(Malformed)?;
     let (fields, time) = bytes.get(HEADER..size(header)).and_then(<[u8]>::split_last_chunk).ok_or(Malformed)?;
