@@ -33,7 +33,7 @@ pub use churn::{Category, Counters, Counts};
 pub use engine::{Engine, Problem, ProblemKind, Settings, Statistics, Step, Ticket};
 pub use entry::{Digest, Entry, Mode, ParseDigestError};
 pub use error::Error;
-pub use git::worktree_top;
+pub use git::*;
 pub use path::Printable;
 pub use rules::{Explainer, Explanation, Policy, RuleSource};
 pub use time::Now;

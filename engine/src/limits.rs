@@ -35,16 +35,16 @@ pub const JOURNAL_SEGMENT: u64 = 2 << 20;
 /// Steady writing delays a batch by at most this many settle times.
 pub(crate) const SETTLE_CEILING: u32 = 10;
 /// After events, the next ones are left to gather for a quarter of the settle time, and at most for this long.
-pub(crate) const LONGEST_NAP: Duration = Duration::from_millis(5);
+pub(crate) const MAX_COALESCE: Duration = Duration::from_millis(5);
 /// A file that changes under this many reads in a row is `unstable`.
 pub(crate) const UNSTABLE_AFTER: u8 = 3;
 /// How often a barrier tries again after transient errors before it reports them as problems.
 pub(crate) const BARRIER_RETRIES: u8 = 2;
 /// The first wait of every back-off.
-pub(crate) const SHORTEST_BACKOFF: Duration = Duration::from_millis(20);
+pub(crate) const MIN_BACKOFF: Duration = Duration::from_millis(20);
 /// The longest wait before a restless or large file is read again, and between rescans.
-pub(crate) const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// The longest wait before a transient error is tried again.
-pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(30);
+pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// Polling sleeps at least this many times as long as it works, which holds it to 5% of a core.
 pub(crate) const POLL_REST_FACTOR: u32 = 20;

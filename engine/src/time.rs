@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::limits::{RACY_WINDOW, SHORTEST_BACKOFF};
+use crate::limits::{MIN_BACKOFF, RACY_WINDOW};
 
 /// One reading of both clocks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,5 +26,5 @@ impl Now {
 
 /// A wait that doubles with each failure in a row.
 pub(crate) fn backoff(failures: u8, longest: Duration) -> Duration {
-    (SHORTEST_BACKOFF * (1 << failures.min(16))).min(longest)
+    (MIN_BACKOFF * (1 << failures.min(16))).min(longest)
 }

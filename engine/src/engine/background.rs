@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Engine;
 use super::problems::Subject;
-use crate::limits::{LONGEST_BACKOFF, SHORTEST_BACKOFF, UNSTABLE_AFTER};
+use crate::limits::{MAX_BACKOFF, MIN_BACKOFF, UNSTABLE_AFTER};
 use crate::platform::{Fault, Jobs, Kind, Place, Platform, Reading};
 use crate::time::{Now, backoff};
 use crate::tree::FileId;
@@ -34,12 +34,12 @@ impl Slow {
     }
 
     fn rest(&self) -> Duration {
-        Duration::from_nanos(self.size.saturating_mul(REST_NANOS_PER_BYTE)).min(LONGEST_BACKOFF)
+        Duration::from_nanos(self.size.saturating_mul(REST_NANOS_PER_BYTE)).min(MAX_BACKOFF)
     }
 
     fn strike(&mut self, now: Now) {
-        let longest = self.rest().max(LONGEST_BACKOFF / 10);
-        self.not_before = now.after(if self.owed > 0 { SHORTEST_BACKOFF } else { backoff(self.strikes, longest) });
+        let longest = self.rest().max(MAX_BACKOFF / 10);
+        self.not_before = now.after(if self.owed > 0 { MIN_BACKOFF } else { backoff(self.strikes, longest) });
         self.strikes = self.strikes.saturating_add(1);
         self.wanted = true;
     }
@@ -161,10 +161,10 @@ impl<P: Platform> Engine<P> {
             };
             (slow.wanted, slow.in_flight) = (false, true);
             let is_huge = slow.size > HUGE_FILE;
-            self.tree.seek_file(&mut self.cursor, slow.file);
+            let path = self.paths.file(&self.tree, slow.file);
             self.background.hash_threads[slot] =
                 Some(Flight { file: Some(slow.file), began: now, is_huge, serves_barrier: true });
-            self.platform.start_hash(slot, self.cursor.relative());
+            self.platform.start_hash(slot, path.relative());
         }
     }
 
@@ -173,8 +173,8 @@ impl<P: Platform> Engine<P> {
         self.schedule.mark_result(self.now);
         if reading == Reading::Failed(Fault::Absent) {
             // The file may be back, and a sweep have relied on that since.
-            self.tree.seek_file(&mut self.cursor, file);
-            match self.platform.stat(Place::Inside(self.cursor.relative())).map(|stat| stat.kind) {
+            let path = self.paths.file(&self.tree, file);
+            match self.platform.stat(Place::Inside(path.relative())).map(|stat| stat.kind) {
                 Ok(Kind::Directory | Kind::Other) | Err(Fault::Absent) => return self.remove_file(file),
                 Ok(Kind::File(_)) | Err(_) => reading = Reading::Unstable,
             }

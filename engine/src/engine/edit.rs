@@ -1,8 +1,8 @@
 //! The edits that names, sweeps and lanes all make to the tree, each with its bookkeeping.
 
+use super::Engine;
 use super::problems::Subject;
 use super::sweep::Reach;
-use super::{DirState, Engine};
 use crate::entry::{Digest, Entry};
 use crate::error::Error;
 use crate::inputs::Trace;
@@ -49,8 +49,8 @@ impl<P: Platform> Engine<P> {
         // A write through another hard link gives no event on this name.
         if self.ready && Markers::is_input(self.tree.file_name(id), false) {
             let dir = self.tree.file(id).parent();
-            self.marks.doubt_rules(&mut self.tree, dir);
-            self.marks.has_read_rules = true;
+            self.dirty.mark_rules_stale(&mut self.tree, dir);
+            self.dirty.has_read_rules = true;
         }
     }
 
@@ -68,32 +68,29 @@ impl<P: Platform> Engine<P> {
         self.tree.remove_file(file);
     }
 
-    /// Removes a directory with all below it. This moves the cursor.
+    /// Removes a directory with all below it.
     pub(super) fn remove_dir(&mut self, top: DirId) {
         let mut pending = vec![top];
         while let Some(dir) = pending.pop() {
-            self.remove_files_and_cover(dir);
+            self.remove_files_and_watch(dir);
             pending.extend(self.tree.dir(dir).dirs().iter().filter(|&&child| self.tree.is_live(child)));
             self.inputs.replace(&mut self.platform, dir, Trace::default());
             self.rules.leave(dir);
-            self.set_tally(dir, None, false);
+            self.stop_counting(dir);
             self.problems.clear(Subject::Dir(dir));
             self.problems.clear(Subject::Rules(dir));
-            // Listings under way still come back, even if the directory does first.
-            let state = self.tree.state_mut(dir);
-            *state = DirState { listings: state.listings, ..DirState::default() };
+            self.tree.state_mut(dir).reset();
             self.tree.remove_dir(dir);
         }
     }
 
-    /// Empties a directory and stops watching it. This moves the cursor.
+    /// Empties a directory and stops watching it.
     pub(super) fn close_dir(&mut self, dir: DirId) {
         self.remove_dirs_unless(dir, |_| false);
-        self.remove_files_and_cover(dir);
+        self.remove_files_and_watch(dir);
         self.problems.clear(Subject::Dir(dir));
     }
 
-    /// This moves the cursor.
     pub(super) fn remove_dirs_unless(&mut self, dir: DirId, keep: impl Fn(&[u8]) -> bool) {
         for index in 0..self.tree.dir(dir).dirs().len() {
             let child = self.tree.dir(dir).dirs()[index];
@@ -103,30 +100,29 @@ impl<P: Platform> Engine<P> {
         }
     }
 
-    fn remove_files_and_cover(&mut self, dir: DirId) {
+    fn remove_files_and_watch(&mut self, dir: DirId) {
         for index in 0..self.tree.dir(dir).files().len() {
             self.remove_file(self.tree.dir(dir).files()[index]);
         }
-        self.tree.seek(&mut self.cursor, dir);
-        self.set_cover(dir, None);
+        self.set_watch_mode(dir, None);
         self.sweep.needs_rest = true;
     }
 
-    /// Acts on a directory called `name` being in `parent`. With `doubted`, a known one is swept too.
-    pub(super) fn found_dir(&mut self, parent: DirId, name: &[u8], doubted: bool) -> Result<(), Error> {
-        self.tree.seek(&mut self.cursor, parent);
-        self.cursor.push(name);
-        let scope = &self.tree.state(parent).scope;
-        let class = self.rules.dir_class(scope, &self.cursor);
-        if let Some(category) = self.rules.dir_exclusion(scope, &self.cursor, class) {
-            return self.found_excluded_dir(parent, name, category, doubted);
+    /// Acts on a directory called `name` being in `parent`. With `recheck`, a known one is swept too.
+    pub(super) fn found_dir(&mut self, parent: DirId, name: &[u8], recheck: bool) -> Result<(), Error> {
+        let path = self.paths.child(&self.tree, parent, name);
+        let scope = self.tree.state(parent).scope();
+        let class = self.rules.dir_class(scope, path);
+        if let Some(category) = self.rules.dir_exclusion(scope, path, class) {
+            return self.found_excluded_dir(parent, name, category, recheck);
         }
         let dir = self.tree.add_dir(parent, name)?;
-        if self.is_only_tallied(dir) {
-            self.set_tally(dir, None, false);
+        if self.tree.state(dir).is_counted() {
+            self.stop_counting(dir);
+            self.tree.state_mut(dir).admit();
         }
         let state = self.tree.state(dir);
-        if doubted || !state.entered || state.scope.inherited != class {
+        if recheck || !state.has_rules() || state.scope().inherited != class {
             self.visit(dir, Reach::Deep);
         }
         Ok(())

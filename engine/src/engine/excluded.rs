@@ -1,67 +1,67 @@
-//! Naming excluded trees to the platform, when churn is to be counted. Only their tops are in the tree.
+//! Naming excluded trees to the platform, so that it counts their churn. Only their top directories are in the tree.
 
 use std::time::Duration;
 
 use super::Engine;
+use super::dir_state::Status;
 use crate::churn::Category;
 use crate::error::Error;
 use crate::platform::{ChurnCounter, Platform};
 use crate::tree::DirId;
 
 impl<P: Platform> Engine<P> {
-    /// Returns when it next has to be called. Source takes its watches first, so none is placed during a round.
-    pub(super) fn tend_tallies(&mut self) -> Option<Duration> {
+    /// Lets the platform count some churn, and returns when it must next be let.
+    pub(super) fn advance_churn_counting(&mut self) -> Option<Duration> {
         if !self.counts_churn {
             return None;
         }
+        // Source takes its watches first, so the platform places none during a round.
         let work = self.platform.count_churn(self.now.elapsed, self.round.is_none());
         self.is_arming = work.is_arming;
         work.deadline
     }
 
-    /// Whether a directory is in the tree only so that its churn is counted.
-    pub(super) fn is_only_tallied(&self, dir: DirId) -> bool {
-        let state = self.tree.state(dir);
-        state.tally.is_some() && !state.closed
-    }
-
-    /// Acts on an excluded directory being in `parent`.
+    /// Acts on an excluded directory being in `parent`. With `recheck`, the platform also checks that one which it
+    /// counts already is still the same directory.
     pub(super) fn found_excluded_dir(
         &mut self,
         parent: DirId,
         name: &[u8],
         category: Category,
-        doubted: bool,
+        recheck: bool,
     ) -> Result<(), Error> {
-        let wanted = self.counts_churn && category != Category::Control && !self.cursor.is_too_long();
+        let is_wanted = self.counts_churn
+            && category != Category::Control
+            && !self.paths.child(&self.tree, parent, name).is_too_long();
         let known = self.tree.live_dir(parent, name);
-        let stays = |&dir: &DirId| wanted && self.is_only_tallied(dir) && self.tree.state(dir).tally == Some(category);
-        let stays = known.filter(stays);
-        if let (Some(known), None) = (known, stays) {
-            self.remove_dir(known);
+        if let Some(dir) = known {
+            if !is_wanted || self.tree.state(dir).status() != Status::Counted(category) {
+                self.remove_dir(dir);
+            } else if !recheck {
+                return Ok(());
+            }
         }
-        if wanted && (stays.is_none() || doubted) {
+        if is_wanted {
             let dir = self.tree.add_dir(parent, name)?;
-            self.set_tally(dir, Some(category), known.is_none());
+            self.tree.state_mut(dir).keep_for_counting(category);
+            self.start_counting(dir, category, known.is_none());
         }
         Ok(())
     }
 
-    /// This moves the cursor.
-    pub(super) fn set_tally(&mut self, dir: DirId, category: Option<Category>, is_new: bool) {
-        let category = category.filter(|_| self.counts_churn);
-        if std::mem::replace(&mut self.tree.state_mut(dir).tally, category).or(category).is_none() {
-            return;
+    /// Has the platform count the events below a directory, if churn is counted at all.
+    pub(super) fn start_counting(&mut self, dir: DirId, category: Category, is_new: bool) {
+        if self.counts_churn {
+            let counter = ChurnCounter::new(self.rules.exclusion(category), &self.counters);
+            self.platform.start_counting(self.paths.dir(&self.tree, dir).relative(), counter, is_new && self.ready);
+            self.is_arming = true;
         }
-        self.tree.seek(&mut self.cursor, dir);
-        match category {
-            Some(category) => self.platform.start_counting(
-                self.cursor.relative(),
-                ChurnCounter::new(self.rules.exclusion(category), &self.counters),
-                is_new && self.ready,
-            ),
-            None => self.platform.stop_counting(self.cursor.relative()),
+    }
+
+    /// Undoes [`Self::start_counting`]. It must be called before a counted or nested directory changes its status.
+    pub(super) fn stop_counting(&mut self, dir: DirId) {
+        if self.counts_churn && self.tree.state(dir).churn_category().is_some() {
+            self.platform.stop_counting(self.paths.dir(&self.tree, dir).relative());
         }
-        self.is_arming |= category.is_some();
     }
 }

@@ -2,11 +2,12 @@
 
 use arrayvec::ArrayVec;
 
-use super::{DirState, Engine};
+use super::Engine;
+use super::dir_state::DirState;
+use super::paths::Paths;
 use crate::churn::{Category, Counters};
 use crate::error::Error;
 use crate::limits::MAX_NAME;
-use crate::path::PathBuffer;
 use crate::platform::{Event, Hint, Platform};
 use crate::ring::{Consumer, Producer, ring};
 use crate::rules::{Markers, Rules};
@@ -82,8 +83,8 @@ impl DirtySet {
         self.consumer.pop(buffer).map(|(dir, name)| (DirId(dir), name))
     }
 
-    pub(super) fn doubt_rules(&mut self, tree: &mut Tree<DirState>, dir: DirId) {
-        if !std::mem::replace(&mut tree.state_mut(dir).rules_stale, true) {
+    pub(super) fn mark_rules_stale(&mut self, tree: &mut Tree<DirState>, dir: DirId) {
+        if tree.state_mut(dir).mark_rules_stale() {
             self.stale_rules.push(dir);
         }
     }
@@ -93,9 +94,9 @@ impl DirtySet {
 struct Classifier<'a> {
     tree: &'a mut Tree<DirState>,
     rules: &'a Rules,
-    cursor: &'a mut PathBuffer,
+    paths: &'a mut Paths,
     counters: &'a Counters,
-    marks: &'a mut DirtySet,
+    dirty: &'a mut DirtySet,
     counts_churn: bool,
     marked: bool,
 }
@@ -104,43 +105,42 @@ impl Classifier<'_> {
     fn name(&mut self, dir: DirId, name: &[u8], hint: Hint) {
         if name.is_empty() || name.len() > MAX_NAME {
             self.marked = true;
-            self.marks.push(dir, b"");
+            self.dirty.push(dir, b"");
             return;
         }
         if Markers::is_input(name, hint.intersects(Hint::CREATED | Hint::REMOVED)) {
-            self.doubt_rules(dir);
+            self.mark_rules_stale(dir);
         }
         if let Some(file) = self.tree.live_file(dir, name) {
             self.marked = true;
-            let queued = &mut self.tree.file_mut(file).marks.queued;
-            *queued = *queued || self.marks.push(dir, name);
+            let queued = &mut self.tree.file_mut(file).status.queued;
+            *queued = *queued || self.dirty.push(dir, name);
             return self.check_spelling(dir, hint);
         }
         if let Some(category) = self.exclusion(dir, name, hint) {
             self.counters.count(category, hint);
-            let is_to_tally = self.counts_churn && hint.contains(Hint::DIRECTORY) && category != Category::Control;
-            if !is_to_tally && self.tree.state(dir).listings == 0 && self.tree.live_dir(dir, name).is_none() {
+            let starts_counting = self.counts_churn && hint.contains(Hint::DIRECTORY) && category != Category::Control;
+            if !starts_counting && !self.tree.state(dir).is_being_listed() && self.tree.live_dir(dir, name).is_none() {
                 return;
             }
         }
         self.marked = true;
-        self.marks.push(dir, name);
+        self.dirty.push(dir, name);
         self.check_spelling(dir, hint);
     }
 
     /// After a rename that only changes case, a stat finds both names.
     fn check_spelling(&mut self, dir: DirId, hint: Hint) {
-        let ignores_case = || self.tree.state(dir).scope.ignore_case();
+        let ignores_case = || self.tree.state(dir).scope().ignore_case();
         if hint.contains(Hint::RESPELT) || (hint.intersects(Hint::CREATED | Hint::REMOVED) && ignores_case()) {
-            self.marks.push(dir, RELIST);
+            self.dirty.push(dir, RELIST);
         }
     }
 
     /// The category, if the name is excluded as whichever kind it may be.
     fn exclusion(&mut self, dir: DirId, name: &[u8], hint: Hint) -> Option<Category> {
-        self.tree.seek(self.cursor, dir);
-        self.cursor.push(name);
-        let (scope, path) = (&self.tree.state(dir).scope, &*self.cursor);
+        let path = self.paths.child(self.tree, dir, name);
+        let scope = self.tree.state(dir).scope();
         let as_file = || self.rules.file_exclusion(scope, path);
         let as_dir = || self.rules.dir_exclusion(scope, path, self.rules.dir_class(scope, path));
         match (hint.contains(Hint::FILE), hint.contains(Hint::DIRECTORY)) {
@@ -157,28 +157,27 @@ impl Classifier<'_> {
         while let Some(slash) = memchr::memchr(b'/', rest) {
             let name = &rest[..slash];
             match self.tree.live_dir(dir, name) {
-                Some(child) if self.tree.state(child).closed => return Err(Category::Nested),
-                Some(child) if let Some(category) = self.tree.state(child).tally => return Err(category),
+                Some(child) if let Some(category) = self.tree.state(child).churn_category() => return Err(category),
                 Some(child) => (dir, rest) = (child, &rest[slash + 1..]),
-                None if name == b".git" && self.tree.state(dir).has_git => return Err(Category::Control),
+                None if name == b".git" && self.tree.state(dir).has_git() => return Err(Category::Control),
                 None => return Ok((dir, name, hint.difference(Hint::FILE) | Hint::DIRECTORY)),
             }
         }
         Ok((dir, rest, hint))
     }
 
-    fn doubt_rules(&mut self, dir: DirId) {
+    fn mark_rules_stale(&mut self, dir: DirId) {
         self.marked = true;
-        self.marks.doubt_rules(self.tree, dir);
+        self.dirty.mark_rules_stale(self.tree, dir);
     }
 }
 
 impl<P: Platform> Engine<P> {
     /// The category that an event on a relative path would be counted in, unless it may be about source.
     pub fn category_of(&mut self, path: &[u8], hint: Hint) -> Option<Category> {
-        let Self { tree, rules, cursor, counters, marks, .. } = self;
+        let Self { tree, rules, paths, counters, dirty, .. } = self;
         let mut classifier =
-            Classifier { tree, rules, cursor, counters, marks, counts_churn: self.counts_churn, marked: false };
+            Classifier { tree, rules, paths, counters, dirty, counts_churn: self.counts_churn, marked: false };
         match classifier.locate(path, hint) {
             Ok((dir, name, hint)) => classifier.exclusion(dir, name, hint),
             Err(category) => Some(category),
@@ -187,21 +186,21 @@ impl<P: Platform> Engine<P> {
 
     /// Drains one buffer of events. Returns whether more may be queued.
     pub(super) fn take_events(&mut self) -> Result<bool, Error> {
-        if self.marks.is_half_full() {
+        if self.dirty.is_half_full() {
             return Ok(true);
         }
-        let Self { tree, rules, cursor, counters, marks, .. } = self;
+        let Self { tree, rules, paths, counters, dirty, .. } = self;
         let mut classifier =
-            Classifier { tree, rules, cursor, counters, marks, counts_churn: self.counts_churn, marked: false };
+            Classifier { tree, rules, paths, counters, dirty, counts_churn: self.counts_churn, marked: false };
         let (mut anchor_hit, mut rewatch, mut has_heard) = (false, false, false);
         let mut classify = |event: Event<'_>| match event {
             Event::Watched(watch, name, hint) => {
                 anchor_hit |= self.anchors.iter().any(|anchor| anchor.is_hit(watch, name));
-                self.inputs.hit_by(watch, name).for_each(|owner| classifier.doubt_rules(owner));
-                let mut alias = self.covers.first(watch);
+                self.inputs.hit_by(watch, name).for_each(|owner| classifier.mark_rules_stale(owner));
+                let mut alias = self.watch_map.first(watch);
                 while let Some(dir) = alias {
                     classifier.name(dir, name, hint);
-                    alias = classifier.tree.state(dir).next_alias;
+                    alias = classifier.tree.state(dir).next_alias();
                 }
             }
             Event::Path(path, hint) => match classifier.locate(path, hint) {
@@ -209,10 +208,10 @@ impl<P: Platform> Engine<P> {
                 Err(category) => classifier.counters.count(category, hint),
             },
             Event::Unplaced => {
-                classifier.marks.retry_problems |= !self.problems.is_empty();
-                classifier.marked |= classifier.marks.retry_problems;
+                classifier.dirty.retry_problems |= !self.problems.is_empty();
+                classifier.marked |= classifier.dirty.retry_problems;
             }
-            Event::Overflow => classifier.marks.producer.flag_loss(),
+            Event::Overflow => classifier.dirty.producer.flag_loss(),
             Event::Rewatch => rewatch = true,
         };
         let more = self.platform.drain(|event| {
@@ -224,15 +223,15 @@ impl<P: Platform> Engine<P> {
         }
         if classifier.marked {
             self.schedule.mark(self.now);
-            self.marks.high_water = self.marks.high_water.max(self.marks.consumer.used());
+            self.dirty.high_water = self.dirty.high_water.max(self.dirty.consumer.used());
         }
-        if self.marks.consumer.take_loss() {
-            self.marks.overflows += u64::from(self.schedule.want_rescan(self.now));
+        if self.dirty.consumer.take_loss() {
+            self.dirty.overflows += u64::from(self.schedule.want_rescan(self.now));
         }
         if anchor_hit {
             self.check_root()?;
             // It may have been away and back, and the rules are read by absolute path.
-            self.doubt_all_rules();
+            self.mark_all_rules_stale();
         }
         if rewatch {
             self.missed_churn = true;

@@ -50,12 +50,12 @@ impl Links {
 
     pub(super) fn restore(&mut self, file: &mut File, inode: u32, linked: bool) {
         self.forget(file);
-        (file.inode, file.marks.linked) = (inode, linked);
+        (file.inode, file.status.linked) = (inode, linked);
         self.linked_files += usize::from(linked);
     }
 
     pub(super) fn forget(&mut self, file: &mut File) {
-        self.linked_files -= usize::from(std::mem::take(&mut file.marks.linked));
+        self.linked_files -= usize::from(std::mem::take(&mut file.status.linked));
     }
 
     pub(super) fn end_round(&mut self) {
@@ -78,7 +78,7 @@ impl<P: Platform> Engine<P> {
     /// Queues every file with several links, since a name outside the root gives no event at all.
     pub(super) fn check_linked_files(&mut self) {
         if self.links.linked_files > 0 {
-            self.sweep.files.extend(self.tree.live_files().filter(|(_, file)| file.marks.linked).map(|(id, _)| id));
+            self.sweep.files.extend(self.tree.live_files().filter(|(_, file)| file.status.linked).map(|(id, _)| id));
         }
     }
 }

@@ -1,17 +1,19 @@
 //! Keeping the tree equal to the disk.
 //!
 //! Events only mark (`ingress`). The marks are worked off in *rounds* (`round`): first the directories whose rules may
-//! have changed (`rescope`), then the dirty names (`names`), then the directories that those turned up (`sweep`). Large
+//! have changed (`reload`), then the dirty names (`names`), then the directories that those turned up (`sweep`). Large
 //! and restless files leave the round and come back when they are hashed (`background`). `schedule` says when a round starts.
 
 mod background;
+mod dir_state;
 mod edit;
 mod excluded;
 mod ingress;
 mod links;
 mod names;
+mod paths;
 mod problems;
-mod rescope;
+mod reload;
 mod restore;
 mod round;
 mod scarcity;
@@ -23,23 +25,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::background::BackgroundHashes;
+use self::dir_state::DirState;
 use self::ingress::DirtySet;
 use self::links::Links;
+use self::paths::Paths;
 use self::problems::Problems;
 pub use self::problems::{Problem, ProblemKind};
 use self::round::{Barrier, Round};
 use self::schedule::Schedule;
-use self::sweep::{Reach, Sweep};
+use self::sweep::Sweep;
 use self::watches::WatchMap;
-use crate::churn::{Category, Counters};
+use crate::churn::Counters;
 use crate::error::Error;
 use crate::inputs::{AuxWatch, Inputs};
 use crate::limits::DIRTY_RING;
-use crate::path::PathBuffer;
-use crate::platform::{Platform, WatchMode};
-use crate::rules::{Policy, Rules, Scope};
+use crate::platform::Platform;
+use crate::rules::{Policy, Rules};
 use crate::time::Now;
-use crate::tree::{DirId, Tree};
+use crate::tree::Tree;
 
 /// What an engine is made with.
 #[derive(Clone, Debug)]
@@ -115,48 +118,21 @@ pub struct Statistics {
     pub tracked_files: usize,
 }
 
-/// What the engine keeps for each directory.
-#[derive(Default)]
-struct DirState {
-    scope: Scope,
-    /// `scope` has been worked out at least once.
-    entered: bool,
-    /// The version of the rules by which its files were last found to be source.
-    judged_by: u32,
-    /// It holds a `.git`, valid or not.
-    has_git: bool,
-    /// It is a nested repository or an empty submodule, and is remembered only in case that changes.
-    closed: bool,
-    /// The platform counts what happens in it. Unless it is closed, it is remembered only for that.
-    tally: Option<Category>,
-    /// When a file in it last changed, in seconds from one. Zero is never.
-    changed_at: u32,
-    cover: Option<WatchMode>,
-    /// Another directory with the same watch: a bind mount, or the other name in a rename.
-    next_alias: Option<DirId>,
-    /// It is in the sweep's queue.
-    visit: Option<Reach>,
-    /// Listings under way. Until they are back, `scope` may be wrong about a name that they do not hold.
-    listings: u8,
-    /// It is in the list of directories whose rules may have changed.
-    rules_stale: bool,
-}
-
 /// The source tree under one root, and all that keeps it current. While nobody steps it, the tree stands still.
 pub struct Engine<P> {
     platform: P,
     now: Now,
-    cursor: PathBuffer,
+    paths: Paths,
     tree: Tree<DirState>,
     rules: Rules,
     /// It moves whenever a verdict on a known file may have.
     rules_version: u32,
     inputs: Inputs,
-    covers: WatchMap,
+    watch_map: WatchMap,
     /// Watches that tell when the root may have gone.
     anchors: Vec<AuxWatch>,
     counters: Arc<Counters>,
-    marks: DirtySet,
+    dirty: DirtySet,
     schedule: Schedule,
     round: Option<Round>,
     barrier: Barrier,
@@ -179,14 +155,14 @@ impl<P: Platform> Engine<P> {
     pub fn new(platform: P, root: &[u8], settings: Settings) -> Self {
         let mut engine = Self {
             now: Now::default(),
-            cursor: PathBuffer::new(root),
+            paths: Paths::new(root),
             tree: Tree::default(),
             rules_version: 1,
             inputs: Inputs::default(),
-            covers: WatchMap::default(),
+            watch_map: WatchMap::default(),
             anchors: Vec::new(),
             counters: Arc::default(),
-            marks: DirtySet::new(settings.ring_bytes),
+            dirty: DirtySet::new(settings.ring_bytes),
             schedule: Schedule::new(&settings),
             round: None,
             barrier: Barrier::default(),
@@ -219,16 +195,17 @@ impl<P: Platform> Engine<P> {
             self.commit();
         }
         if self.rules.collect_git_answers(&mut self.platform) {
-            self.doubt_all_rules();
+            self.mark_all_rules_stale();
         }
         self.raise_fence();
         let more_queued = self.take_events()?;
         self.advance_background_hashes();
-        let tally_at = self.tend_tallies();
+        let churn_deadline = self.advance_churn_counting();
         if self.round.is_some() || self.start_round_if_due()? {
             return self.advance_round();
         }
-        let deadline = [self.schedule.deadline(), self.background.deadline(), tally_at].into_iter().flatten().min();
+        let deadline =
+            [self.schedule.deadline(), self.background.deadline(), churn_deadline].into_iter().flatten().min();
         Ok(if more_queued || self.is_arming { Step::Busy } else { Step::Idle(deadline) })
     }
 
@@ -282,14 +259,14 @@ impl<P: Platform> Engine<P> {
     /// The figures as of now.
     pub fn statistics(&self) -> Statistics {
         Statistics {
-            source_watches: self.covers.watches(),
-            streamed_dirs: self.covers.streamed(),
-            polled_dirs: self.covers.polled(),
-            overflows: self.marks.overflows,
+            source_watches: self.watch_map.watches(),
+            streamed_dirs: self.watch_map.streamed(),
+            polled_dirs: self.watch_map.polled(),
+            overflows: self.dirty.overflows,
             rescans: self.schedule.rescans(),
-            queue_capacity: self.marks.capacity(),
-            queue_high_water: self.marks.high_water,
-            missed_churn: self.missed_churn || self.marks.overflows > 0,
+            queue_capacity: self.dirty.capacity(),
+            queue_high_water: self.dirty.high_water,
+            missed_churn: self.missed_churn || self.dirty.overflows > 0,
             tracked_files: self.rules.tracked_files(),
         }
     }

@@ -14,12 +14,12 @@ impl<P: Platform> Engine<P> {
             return Ok(());
         }
         if let Some(file) = self.tree.find_file(dir, name) {
-            self.tree.file_mut(file).marks.queued = false;
+            self.tree.file_mut(file).status.queued = false;
         }
-        if !self.tree.is_live(dir) || self.tree.state(dir).closed || self.is_only_tallied(dir) {
+        if !self.tree.is_live(dir) || self.tree.state(dir).churn_category().is_some() {
             return Ok(());
         }
-        if name.is_empty() || !self.tree.state(dir).entered {
+        if name.is_empty() || !self.tree.state(dir).has_rules() {
             self.visit(dir, Reach::Deep);
             return Ok(());
         }
@@ -27,12 +27,9 @@ impl<P: Platform> Engine<P> {
             self.visit(dir, Reach::Shallow);
             return Ok(());
         }
-        self.tree.seek(&mut self.cursor, dir);
-        self.cursor.push(name);
-        let seen = match self.cursor.is_too_long() {
-            true => Err(Fault::TooLong),
-            false => self.platform.stat(Place::Inside(self.cursor.relative())),
-        };
+        let path = self.paths.child(&self.tree, dir, name);
+        let seen =
+            if path.is_too_long() { Err(Fault::TooLong) } else { self.platform.stat(Place::Inside(path.relative())) };
         let (known_file, known_dir) = (self.tree.live_file(dir, name), self.tree.live_dir(dir, name));
         let stat = match seen {
             Ok(stat) => Some(stat),
@@ -42,23 +39,27 @@ impl<P: Platform> Engine<P> {
             }
             // A listing can tell what is there without a stat, or else becomes the problem.
             Err(fault) => {
-                known_file.into_iter().for_each(|file| self.record_failure(file, fault));
-                known_dir.into_iter().for_each(|child| self.visit(child, Reach::Deep));
+                if let Some(file) = known_file {
+                    self.record_failure(file, fault);
+                }
+                if let Some(child) = known_dir {
+                    self.visit(child, Reach::Deep);
+                }
                 self.visit(dir, Reach::Shallow);
                 return Ok(());
             }
         };
-        // A stat finds any spelling, and the event that asked for a listing may have been lost after this one.
         let state = self.tree.state(dir);
-        let folds_case = state.cover == Some(WatchMode::Stream) || state.scope.ignore_case();
+        let is_source = |stat: &Stat| {
+            matches!(stat.kind, Kind::File(_)) && self.rules.file_exclusion(state.scope(), path).is_none()
+        };
+        let source_file = stat.filter(is_source);
+        // A stat finds any spelling, and the event that asked for a listing may have been lost after this one.
+        let folds_case = state.watch_mode() == Some(WatchMode::Stream) || state.scope().ignore_case();
         if folds_case && stat.is_some() && known_file.is_none() && known_dir.is_none() {
             self.visit(dir, Reach::Shallow);
         }
-        let is_source = |stat: &Stat| {
-            matches!(stat.kind, Kind::File(_))
-                && self.rules.file_exclusion(&self.tree.state(dir).scope, &self.cursor).is_none()
-        };
-        match (stat.filter(is_source), known_file) {
+        match (source_file, known_file) {
             (Some(stat), _) => self.read_now(dir, name, &stat)?,
             (None, Some(file)) => self.remove_file(file),
             (None, None) => {}
@@ -72,12 +73,13 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
-    /// Reads the file at the cursor, whatever its stat says.
+    /// Reads a file now, whatever its stat says.
     fn read_now(&mut self, dir: DirId, name: &[u8], stat: &Stat) -> Result<(), Error> {
         let file = self.tree.add_file(dir, name)?;
-        let reading = match self.background.is_restless(file) {
-            true => Reading::Large(*stat),
-            false => self.platform.hash(self.cursor.relative(), stat),
+        let reading = if self.background.is_restless(file) {
+            Reading::Large(*stat)
+        } else {
+            self.platform.hash(self.paths.file(&self.tree, file).relative(), stat)
         };
         self.apply_reading(file, reading, self.now);
         Ok(())

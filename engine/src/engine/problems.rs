@@ -148,11 +148,11 @@ impl<P: Platform> Engine<P> {
         }
         let mut problems = Vec::with_capacity(self.problems.records.len());
         for (&subject, record) in &self.problems.records {
-            match subject {
-                Subject::File(file) => self.tree.seek_file(&mut self.cursor, file),
-                Subject::Dir(dir) | Subject::Rules(dir) => self.tree.seek(&mut self.cursor, dir),
-            }
-            let path = if self.cursor.is_root() { b"." } else { self.cursor.relative() };
+            let path = match subject {
+                Subject::File(file) => self.paths.file(&self.tree, file),
+                Subject::Dir(dir) | Subject::Rules(dir) => self.paths.dir(&self.tree, dir),
+            };
+            let path = if path.is_root() { b"." } else { path.relative() };
             problems.push(Problem { path: path.to_vec(), kind: record.kind, detail: record.detail.clone() });
         }
         problems.sort_unstable();

@@ -34,9 +34,9 @@ pub(super) struct Round {
     names_left: usize,
     retries_left: u8,
     /// It has yet to work off the rules that its own reads put in doubt.
-    may_rescope: bool,
+    may_reload_rules: bool,
     /// It read by a path that means nothing once the root is gone.
-    doubts_root: bool,
+    must_check_root: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -87,23 +87,23 @@ impl<P: Platform> Engine<P> {
     pub(super) fn start_round_if_due(&mut self) -> Result<bool, Error> {
         let starts_barrier = self.barrier.phase == Phase::Fenced && self.platform.fence_passed();
         let ends_barrier = self.barrier.phase == Phase::Awaiting && !self.is_barrier_owed();
-        if !(starts_barrier || ends_barrier || self.marks.is_half_full() || self.schedule.is_due(self.now)) {
+        if !(starts_barrier || ends_barrier || self.dirty.is_half_full() || self.schedule.is_due(self.now)) {
             return Ok(false);
         }
         let (mut agenda, publishes) = self.schedule.start_round(self.now, starts_barrier);
         if starts_barrier {
             self.barrier.phase = Phase::Working;
-            agenda.sweep_all |= !self.ready || self.covers.streamed() > 0;
+            agenda.sweep_all |= !self.ready || self.watch_map.streamed() > 0;
             agenda.poll = true;
         }
         let cpu_before = (agenda.sweep_all || agenda.poll).then(|| self.platform.cpu_time());
-        let retry_all = std::mem::take(&mut self.marks.retry_problems) || starts_barrier;
+        let retry_all = std::mem::take(&mut self.dirty.retry_problems) || starts_barrier;
         if agenda.sweep_all {
             self.visit(DirId::ROOT, Reach::Deep);
         } else {
             if starts_barrier {
                 let changed = self.inputs.changed(&mut self.platform);
-                changed.for_each(|owner| self.marks.doubt_rules(&mut self.tree, owner));
+                changed.for_each(|owner| self.dirty.mark_rules_stale(&mut self.tree, owner));
                 self.check_linked_files();
             }
             if agenda.poll {
@@ -113,7 +113,7 @@ impl<P: Platform> Engine<P> {
                 self.retry_problems(retry_all);
             }
         }
-        let doubts_root = self.rescope_doubted()? || starts_barrier;
+        let must_check_root = self.reload_stale_rules()? || starts_barrier;
         self.order_visits();
         self.round = Some(Round {
             began: self.now,
@@ -121,19 +121,19 @@ impl<P: Platform> Engine<P> {
             agenda,
             publishes: publishes || ends_barrier,
             stage: Stage::Rules,
-            names_left: self.marks.claim(),
+            names_left: self.dirty.claim(),
             retries_left: if starts_barrier { BARRIER_RETRIES } else { 0 },
-            may_rescope: true,
-            doubts_root,
+            may_reload_rules: true,
+            must_check_root,
         });
         Ok(true)
     }
 
     /// Everything below a polled directory is swept, watched or not: it may have been swapped with its parent.
     fn queue_polled(&mut self) {
-        self.inputs.polled().for_each(|owner| self.marks.doubt_rules(&mut self.tree, owner));
-        if self.covers.polled() > 0 {
-            let is_polled = |dir| self.tree.state(dir).cover == Some(WatchMode::Poll);
+        self.inputs.polled().for_each(|owner| self.dirty.mark_rules_stale(&mut self.tree, owner));
+        if self.watch_map.polled() > 0 {
+            let is_polled = |dir| self.tree.state(dir).watch_mode() == Some(WatchMode::Poll);
             let is_topmost = |id, parent| is_polled(id) && (id == DirId::ROOT || !is_polled(parent));
             let tops = self.tree.live_dirs().filter(|(id, dir)| is_topmost(*id, dir.parent())).map(|(id, _)| id);
             tops.collect::<Vec<_>>().into_iter().for_each(|dir| self.visit(dir, Reach::Deep));
@@ -144,7 +144,7 @@ impl<P: Platform> Engine<P> {
         let Some(mut round) = self.round.take() else { return Ok(Step::Busy) };
         loop {
             if round.stage != Stage::Names && self.sweep.is_busy() {
-                round.doubts_root = true;
+                round.must_check_root = true;
                 self.advance_sweep(round.began)?;
                 break;
             }
@@ -173,8 +173,8 @@ impl<P: Platform> Engine<P> {
                     round.retries_left -= 1;
                     self.retry_problems(false);
                 }
-                Stage::Stragglers if self.marks.has_read_rules && std::mem::take(&mut round.may_rescope) => {
-                    round.doubts_root |= self.rescope_doubted()?;
+                Stage::Stragglers if self.dirty.has_read_rules && std::mem::take(&mut round.may_reload_rules) => {
+                    round.must_check_root |= self.reload_stale_rules()?;
                     self.order_visits();
                 }
                 Stage::Stragglers => return self.end_round(&round),
@@ -188,7 +188,7 @@ impl<P: Platform> Engine<P> {
         let mut buffer = [0; MAX_NAME];
         for _ in 0..NAMES_PER_STEP.min(*left) {
             *left -= 1;
-            if let Some((dir, name)) = self.marks.pop(&mut buffer) {
+            if let Some((dir, name)) = self.dirty.pop(&mut buffer) {
                 self.reconcile_name(dir, name)?;
             }
         }
@@ -196,12 +196,12 @@ impl<P: Platform> Engine<P> {
     }
 
     fn end_round(&mut self, round: &Round) -> Result<Step, Error> {
-        if round.doubts_root {
+        if round.must_check_root {
             self.check_root()?;
         }
         self.links.end_round();
         let cost = round.cpu_before.map_or(Duration::ZERO, |before| self.platform.cpu_time().saturating_sub(before));
-        let needs_poll = self.covers.polled() > 0 || self.inputs.need_polling();
+        let needs_poll = self.watch_map.polled() > 0 || self.inputs.need_polling();
         self.schedule.end_round(self.now, round.agenda, cost, needs_poll, self.problems.need_retry());
         if self.barrier.phase == Phase::Working {
             self.background.owe_barrier();

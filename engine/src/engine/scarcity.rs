@@ -8,7 +8,7 @@ use crate::platform::{Platform, WatchMode};
 use crate::tree::{DirId, FileId};
 
 /// The most watches that one round moves.
-const MOST_MOVES: usize = 64;
+const MAX_MOVES: usize = 64;
 /// A watch moves only from a directory that has been quiet for this many seconds longer, so two busy ones do not fight.
 const HEAD_START: u32 = 5;
 
@@ -17,28 +17,31 @@ impl<P: Platform> Engine<P> {
     pub(super) fn note_activity(&mut self, file: FileId) {
         if self.ready {
             let seconds = u32::try_from(self.now.elapsed.as_secs()).unwrap_or(u32::MAX).saturating_add(1);
-            self.tree.state_mut(self.tree.file(file).parent()).changed_at = seconds;
-            self.covers.has_activity = true;
+            self.tree.state_mut(self.tree.file(file).parent()).note_change(seconds);
+            self.watch_map.has_activity = true;
         }
     }
 
     /// Polls the quietest watched directories, and queues the busiest polled ones to take their watches.
     pub(super) fn move_watches(&mut self) {
-        if !std::mem::take(&mut self.covers.has_activity) || self.covers.polled() == 0 || self.covers.watches() == 0 {
+        if !std::mem::take(&mut self.watch_map.has_activity)
+            || self.watch_map.polled() == 0
+            || self.watch_map.watches() == 0
+        {
             return;
         }
         let (mut busy, mut quiet) = (Vec::new(), Vec::new());
         for (id, dir) in self.tree.live_dirs() {
-            match dir.state.cover {
-                Some(WatchMode::Poll) if dir.state.changed_at > 0 => busy.push((Reverse(dir.state.changed_at), id)),
+            match dir.state.watch_mode() {
+                Some(WatchMode::Poll) if dir.state.changed_at() > 0 => busy.push((Reverse(dir.state.changed_at()), id)),
                 // All below a polled directory is swept, so the deepest go first.
-                Some(WatchMode::Watch(_)) => quiet.push((dir.state.changed_at, Reverse(dir.depth()), id)),
+                Some(WatchMode::Watch(_)) => quiet.push((dir.state.changed_at(), Reverse(dir.depth()), id)),
                 _ => {}
             }
         }
         busy.sort_unstable();
         quiet.sort_unstable();
-        for ((Reverse(wanted_at), taker), (used_at, _, giver)) in busy.into_iter().zip(quiet).take(MOST_MOVES) {
+        for ((Reverse(wanted_at), taker), (used_at, _, giver)) in busy.into_iter().zip(quiet).take(MAX_MOVES) {
             if used_at > 0 && used_at.saturating_add(HEAD_START) > wanted_at {
                 break;
             }
@@ -47,8 +50,7 @@ impl<P: Platform> Engine<P> {
     }
 
     fn hand_over(&mut self, giver: DirId, taker: DirId) {
-        self.tree.seek(&mut self.cursor, giver);
-        self.set_cover(giver, Some(WatchMode::Poll));
+        self.set_watch_mode(giver, Some(WatchMode::Poll));
         self.visit(taker, Reach::Shallow);
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Settings;
-use crate::limits::{LONGEST_BACKOFF, LONGEST_NAP, LONGEST_RETRY, POLL_REST_FACTOR, SETTLE_CEILING};
+use crate::limits::{MAX_BACKOFF, MAX_COALESCE, MAX_RETRY_DELAY, POLL_REST_FACTOR, SETTLE_CEILING};
 use crate::time::{Now, backoff};
 
 /// What a round is to do, besides the marks.
@@ -74,7 +74,7 @@ impl Schedule {
 
     /// Events came, so more are likely. A batch would wait for those anyway.
     pub(super) fn heard(&mut self, now: Now) {
-        self.nap_until = now.after((self.settle / 4).min(LONGEST_NAP));
+        self.nap_until = now.after((self.settle / 4).min(MAX_COALESCE));
     }
 
     /// An event marked something.
@@ -94,10 +94,10 @@ impl Schedule {
         if self.rescan_at.is_some() {
             return false;
         }
-        let recent = self.last_rescan.filter(|&(ended, _)| now.elapsed < ended.saturating_add(LONGEST_BACKOFF));
+        let recent = self.last_rescan.filter(|&(ended, _)| now.elapsed < ended.saturating_add(MAX_BACKOFF));
         let recent = recent.or(self.is_rescanning.then_some((now.elapsed, Duration::ZERO)));
         self.rescan_streak = recent.map_or(0, |_| self.rescan_streak.saturating_add(1));
-        let rest = |cost: Duration| backoff(self.rescan_streak, LONGEST_BACKOFF).max(cost);
+        let rest = |cost: Duration| backoff(self.rescan_streak, MAX_BACKOFF).max(cost);
         self.rescan_at = Some(recent.map_or(now.elapsed, |(ended, cost)| ended.saturating_add(rest(cost))));
         self.mark(now);
         true
@@ -143,6 +143,7 @@ impl Schedule {
         self.poll_at = needs_poll.then_some(next_poll);
         self.retry_streak = if needs_retry { self.retry_streak.saturating_add(done.retry.into()) } else { 0 };
         let next_retry = self.retry_at.filter(|_| !done.retry);
-        self.retry_at = needs_retry.then(|| next_retry.unwrap_or(now.after(backoff(self.retry_streak, LONGEST_RETRY))));
+        self.retry_at =
+            needs_retry.then(|| next_retry.unwrap_or(now.after(backoff(self.retry_streak, MAX_RETRY_DELAY))));
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::VecDeque;
 
 use super::Engine;
+use super::dir_state::Status;
 use super::problems::Subject;
 use crate::error::Error;
 use crate::job::{Job, Listing, Prior, Reads, Request};
@@ -48,11 +49,9 @@ impl Sweep {
 impl<P: Platform> Engine<P> {
     /// Queues a directory. One that is queued already only widens its reach.
     pub(super) fn visit(&mut self, dir: DirId, reach: Reach) {
-        let visit = &mut self.tree.state_mut(dir).visit;
-        if visit.is_none() {
+        if self.tree.state_mut(dir).queue_visit(reach) {
             self.sweep.dirs.push(dir);
         }
-        *visit = Some(reach).max(*visit);
     }
 
     /// Lets ancestors go first, so that they absorb the visits queued below them.
@@ -98,19 +97,19 @@ impl<P: Platform> Engine<P> {
     }
 
     fn start_visit(&mut self, dir: DirId) -> Result<Option<Job>, Error> {
-        let Some(reach) = self.tree.state_mut(dir).visit.take() else { return Ok(None) };
-        if !self.tree.is_live(dir) || self.is_only_tallied(dir) {
+        let Some(reach) = self.tree.state_mut(dir).take_visit() else { return Ok(None) };
+        if !self.tree.is_live(dir) || self.tree.state(dir).is_counted() {
             return Ok(None);
         }
-        if self.tree.state(dir).closed {
-            return self.rescope(dir).map(|()| None);
+        if self.tree.state(dir).status() == Status::Nested {
+            return self.reload_rules(dir).map(|()| None);
         }
-        self.tree.seek(&mut self.cursor, dir);
-        let covered = match self.cursor.is_too_long() {
-            true => Err(WatchFault::Path(Fault::TooLong)),
-            false => self
-                .platform
-                .watch(self.cursor.relative(), matches!(self.tree.state(dir).cover, Some(WatchMode::Watch(_)))),
+        let old_mode = self.tree.state(dir).watch_mode();
+        let path = self.paths.dir(&self.tree, dir);
+        let covered = if path.is_too_long() {
+            Err(WatchFault::Path(Fault::TooLong))
+        } else {
+            self.platform.watch(path.relative(), matches!(old_mode, Some(WatchMode::Watch(_))))
         };
         let cover = match covered {
             Ok(cover) => cover,
@@ -118,18 +117,17 @@ impl<P: Platform> Engine<P> {
             Err(WatchFault::Fatal(error)) => return Err(error),
         };
         // Under another cover it may be another directory, or have been out of sight.
-        let deep = reach == Reach::Deep || self.tree.state(dir).cover != Some(cover) || cover == WatchMode::Poll;
+        let deep = reach == Reach::Deep || old_mode != Some(cover) || cover == WatchMode::Poll;
         self.missed_churn |= cover == WatchMode::Poll;
         // Jobs come back in any order. One from before this watch may undo what follows it, and no event would tell.
-        self.sweep.has_polled |= cover == WatchMode::Poll || self.covers.polled() > 0;
-        let is_new_watch = matches!(cover, WatchMode::Watch(_)) && self.tree.state(dir).cover != Some(cover);
+        self.sweep.has_polled |= cover == WatchMode::Poll || self.watch_map.polled() > 0;
+        let is_new_watch = matches!(cover, WatchMode::Watch(_)) && old_mode != Some(cover);
         if is_new_watch && self.sweep.has_polled && self.sweep.outstanding > 0 {
             self.sweep.again.push(dir);
         }
-        self.set_cover(dir, Some(cover));
-        let state = self.tree.state_mut(dir);
-        state.listings = state.listings.saturating_add(1);
-        Ok(Some(Job::List(Listing::new(dir, self.cursor.relative(), deep))))
+        self.set_watch_mode(dir, Some(cover));
+        self.tree.state_mut(dir).start_listing();
+        Ok(Some(Job::List(Listing::new(dir, self.paths.dir(&self.tree, dir).relative(), deep))))
     }
 
     /// What is below keeps its entries, unless the directory is gone.
@@ -137,7 +135,7 @@ impl<P: Platform> Engine<P> {
         match (fault, dir == DirId::ROOT) {
             (Fault::Absent, true) => return Err(self.root_lost()),
             (Fault::Absent, false) => self.remove_dir(dir),
-            (_, true) if !self.ready => return Err(Error::unreadable(self.cursor.root(), fault)),
+            (_, true) if !self.ready => return Err(Error::unreadable(self.paths.root(), fault)),
             _ => self.problems.set_fault(Subject::Dir(dir), fault),
         }
         Ok(())
@@ -146,9 +144,9 @@ impl<P: Platform> Engine<P> {
     fn apply_listing(&mut self, listing: &Listing) -> Result<(), Error> {
         let dir = listing.dir;
         let state = self.tree.state_mut(dir);
-        state.listings = state.listings.saturating_sub(1);
+        state.finish_listing();
         // Without a cover it was removed or closed meanwhile. If it came back, another visit is queued.
-        if state.cover.is_none() {
+        if state.watch_mode().is_none() {
             return Ok(());
         }
         if let Some(fault) = listing.fault {
@@ -157,10 +155,9 @@ impl<P: Platform> Engine<P> {
         // The visit that failed may have been a deep one.
         let was_failing = self.problems.has(Subject::Dir(dir));
         self.problems.clear(Subject::Dir(dir));
-        let is_new = self.ready && !self.tree.state(dir).entered;
+        let is_new = self.ready && !self.tree.state(dir).has_rules();
         let changed = self.enter(dir, Markers::among(|name| listing.has_file(name), |name| listing.has_dir(name)))?;
-        let state = self.tree.state(dir);
-        if state.closed || !state.entered {
+        if !self.tree.state(dir).is_open() {
             return Ok(());
         }
         if listing.files().chain(listing.dirs()).any(|name| name.len() > MAX_NAME) {
@@ -178,10 +175,8 @@ impl<P: Platform> Engine<P> {
     /// Walks the listed and the known files side by side. Returns whether any listed file is excluded.
     fn merge_files(&mut self, listing: &Listing) -> Result<bool, Error> {
         let (dir, mut next_known, mut has_excluded) = (listing.dir, 0, false);
-        let is_judged =
-            std::mem::replace(&mut self.tree.state_mut(dir).judged_by, self.rules_version) == self.rules_version;
+        let is_judged = self.tree.state_mut(dir).start_judging(self.rules_version);
         self.tree.expect_files(dir, listing.files().len());
-        self.tree.seek(&mut self.cursor, dir);
         for name in listing.files().filter(|name| name.len() <= MAX_NAME) {
             // Most of a sweep: the very next known file, under the rules that let it in.
             let next = self.tree.dir(dir).files().get(next_known).copied().filter(|_| is_judged);
@@ -192,10 +187,9 @@ impl<P: Platform> Engine<P> {
                 next_known += 1;
                 continue;
             }
-            self.cursor.push(name);
-            let is_source = self.rules.file_exclusion(&self.tree.state(dir).scope, &self.cursor).is_none();
-            let is_too_long = self.cursor.is_too_long();
-            self.cursor.pop();
+            let path = self.paths.child(&self.tree, dir, name);
+            let is_source = self.rules.file_exclusion(self.tree.state(dir).scope(), path).is_none();
+            let is_too_long = path.is_too_long();
             if !is_source {
                 has_excluded = true;
                 continue;
@@ -228,18 +222,20 @@ impl<P: Platform> Engine<P> {
 
     fn next_reads(&mut self) -> Job {
         let count = self.sweep.files.len().min(FILES_PER_JOB);
-        let (mut reads, mut at) = (Reads::with_capacity(count), None);
+        let mut reads = Reads::with_capacity(count);
+        let (mut dir, mut path) = (DirId::ROOT, self.paths.dir(&self.tree, DirId::ROOT));
         for id in self.sweep.files.drain(..count) {
             let file = self.tree.file(id);
             if file.is_gone() {
                 continue;
             }
-            if at.replace(file.parent()) != Some(file.parent()) {
-                self.tree.seek(&mut self.cursor, file.parent());
+            if file.parent() != dir {
+                dir = file.parent();
+                path = self.paths.dir(&self.tree, dir);
             }
             let is_new = file.entry().is_none() && !self.problems.has(Subject::File(id)) && !self.background.has(id);
             let prior = if is_new { Prior::Listed } else { Prior::Known(file.fingerprint) };
-            reads.add(id, Request { dir: self.cursor.relative(), name: self.tree.file_name(id), prior });
+            reads.add(id, Request { dir: path.relative(), name: self.tree.file_name(id), prior });
         }
         Job::Read(reads)
     }

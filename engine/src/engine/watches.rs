@@ -37,45 +37,47 @@ impl WatchMap {
 }
 
 impl<P: Platform> Engine<P> {
-    /// Gives the directory at the cursor a new cover, and returns its old watch to the platform.
-    pub(super) fn set_cover(&mut self, dir: DirId, cover: Option<WatchMode>) {
-        match std::mem::replace(&mut self.tree.state_mut(dir).cover, cover) {
+    /// Gives a directory a new watch mode, and returns its old watch to the platform.
+    pub(super) fn set_watch_mode(&mut self, dir: DirId, mode: Option<WatchMode>) {
+        match self.tree.state_mut(dir).replace_watch_mode(mode) {
             Some(WatchMode::Watch(watch)) => {
                 self.unlink(dir, watch);
-                self.platform.unwatch(watch, Place::Inside(self.cursor.relative()));
+                self.platform.unwatch(watch, Place::Inside(self.paths.dir(&self.tree, dir).relative()));
             }
-            Some(WatchMode::Poll) => self.covers.polled -= 1,
-            Some(WatchMode::Stream) => self.covers.streamed -= 1,
+            Some(WatchMode::Poll) => self.watch_map.polled -= 1,
+            Some(WatchMode::Stream) => self.watch_map.streamed -= 1,
             None => {}
         }
-        match cover {
+        match mode {
             Some(WatchMode::Watch(WatchId(index))) => {
-                let first = &mut self.covers.first;
+                let first = &mut self.watch_map.first;
                 first.resize(first.len().max(index as usize + 1), None);
                 let next = first[index as usize].replace(dir);
-                self.covers.watches += usize::from(next.is_none());
-                self.tree.state_mut(dir).next_alias = next;
+                self.watch_map.watches += usize::from(next.is_none());
+                self.tree.state_mut(dir).replace_next_alias(next);
             }
-            Some(WatchMode::Poll) => self.covers.polled += 1,
-            Some(WatchMode::Stream) => self.covers.streamed += 1,
+            Some(WatchMode::Poll) => self.watch_map.polled += 1,
+            Some(WatchMode::Stream) => self.watch_map.streamed += 1,
             None => {}
         }
     }
 
+    /// Takes a directory out of the list of those that share a watch.
     fn unlink(&mut self, dir: DirId, watch: WatchId) {
-        let next = self.tree.state_mut(dir).next_alias.take();
-        let mut link = &mut self.covers.first[watch.0 as usize];
-        while let Some(alias) = link.filter(|&alias| alias != dir) {
-            link = &mut self.tree.state_mut(alias).next_alias;
+        let next = self.tree.state_mut(dir).replace_next_alias(None);
+        let mut aliases = std::iter::successors(self.watch_map.first(watch), |&id| self.tree.state(id).next_alias());
+        if let Some(previous) = aliases.find(|&id| self.tree.state(id).next_alias() == Some(dir)) {
+            self.tree.state_mut(previous).replace_next_alias(next);
+        } else {
+            self.watch_map.first[watch.0 as usize] = next;
+            self.watch_map.watches -= usize::from(next.is_none());
         }
-        *link = next;
-        self.covers.watches -= usize::from(self.covers.first(watch).is_none());
     }
 
     /// Watches for the root or an ancestor being moved, and for the root being removed, of which its own watch hears
     /// nothing while we hold it open. These are best effort: every barrier and sweep checks the root too.
     pub(super) fn place_anchors(&mut self) {
-        let root = self.cursor.root();
+        let root = self.paths.root();
         let moves = std::iter::successors(Some(root), |path| parent(path)).take_while(|path| !path.is_empty());
         let removal = parent(root).map(|dir| (dir, Interest::Removals, file_name(root)));
         let wanted = removal.into_iter().chain(moves.map(|path| (path, Interest::Itself, &b""[..])));
@@ -93,6 +95,6 @@ impl<P: Platform> Engine<P> {
     }
 
     pub(super) fn root_lost(&self) -> Error {
-        Error::RootLost { root: Printable(self.cursor.root()).to_string() }
+        Error::RootLost { root: Printable(self.paths.root()).to_string() }
     }
 }

@@ -20,7 +20,7 @@ mod jobs;
 pub use self::churn::{ChurnCounter, ChurnWatches, ChurnWork};
 pub use self::events::{Event, Events, Hint, Interest, WatchFault, WatchId, WatchMode};
 pub use self::files::{Fault, Files, Fingerprint, Kind, Place, Reading, Stat};
-pub use self::git::{Git, GitEnvironment, GitFault};
+pub use self::git::*;
 pub use self::jobs::Jobs;
 
 /// Everything that the engine needs from the world.

@@ -26,7 +26,7 @@ impl<S: Default> Tree<S> {
                     mode: None,
                     fingerprint: None,
                     inode: 0,
-                    marks: FileStatus::default(),
+                    status: FileStatus::default(),
                     parent: dir,
                     name: self.add_name(name)?,
                     flags: Flags::empty(),

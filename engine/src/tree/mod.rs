@@ -75,7 +75,7 @@ pub(crate) struct File {
     pub(crate) fingerprint: Option<Fingerprint>,
     /// The low bits of the inode number, by which the other names of a hard link are found.
     pub(crate) inode: u32,
-    pub(crate) marks: FileStatus,
+    pub(crate) status: FileStatus,
     parent: DirId,
     name: Name,
     flags: Flags,
@@ -89,7 +89,7 @@ impl File {
     }
 
     fn cached_stat(&self) -> Option<CachedStat> {
-        self.fingerprint.map(|fingerprint| CachedStat { fingerprint, inode: self.inode, linked: self.marks.linked })
+        self.fingerprint.map(|fingerprint| CachedStat { fingerprint, inode: self.inode, linked: self.status.linked })
     }
 
     pub(crate) fn parent(&self) -> DirId {

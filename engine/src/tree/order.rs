@@ -61,16 +61,10 @@ impl<S> Tree<S> {
         }
     }
 
-    /// Moves `cursor` to a directory.
-    pub(crate) fn seek(&self, cursor: &mut PathBuffer, id: DirId) {
+    /// Sets `path` to the path of a directory.
+    pub(crate) fn write_dir_path(&self, id: DirId, path: &mut PathBuffer) {
         let dir = self.dir(id);
-        self.fill_path(dir.parent, self.dir_name(id), cursor.reset(dir.path_len.into()));
-    }
-
-    /// Moves `cursor` to a file.
-    pub(crate) fn seek_file(&self, cursor: &mut PathBuffer, id: FileId) {
-        self.seek(cursor, self.file(id).parent);
-        cursor.push(self.file_name(id));
+        self.fill_path(dir.parent, self.dir_name(id), path.reset(dir.path_len.into()));
     }
 
     pub(super) fn path(&self, file: FileId) -> FilePath<'_, S> {
@@ -125,25 +119,25 @@ impl<S> Tree<S> {
 
     /// Visits every entry in path order, with the stat that vouches for it, until `visit` fails.
     pub fn walk<E>(&self, mut visit: impl FnMut(&[u8], Entry, Option<CachedStat>) -> Result<(), E>) -> Result<(), E> {
-        let mut cursor = PathBuffer::new(b"");
+        let mut path = PathBuffer::new(b"");
         let mut stack = vec![(DirId::ROOT, Position::default())];
         while let Some((dir, position)) = stack.last_mut() {
             match self.next_child(*dir, position) {
                 Some(Child::Dir(child)) => {
-                    cursor.push(self.dir_name(child));
+                    path.push(self.dir_name(child));
                     stack.push((child, Position::default()));
                     continue;
                 }
                 Some(Child::File(id)) => {
-                    cursor.push(self.file_name(id));
+                    path.push(self.file_name(id));
                     let file = self.file(id);
                     if let Some(entry) = file.entry() {
-                        visit(cursor.relative(), entry, file.cached_stat())?;
+                        visit(path.relative(), entry, file.cached_stat())?;
                     }
                 }
                 None => drop(stack.pop()),
             }
-            cursor.pop();
+            path.pop();
         }
         Ok(())
     }

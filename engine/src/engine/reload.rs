@@ -1,6 +1,7 @@
 //! Following changes to the rules: what must be swept again when an ignore file, a `.git` or an index changes.
 
 use super::Engine;
+use super::dir_state::Status;
 use super::problems::Subject;
 use super::sweep::Reach;
 use crate::churn::Category;
@@ -13,31 +14,30 @@ use crate::rules::Markers;
 use crate::tree::DirId;
 
 impl<P: Platform> Engine<P> {
-    pub(super) fn doubt_all_rules(&mut self) {
-        self.inputs.owners().for_each(|owner| self.marks.doubt_rules(&mut self.tree, owner));
+    pub(super) fn mark_all_rules_stale(&mut self) {
+        self.inputs.owners().for_each(|owner| self.dirty.mark_rules_stale(&mut self.tree, owner));
         self.schedule.mark(self.now);
     }
 
     /// Works out the scopes that were doubted again, parents first.
-    pub(super) fn rescope_doubted(&mut self) -> Result<bool, Error> {
-        self.marks.has_read_rules = false;
-        let mut doubted = std::mem::take(&mut self.marks.stale_rules);
-        doubted.retain(|&dir| self.tree.is_live(dir) && std::mem::take(&mut self.tree.state_mut(dir).rules_stale));
+    pub(super) fn reload_stale_rules(&mut self) -> Result<bool, Error> {
+        self.dirty.has_read_rules = false;
+        let mut doubted = std::mem::take(&mut self.dirty.stale_rules);
+        doubted.retain(|&dir| self.tree.is_live(dir) && self.tree.state_mut(dir).take_stale_rules());
         doubted.sort_unstable_by_key(|&dir| self.tree.dir(dir).depth());
         let any = !doubted.is_empty();
         for dir in doubted.drain(..) {
-            if self.tree.is_live(dir) && !self.is_only_tallied(dir) {
-                self.rescope(dir)?;
+            if self.tree.is_live(dir) && !self.tree.state(dir).is_counted() {
+                self.reload_rules(dir)?;
             }
         }
-        self.marks.stale_rules = doubted;
+        self.dirty.stale_rules = doubted;
         Ok(any)
     }
 
     /// Works out one scope without a listing, and queues a sweep of what that changes.
-    pub(super) fn rescope(&mut self, dir: DirId) -> Result<(), Error> {
-        self.tree.seek(&mut self.cursor, dir);
-        let reach = match Markers::probe(&mut self.platform, &mut self.cursor) {
+    pub(super) fn reload_rules(&mut self, dir: DirId) -> Result<(), Error> {
+        let reach = match Markers::probe(&mut self.platform, self.paths.dir(&self.tree, dir)) {
             Ok(markers) => self.enter(dir, markers)?,
             Err(error) => self.rules_failed(dir, error).map(|()| None)?,
         };
@@ -47,12 +47,11 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
-    /// Works out a directory's scope, and returns how far its verdicts may have changed. This moves the cursor.
+    /// Works out a directory's scope, and returns how far its verdicts may have changed.
     pub(super) fn enter(&mut self, dir: DirId, markers: Markers) -> Result<Option<Reach>, Error> {
-        self.tree.seek(&mut self.cursor, dir);
-        let parent = (dir != DirId::ROOT).then(|| &self.tree.state(self.tree.dir(dir).parent()).scope);
+        let parent = (dir != DirId::ROOT).then(|| self.tree.state(self.tree.dir(dir).parent()).scope());
         let mut tracer = Tracer::new(&mut self.platform, self.now);
-        let result = self.rules.enter(&mut tracer, dir, &mut self.cursor, parent, markers);
+        let result = self.rules.enter(&mut tracer, dir, self.paths.dir(&self.tree, dir), parent, markers);
         let trace = tracer.trace;
         // After an error too: the file at fault is in the trace, so mending it is noticed.
         self.inputs.replace(&mut self.platform, dir, trace);
@@ -61,17 +60,20 @@ impl<P: Platform> Engine<P> {
             Err(error) => return self.rules_failed(dir, error).map(|()| None),
         };
         self.problems.clear(Subject::Rules(dir));
-        let state = self.tree.state_mut(dir);
-        let is_same = state.entered && state.closed == entered.closed && state.scope.hands_down_same(&entered.scope);
-        let is_first = !state.entered;
-        let builds_differ = state.scope.builds_here != entered.scope.builds_here;
+        let state = self.tree.state(dir);
+        let status = if entered.closed { Status::Nested } else { Status::Open };
+        let is_same = state.status() == status && state.scope().hands_down_same(&entered.scope);
+        let is_first = !state.has_rules();
+        let builds_differ = state.scope().builds_here != entered.scope.builds_here;
         if (!is_first && !is_same) || entered.indexes.is_some() {
             self.rules_version = self.rules_version.wrapping_add(1).max(1);
         }
-        (state.entered, state.closed, state.has_git) = (true, entered.closed, markers.git);
-        state.scope.update(entered.scope);
-        self.set_tally(dir, entered.closed.then_some(Category::Nested), is_first);
+        if !entered.closed {
+            self.stop_counting(dir);
+        }
+        self.tree.state_mut(dir).load_rules(entered.scope, entered.closed, markers.git);
         if entered.closed {
+            self.start_counting(dir, Category::Nested, is_first);
             self.close_dir(dir);
             return Ok(None);
         }
@@ -104,16 +106,15 @@ impl<P: Platform> Engine<P> {
             // A sparse directory at or above the owner is part of the owner's scope.
             let Some(path) = path.get(prefix_len..) else { return };
             let mut dir = owner;
-            self.tree.seek(&mut self.cursor, dir);
             let mut names = path.split(|&byte| byte == b'/').peekable();
             while let Some(name) = names.next().filter(|name| name.len() <= MAX_NAME) {
-                self.cursor.push(name);
-                if self.rules.depends_on_index(&self.tree.state(dir).scope, &self.cursor) {
+                let path = self.paths.child(&self.tree, dir, name);
+                if self.rules.depends_on_index(self.tree.state(dir).scope(), path) {
                     self.visit(dir, Reach::Shallow);
                 }
                 let Some(child) = self.tree.live_dir(dir, name) else { break };
                 // Whether it is a nested repository or a submodule hangs on what the index has at and below it.
-                if names.peek().is_none() || self.tree.state(child).has_git || self.inputs.has_trace(child) {
+                if names.peek().is_none() || self.tree.state(child).has_git() || self.inputs.has_trace(child) {
                     self.visit(child, Reach::Shallow);
                 }
                 dir = child;
