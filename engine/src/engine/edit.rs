@@ -42,6 +42,7 @@ impl<P: Platform> Engine<P> {
             self.note_activity(id);
         }
         self.tree.set_entry(id, entry);
+        self.tree.note_ctime(id, stat.changed_at);
         let file = self.tree.file_mut(id);
         file.fingerprint = (!began.is_racy(stat.changed_at)).then_some(stat.fingerprint);
         self.links.remember(file, stat);
@@ -76,6 +77,7 @@ impl<P: Platform> Engine<P> {
             pending.extend(self.tree.dir(dir).dirs().iter().filter(|&&child| self.tree.is_live(child)));
             self.inputs.replace(&mut self.platform, dir, Trace::default());
             self.rules.leave(dir);
+            self.git_waits.end(dir);
             self.stop_counting(dir);
             self.problems.clear(Subject::Dir(dir));
             self.problems.clear(Subject::Rules(dir));

@@ -8,6 +8,7 @@ mod background;
 mod dir_state;
 mod edit;
 mod excluded;
+mod git_waits;
 mod ingress;
 mod links;
 mod names;
@@ -26,6 +27,7 @@ use std::time::Duration;
 
 use self::background::BackgroundHashes;
 use self::dir_state::DirState;
+use self::git_waits::GitWaits;
 use self::ingress::DirtySet;
 use self::links::Links;
 use self::paths::Paths;
@@ -128,6 +130,7 @@ pub struct Engine<P> {
     /// It moves whenever a verdict on a known file may have.
     rules_version: u32,
     inputs: Inputs,
+    git_waits: GitWaits,
     watch_map: WatchMap,
     /// Watches that tell when the root may have gone.
     anchors: Vec<AuxWatch>,
@@ -159,6 +162,7 @@ impl<P: Platform> Engine<P> {
             tree: Tree::default(),
             rules_version: 1,
             inputs: Inputs::default(),
+            git_waits: GitWaits::default(),
             watch_map: WatchMap::default(),
             anchors: Vec::new(),
             counters: Arc::default(),
@@ -194,9 +198,7 @@ impl<P: Platform> Engine<P> {
         if std::mem::take(&mut self.published) {
             self.commit();
         }
-        if self.rules.collect_git_answers(&mut self.platform) {
-            self.mark_all_rules_stale();
-        }
+        self.collect_git_answers();
         self.raise_fence();
         let more_queued = self.take_events()?;
         self.advance_background_hashes();
@@ -239,6 +241,18 @@ impl<P: Platform> Engine<P> {
     /// Whether this [`Step::Settled`] has changes, or other problems than the one before.
     pub fn has_news(&self) -> bool {
         self.tree.changes().len() > 0 || self.problems.are_news()
+    }
+
+    /// Returns the latest ctime, in nanoseconds since the Unix epoch, among the files that this [`Step::Settled`] has
+    /// added or modified.
+    pub fn newest_ctime(&self) -> Option<i64> {
+        self.tree.newest_ctime()
+    }
+
+    /// Returns a number that moves whenever a directory's rules or an index change, and so any verdict may have. A
+    /// directory that is new to the tree does not move it.
+    pub fn rules_version(&self) -> u32 {
+        self.rules_version
     }
 
     /// The manifest. It is whole only at a [`Step::Settled`].

@@ -27,12 +27,19 @@ impl<P: Platform> Engine<P> {
         doubted.sort_unstable_by_key(|&dir| self.tree.dir(dir).depth());
         let any = !doubted.is_empty();
         for dir in doubted.drain(..) {
-            if self.tree.is_live(dir) && !self.tree.state(dir).is_counted() {
+            if self.can_enter(dir) {
                 self.reload_rules(dir)?;
             }
         }
         self.dirty.stale_rules = doubted;
         Ok(any)
+    }
+
+    /// Returns whether a directory's rules can be loaded. One whose parent has no rules yet is visited when it does.
+    pub(super) fn can_enter(&self, dir: DirId) -> bool {
+        self.tree.is_live(dir)
+            && !self.tree.state(dir).is_counted()
+            && (dir == DirId::ROOT || self.tree.state(self.tree.dir(dir).parent()).is_open())
     }
 
     /// Works out one scope without a listing, and queues a sweep of what that changes.
@@ -57,15 +64,20 @@ impl<P: Platform> Engine<P> {
         self.inputs.replace(&mut self.platform, dir, trace);
         let entered = match result {
             Ok(entered) => entered,
+            Err(Error::GitPending) => {
+                self.wait_for_git(dir);
+                return Ok(None);
+            }
             Err(error) => return self.rules_failed(dir, error).map(|()| None),
         };
+        self.git_waits.end(dir);
         self.problems.clear(Subject::Rules(dir));
         let state = self.tree.state(dir);
         let status = if entered.closed { Status::Nested } else { Status::Open };
         let is_same = state.status() == status && state.scope().hands_down_same(&entered.scope);
         let is_first = !state.has_rules();
         let builds_differ = state.scope().builds_here != entered.scope.builds_here;
-        if (!is_first && !is_same) || entered.indexes.is_some() {
+        if (!is_first && (!is_same || builds_differ)) || entered.indexes.is_some() {
             self.rules_version = self.rules_version.wrapping_add(1).max(1);
         }
         if !entered.closed {
@@ -88,6 +100,7 @@ impl<P: Platform> Engine<P> {
 
     /// Rules that cannot be read end the first scan. Later the last good ones stay in force, and it is a problem.
     fn rules_failed(&mut self, dir: DirId, error: Error) -> Result<(), Error> {
+        self.git_waits.end(dir);
         let is_fatal = match error {
             Error::RuleFileTooLarge { .. } => true,
             Error::Unreadable { .. } | Error::NotFetched { .. } => !self.ready && dir == DirId::ROOT,

@@ -81,13 +81,19 @@ impl<P: Platform> Engine<P> {
 
     /// Only the first barrier waits for excluded trees to be watched.
     fn is_barrier_owed(&self) -> bool {
-        self.background.owes_barrier() || (!self.ready && self.is_arming)
+        self.background.owes_barrier() || self.git_waits.owes_barrier() || (!self.ready && self.is_arming)
     }
 
     pub(super) fn start_round_if_due(&mut self) -> Result<bool, Error> {
         let starts_barrier = self.barrier.phase == Phase::Fenced && self.platform.fence_passed();
         let ends_barrier = self.barrier.phase == Phase::Awaiting && !self.is_barrier_owed();
-        if !(starts_barrier || ends_barrier || self.dirty.is_half_full() || self.schedule.is_due(self.now)) {
+        let has_answers = std::mem::take(&mut self.git_waits.has_answers);
+        if !(starts_barrier
+            || ends_barrier
+            || has_answers
+            || self.dirty.is_half_full()
+            || self.schedule.is_due(self.now))
+        {
             return Ok(false);
         }
         let (mut agenda, publishes) = self.schedule.start_round(self.now, starts_barrier);
@@ -203,8 +209,14 @@ impl<P: Platform> Engine<P> {
         let cost = round.cpu_before.map_or(Duration::ZERO, |before| self.platform.cpu_time().saturating_sub(before));
         let needs_poll = self.watch_map.polled() > 0 || self.inputs.need_polling();
         self.schedule.end_round(self.now, round.agenda, cost, needs_poll, self.problems.need_retry());
+        self.rules.start_git_batches(&mut self.platform);
+        if self.git_waits.end_round() {
+            // The rules that git's answer completed may have let in large files.
+            self.background.owe_barrier();
+        }
         if self.barrier.phase == Phase::Working {
             self.background.owe_barrier();
+            self.git_waits.owe_barrier();
             self.barrier.phase = Phase::Awaiting;
         }
         let passes = self.barrier.phase == Phase::Awaiting && !self.is_barrier_owed();

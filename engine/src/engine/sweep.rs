@@ -98,7 +98,7 @@ impl<P: Platform> Engine<P> {
 
     fn start_visit(&mut self, dir: DirId) -> Result<Option<Job>, Error> {
         let Some(reach) = self.tree.state_mut(dir).take_visit() else { return Ok(None) };
-        if !self.tree.is_live(dir) || self.tree.state(dir).is_counted() {
+        if !self.can_enter(dir) {
             return Ok(None);
         }
         if self.tree.state(dir).status() == Status::Nested {

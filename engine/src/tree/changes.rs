@@ -7,6 +7,8 @@ use crate::limits::RESERVED_CHANGES;
 pub(super) struct Logged {
     file: FileId,
     old: Option<Entry>,
+    /// The ctime that the file had when it was last read.
+    changed_at: i64,
 }
 
 /// One net change. `old` and `new` differ.
@@ -23,7 +25,7 @@ impl<S> Tree<S> {
     pub(super) fn log_change(&mut self, id: FileId, old: Option<Entry>) {
         if self.logging && !self.file(id).flags.contains(Flags::LOGGED) {
             self.file_mut(id).flags.insert(Flags::LOGGED);
-            self.log.push(Logged { file: id, old });
+            self.log.push(Logged { file: id, old, changed_at: i64::MIN });
         }
     }
 
@@ -43,7 +45,28 @@ impl<S> Tree<S> {
 
     /// The changes, between a settle and a commit.
     pub fn changes(&self) -> impl ExactSizeIterator<Item = Change<'_, S>> {
-        self.log.iter().map(|&Logged { file, old }| Change { path: self.path(file), old, new: self.file(file).entry() })
+        self.changes_from(0)
+    }
+
+    /// Returns what [`Self::changes`] does, without the first `index` of them.
+    pub fn changes_from(&self, index: usize) -> impl ExactSizeIterator<Item = Change<'_, S>> {
+        let rest = self.log.get(index..).unwrap_or_default();
+        rest.iter().map(|&Logged { file, old, .. }| Change { path: self.path(file), old, new: self.file(file).entry() })
+    }
+
+    /// Records the ctime of a file that has just been read, if it is among the changes.
+    pub(crate) fn note_ctime(&mut self, id: FileId, changed_at: i64) {
+        // A file has no room for its place in the log, which is nearly always at the end.
+        if self.file(id).flags.contains(Flags::LOGGED)
+            && let Some(logged) = self.log.iter_mut().rfind(|logged| logged.file == id)
+        {
+            logged.changed_at = changed_at;
+        }
+    }
+
+    /// Returns the latest ctime among the added and modified files, between a settle and a commit.
+    pub(crate) fn newest_ctime(&self) -> Option<i64> {
+        self.log.iter().filter(|logged| self.file(logged.file).mode.is_some()).map(|logged| logged.changed_at).max()
     }
 
     /// Makes the settled tree the base of the next changes. Before the first commit, no change is logged.

@@ -17,7 +17,7 @@ use slab::Slab;
 pub use self::changes::Change;
 use self::changes::Logged;
 use self::names::{Name, Names};
-pub use self::order::FilePath;
+pub use self::order::{FilePath, Walk};
 use self::wide::Wide;
 use crate::entry::{Digest, Entry, Mode};
 use crate::limits::RESERVED_CHANGES;
@@ -220,6 +220,12 @@ impl<S> Tree<S> {
 
     pub(crate) fn is_live(&self, id: DirId) -> bool {
         self.has_dir(id) && !self.dir(id).is_gone()
+    }
+
+    /// Returns the directories above `id`, nearest first.
+    pub(crate) fn ancestors(&self, id: DirId) -> impl Iterator<Item = DirId> {
+        let parent = |&id: &DirId| (id != DirId::ROOT).then(|| self.dir(id).parent);
+        std::iter::successors(parent(&id), parent)
     }
 
     pub(crate) fn file_name(&self, id: FileId) -> &[u8] {

@@ -26,6 +26,19 @@ pub(super) struct Position {
     dirs: usize,
 }
 
+/// How far a walk of the tree has come. The tree must not change between the calls that share one.
+pub struct Walk {
+    /// The path of the directory at the top of the stack.
+    path: PathBuffer,
+    stack: Vec<(DirId, Position)>,
+}
+
+impl Default for Walk {
+    fn default() -> Self {
+        Self { path: PathBuffer::new(b""), stack: vec![(DirId::ROOT, Position::default())] }
+    }
+}
+
 /// The path of a file in the tree, spelled out only on request.
 pub struct FilePath<'a, S> {
     tree: &'a Tree<S>,
@@ -117,28 +130,41 @@ impl<S> Tree<S> {
         Some(child)
     }
 
-    /// Visits every entry in path order, with the stat that vouches for it, until `visit` fails.
-    pub fn walk<E>(&self, mut visit: impl FnMut(&[u8], Entry, Option<CachedStat>) -> Result<(), E>) -> Result<(), E> {
-        let mut path = PathBuffer::new(b"");
-        let mut stack = vec![(DirId::ROOT, Position::default())];
-        while let Some((dir, position)) = stack.last_mut() {
+    /// Visits every entry in path order, with its cached stat if that can be trusted, until `visit` fails.
+    pub fn walk<E>(&self, visit: impl FnMut(&[u8], Entry, Option<CachedStat>) -> Result<(), E>) -> Result<(), E> {
+        self.walk_some(&mut Walk::default(), usize::MAX, visit).map(drop)
+    }
+
+    /// Takes a [`Self::walk`] at most `max_nodes` files and directories further, and returns whether it has ended.
+    pub fn walk_some<E>(
+        &self,
+        walk: &mut Walk,
+        max_nodes: usize,
+        mut visit: impl FnMut(&[u8], Entry, Option<CachedStat>) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let Walk { path, stack } = walk;
+        for _ in 0..max_nodes {
+            let Some((dir, position)) = stack.last_mut() else { break };
             match self.next_child(*dir, position) {
                 Some(Child::Dir(child)) => {
                     path.push(self.dir_name(child));
                     stack.push((child, Position::default()));
-                    continue;
                 }
                 Some(Child::File(id)) => {
-                    path.push(self.file_name(id));
                     let file = self.file(id);
                     if let Some(entry) = file.entry() {
-                        visit(path.relative(), entry, file.cached_stat())?;
+                        path.push(self.file_name(id));
+                        let visited = visit(path.relative(), entry, file.cached_stat());
+                        path.pop();
+                        visited?;
                     }
                 }
-                None => drop(stack.pop()),
+                None => {
+                    stack.pop();
+                    path.pop();
+                }
             }
-            path.pop();
         }
-        Ok(())
+        Ok(stack.is_empty())
     }
 }

@@ -15,7 +15,7 @@ use treewake_engine::platform::{
 };
 
 use crate::disk::{Disk, Ino, Node};
-use crate::git::FakeGit;
+use crate::git::{FakeGit, GitScript};
 use crate::kernel::Kernel;
 use crate::work::{self, ROOT};
 
@@ -49,6 +49,8 @@ pub(crate) struct World {
     pub(crate) hash_threads_stuck: bool,
     /// Every path that was opened or listed.
     pub(crate) opened: Vec<String>,
+    #[allow(dead_code)]
+    pub(crate) git: GitScript,
     root: Ino,
 }
 
@@ -70,6 +72,7 @@ impl World {
             restless: Vec::new(),
             hash_threads_stuck: false,
             opened: Vec::new(),
+            git: Default::default(),
         }
     }
 
@@ -80,7 +83,7 @@ impl World {
         }
     }
 
-    fn one_in(&mut self, odds: u32) -> bool {
+    pub(crate) fn one_in(&mut self, odds: u32) -> bool {
         odds > 0 && self.random.u32(..odds) == 0
     }
 

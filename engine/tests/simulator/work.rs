@@ -65,7 +65,7 @@ pub(crate) fn edit(disk: &mut Disk, random: &mut Rng) {
     let content = [*random.choice(b"xyzL").unwrap_or(&0), random.u8(..3)];
     let mode = [Mode::File, Mode::File, Mode::Executable, Mode::Symlink][random.usize(..4)];
     let is_rule = |path: &str| path.ends_with("/.gitignore");
-    match random.u8(..40) {
+    match random.u8(..44) {
         0..3 if disk.folds_case && path.ends_with(['a', 'b', 'A', 'B']) => {
             let (rest, last) = path.split_at(path.len() - 1);
             disk.rename(&path, &format!("{rest}{}", char::from(last.as_bytes()[0] ^ 0x20)));
@@ -91,6 +91,7 @@ pub(crate) fn edit(disk: &mut Disk, random: &mut Rng) {
         }
         35 => init_repository(disk, top),
         36 => disk.remove(&format!("{top}/.git{}", ["", "/HEAD", "/info", "/index"][random.usize(..4)])),
+        37..41 => crate::git::edit(disk, random, top),
         _ => {
             let below = disk.paths_below(top).into_iter().filter(|path| !path.contains("/.git"));
             let mut entries: Vec<_> =
