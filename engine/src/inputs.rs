@@ -13,19 +13,21 @@ use crate::platform::{Fault, Fingerprint, Interest, Kind, Place, Platform, Stat,
 use crate::time::Now;
 use crate::tree::DirId;
 
-/// When an input deserves a watch. Barriers and audits look at all of them regardless.
+/// When an input gets a watch. Barriers and audits stat every input, watched or not.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WatchWhen {
+    /// The input is watched while it exists, and its parent is watched for its arrival while it does not.
     Always,
-    /// Its arrival would be seen only from a busy directory, or is seen by another watch.
+    /// The input's arrival is not watched for, because its directory is busy or has another watch.
     WhilePresent,
-    /// It goes only together with something else that is watched.
+    /// Only the input's arrival is watched for, because it is removed only together with another watched input.
     WhileMissing,
 }
 
+/// What a stat said about an input, reduced to the parts that tell whether it has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stamp {
-    /// Only its identity: its timestamps move with every child.
+    /// A directory is known by its inode alone, because its timestamps move with every child.
     Directory(u64),
     File(Fingerprint),
     Failed(Fault),
@@ -41,7 +43,7 @@ impl Stamp {
     }
 }
 
-/// An auxiliary watch, and the one name in it that matters, if any.
+/// A watch on something other than a source directory, with the one name in it that matters, if there is one.
 pub(crate) struct AuxWatch {
     watch: WatchId,
     path: Box<[u8]>,
@@ -50,7 +52,7 @@ pub(crate) struct AuxWatch {
 }
 
 impl AuxWatch {
-    /// `Ok(None)` means that no watch is to be had.
+    /// Places a watch on `path`. Returns `Ok(None)` if the platform has no watch to give.
     pub(crate) fn place(
         platform: &mut impl Platform,
         path: &[u8],
@@ -61,28 +63,31 @@ impl AuxWatch {
         Ok(watch.map(|watch| Self { watch, path: path.into(), interest, name: name.into() }))
     }
 
+    /// Returns whether an event on `watch` about `name` concerns this watch.
     pub(crate) fn is_hit(&self, watch: WatchId, name: &[u8]) -> bool {
         self.watch == watch && (name.is_empty() || *self.name == *name)
     }
 
+    /// Gives the watch back to the platform.
     pub(crate) fn release(self, platform: &mut impl Platform) {
         let place = if self.interest == Interest::Link { Place::OutsideLink } else { Place::Outside };
         platform.unwatch(self.watch, place(&self.path));
     }
 }
 
+/// One path that a load of the rules looked at.
 struct Input {
     path: Box<[u8]>,
     stamp: Stamp,
-    /// It should have a watch and has none, so an equal stamp proves nothing if it was fresh.
-    doubtful: bool,
+    /// The input had just changed and got no watch, so an equal stamp does not prove that it is unchanged.
+    is_racy: bool,
 }
 
 /// What one load of one directory's rules depended on.
 #[derive(Default)]
 pub(crate) struct Trace {
     inputs: Vec<Input>,
-    hooks: Vec<AuxWatch>,
+    watches: Vec<AuxWatch>,
     needs_polling: bool,
 }
 
@@ -103,11 +108,11 @@ impl<'a, P: Platform> Tracer<'a, P> {
         let wanted = when != WatchWhen::WhileMissing || self.platform.stat(Place::Outside(path)).is_err();
         let unwatched = wanted && !self.watch(path, when);
         let seen = self.platform.stat(Place::Outside(path));
-        // It went between the two looks, and nothing would tell of its return.
+        // If the path vanished between the two stats, no watch would report its return.
         let unwatched = unwatched || (!wanted && seen.is_err());
         let fresh = seen.is_ok_and(|stat| stat.kind != Kind::Directory && self.now.is_racy(stat.changed_at));
         self.trace.needs_polling |= unwatched;
-        self.trace.inputs.push(Input { path: path.into(), stamp: Stamp::of(seen), doubtful: unwatched && fresh });
+        self.trace.inputs.push(Input { path: path.into(), stamp: Stamp::of(seen), is_racy: unwatched && fresh });
         match seen {
             Ok(stat) => Ok(Some(stat)),
             Err(Fault::Absent | Fault::TooLong) => Ok(None),
@@ -142,13 +147,13 @@ impl<'a, P: Platform> Tracer<'a, P> {
         Ok(Some(text))
     }
 
-    /// Returns false if the path has to be polled.
+    /// Watches `path`, or watches for its arrival. Returns false if the path has to be polled instead.
     fn watch(&mut self, path: &[u8], when: WatchWhen) -> bool {
         let is_link = self.platform.stat(Place::OutsideLink(path)).is_ok_and(|stat| stat.is_symlink());
-        if is_link && self.hook(path, Interest::Link, b"") == Ok(false) {
+        if is_link && self.add_watch(path, Interest::Link, b"") == Ok(false) {
             return false;
         }
-        match self.hook(path, Interest::Itself, b"") {
+        match self.add_watch(path, Interest::Itself, b"") {
             Err(Fault::Absent) if when != WatchWhen::WhilePresent => self.await_arrival(path),
             placed => is_covered(placed),
         }
@@ -158,10 +163,10 @@ impl<'a, P: Platform> Tracer<'a, P> {
     fn await_arrival(&mut self, path: &[u8]) -> bool {
         let mut missing = path;
         while let Some(dir) = parent(missing) {
-            match self.hook(dir, Interest::Arrivals, &missing[dir.len() + 1..]) {
+            match self.add_watch(dir, Interest::Arrivals, &missing[dir.len() + 1..]) {
                 Err(Fault::Absent) => missing = dir,
                 placed => {
-                    // It may have come before the watch did. One poll then finds it, and watches it properly.
+                    // The path may have arrived before the watch was placed. One poll then finds it and watches it.
                     let arrived = self.platform.stat(Place::Outside(missing));
                     let passable = |stat: Stat| missing == path || stat.kind == Kind::Directory;
                     return is_covered(placed) && !arrived.is_ok_and(passable);
@@ -171,20 +176,21 @@ impl<'a, P: Platform> Tracer<'a, P> {
         true
     }
 
-    fn hook(&mut self, path: &[u8], interest: Interest, name: &[u8]) -> Result<bool, Fault> {
-        let hook = AuxWatch::place(self.platform, path, interest, name)?;
-        let placed = hook.is_some();
-        self.trace.hooks.extend(hook);
-        Ok(placed)
+    /// Adds one watch to the trace, and returns whether the platform had one to give.
+    fn add_watch(&mut self, path: &[u8], interest: Interest, name: &[u8]) -> Result<bool, Fault> {
+        let Some(aux) = AuxWatch::place(self.platform, path, interest, name)? else { return Ok(false) };
+        self.trace.watches.push(aux);
+        Ok(true)
     }
 }
 
-/// What this user may not watch it may not read either, so polling would show nothing.
+/// Returns whether an attempt to watch makes polling needless. A path that this user may not watch cannot be read
+/// either, so polling it would show nothing.
 fn is_covered(placed: Result<bool, Fault>) -> bool {
     placed.unwrap_or_else(|fault| !matches!(fault, Fault::Transient(_)))
 }
 
-/// For a file that git passes over when it may not read it.
+/// Treats a file that may not be read as missing, as git does with ignore files and the user's configuration.
 pub(crate) fn unless_denied<T>(result: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(Error::Unreadable { fault: Fault::Denied, .. }) => Ok(None),
@@ -205,44 +211,47 @@ impl Inputs {
     pub(crate) fn replace(&mut self, platform: &mut impl Platform, owner: DirId, trace: Trace) {
         if let Some(old) = self.traces.remove(&owner) {
             self.polled -= usize::from(old.needs_polling);
-            for hook in old.hooks {
-                self.owners.remove(&(hook.watch, owner));
-                hook.release(platform);
+            for aux in old.watches {
+                self.owners.remove(&(aux.watch, owner));
+                aux.release(platform);
             }
         }
         if !trace.inputs.is_empty() {
             self.polled += usize::from(trace.needs_polling);
-            self.owners.extend(trace.hooks.iter().map(|hook| (hook.watch, owner)));
+            self.owners.extend(trace.watches.iter().map(|aux| (aux.watch, owner)));
             self.traces.insert(owner, trace);
         }
     }
 
+    /// Returns whether the rules of `owner` depend on any traced input.
     pub(crate) fn has_trace(&self, owner: DirId) -> bool {
         self.traces.contains_key(&owner)
     }
 
+    /// Returns whether any input lacks the watch that it should have.
     pub(crate) fn need_polling(&self) -> bool {
         self.polled > 0
     }
 
-    /// The directories whose rules an event may have changed.
+    /// Returns the directories whose rules an event may have changed.
     pub(crate) fn hit_by(&self, watch: WatchId, name: &[u8]) -> impl Iterator<Item = DirId> {
         let owners = self.owners.range((watch, DirId::ROOT)..=(watch, DirId(u32::MAX))).map(|&(_, owner)| owner);
-        owners.filter(move |owner| self.traces[owner].hooks.iter().any(|hook| hook.is_hit(watch, name)))
+        owners.filter(move |owner| self.traces[owner].watches.iter().any(|aux| aux.is_hit(watch, name)))
     }
 
-    /// The directories whose inputs no longer look as they did.
+    /// Returns the directories whose inputs no longer look as they did.
     pub(crate) fn changed(&self, platform: &mut impl Platform) -> impl Iterator<Item = DirId> {
         let mut differs =
-            |input: &Input| input.doubtful || Stamp::of(platform.stat(Place::Outside(&input.path))) != input.stamp;
+            |input: &Input| input.is_racy || Stamp::of(platform.stat(Place::Outside(&input.path))) != input.stamp;
         self.traces.iter().filter(move |(_, trace)| trace.inputs.iter().any(&mut differs)).map(|(&owner, _)| owner)
     }
 
+    /// Returns every directory that has a trace.
     pub(crate) fn owners(&self) -> impl Iterator<Item = DirId> {
         self.traces.keys().copied()
     }
 
-    /// The directories with an input that has no watch.
+    /// Returns the directories with an input that has no watch.
     pub(crate) fn polled(&self) -> impl Iterator<Item = DirId> {
         self.traces.iter().filter(|(_, trace)| trace.needs_polling).map(|(&owner, _)| owner)
     }

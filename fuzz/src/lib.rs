@@ -22,7 +22,7 @@ use treewake_engine::{Engine, Mode, Settings};
 use crate::machine::{Covering, World};
 use crate::rig::Rig;
 
-/// An engine that has not been stepped.
+/// Returns an engine that has not been stepped.
 pub fn engine() -> Engine<impl Platform> {
     Rig::new(World::new(0), Covering::Watches, Settings::default()).engine
 }

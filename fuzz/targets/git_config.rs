@@ -1,4 +1,4 @@
-//! git's configuration, as the engine follows it.
+//! Fuzzes git's configuration, as the engine follows it.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| treewake_fuzz::follow_rules(".git/config", bytes));

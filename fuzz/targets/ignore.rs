@@ -1,4 +1,4 @@
-//! The lines of an ignore file, and the globs of a policy.
+//! Fuzzes the lines of an ignore file, and the globs of a policy.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,4 +1,4 @@
-//! `treewake explain`.
+//! `treewake explain` says why each path is source or not.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -40,6 +40,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     Ok(Answer::Yes)
 }
 
+/// Prints one explanation as a line for a person.
 fn print(console: &mut Console, explanation: &Explanation) -> io::Result<()> {
     let Explanation { source, category, rule, matched, exists, .. } = explanation;
     let palette = console.palette;

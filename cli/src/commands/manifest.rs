@@ -1,4 +1,4 @@
-//! `treewake manifest`.
+//! `treewake manifest` lists the source with its hashes.
 
 use std::io::{self, Write};
 
@@ -27,12 +27,11 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.root.open(console)?;
-    let options = arguments
-        .policy
-        .policy(worktree.root(), console)?
-        .into_iter()
-        .fold(ManifestOptions::new(), ManifestOptions::policy);
-    let manifest = worktree.manifest(&options.cold(arguments.cold))?;
+    let mut options = ManifestOptions::new().cold(arguments.cold);
+    if let Some(policy) = arguments.policy.policy(worktree.root(), console)? {
+        options = options.policy(policy);
+    }
+    let manifest = worktree.manifest(&options)?;
     console.bar.clear();
     let verdict = console.decide(console.json || manifest.problems().is_empty());
     match (console.json, arguments.digest) {
@@ -42,10 +41,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         (true, false) => console.print_json(&manifest)?,
         (false, true) => writeln!(console.out, "{}", manifest.digest())?,
         (false, false) => {
-            manifest
-                .files()
-                .filter(|file| file.entry.mode != Mode::Symlink)
-                .try_for_each(|file| print_sum(console, file))?;
+            for file in manifest.files().filter(|file| file.entry.mode != Mode::Symlink) {
+                print_sum(console, file)?;
+            }
         }
     }
     if !console.json {
@@ -62,7 +60,7 @@ fn print_sum(console: &mut Console, File { path: name, entry, .. }: File<'_>) ->
     }
     let name = name.to_string_lossy();
     if name == "-" {
-        // Alone it would mean standard input.
+        // To `b3sum`, a bare `-` means standard input.
         writeln!(console.out, "{}  ./-", entry.hash)
     } else if name.bytes().any(|byte| matches!(byte, b'\\' | b'\n')) || name.ends_with('\r') {
         let escaped = name.replace('\\', r"\\").replace('\n', r"\n");

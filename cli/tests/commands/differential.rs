@@ -35,11 +35,12 @@ fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
     choices[random.usize(..choices.len())]
 }
 
-/// Quoted for the shell.
+/// Returns a random path, quoted for the shell.
 fn path(random: &mut Rng, depths: std::ops::Range<usize>) -> String {
     format!("'.{}'", (0..random.usize(depths)).map(|_| format!("/{}", pick(random, &NAMES))).collect::<String>())
 }
 
+/// Returns the text of a random ignore file, quoted for the shell.
 fn ignore_text(random: &mut Rng) -> String {
     let ending = pick(random, &["\n", "\n", "\r\n"]);
     let mut line = || {
@@ -53,8 +54,8 @@ fn ignore_text(random: &mut Rng) -> String {
     format!("'{}{text}{}'", pick(random, &["", "", "\u{feff}"]), pick(random, &["", ending]))
 }
 
-/// One shell line. It may fail, when what it names is not there or is of another kind. Git cannot have an index that is both
-/// split and sparse, so a seed tries one of the two.
+/// Returns one random edit as a line of shell, which fails if what it names is missing or of another kind. Git cannot have
+/// an index that is both split and sparse, so each seed tries only one of the two.
 fn edit(random: &mut Rng, seed: u64) -> String {
     let (file, other, dir, number) = (path(random, 1..4), path(random, 1..3), path(random, 0..3), random.u8(..));
     match random.u8(..32) {
@@ -85,6 +86,7 @@ fn edit(random: &mut Rng, seed: u64) -> String {
     }
 }
 
+/// Returns a script of `count` random edits that goes on when one fails.
 fn edits(random: &mut Rng, seed: u64, count: usize) -> String {
     (0..count).map(|_| format!("{{ {}; }} 2>/dev/null || :\n", edit(random, seed))).collect()
 }
@@ -128,7 +130,9 @@ fn both_backends_follow_the_same_work() {
             let count = random.usize(1..15);
             lab.sh(&edits(&mut random, seed, count));
             let expected = lab.git_source(&lab.root);
-            watches.iter_mut().for_each(|watch| watch.reach(&expected));
+            for watch in &mut watches {
+                watch.reach(&expected);
+            }
         }
         for watch in &mut watches {
             watch.stop();

@@ -1,4 +1,4 @@
-//! `explain`.
+//! Tests of `explain`: the rule that it names, and how it finds the paths that it is given.
 
 use serde_json::Value;
 use treewake_testkit::Lab;

@@ -1,4 +1,4 @@
-//! `manifest`, and the policy.
+//! Tests of `manifest`, and of the policy's flags.
 
 use treewake_testkit::{Lab, digest, skip};
 

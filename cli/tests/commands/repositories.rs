@@ -4,6 +4,7 @@ use treewake_testkit::{Lab, entries};
 
 use crate::support::{Ran, Watch, backends, command, manifest, paths};
 
+/// Runs `set_up` in a new repository, watches `root`, and checks the stream against git after each of `steps`.
 fn on_each_backend(set_up: &str, root: &str, steps: &[&str]) {
     for backend in backends(&Lab::empty()) {
         let lab = Lab::repo();
@@ -76,6 +77,7 @@ fn a_sparse_checkout_obeys_ignore_files_that_are_not_there() {
     }
 }
 
+/// A script that leaves `docs` out of a sparse index, with an ignore file and a tracked but ignored file in it.
 const SPARSE_INDEX: &str =
     "echo '*.tmp' >docs/.gitignore; mkdir docs/in; echo x >docs/in/kept.o; git add -f docs; git commit -qm more
     git sparse-checkout set --sparse-index src";

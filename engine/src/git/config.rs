@@ -15,7 +15,7 @@ use crate::path::{join, parent};
 use crate::platform::{GitEnvironment, Place, Platform};
 
 /// Each question to git can name more files, which then have to be watched before it is asked again.
-const MOST_QUESTIONS: usize = 4;
+const MAX_INCLUDE_ROUNDS: usize = 4;
 const EXCLUDES_FILE: &[u8] = b"core.excludesfile";
 const IGNORE_CASE: &[u8] = b"core.ignorecase";
 
@@ -28,9 +28,9 @@ pub(crate) struct Config {
     /// The bytes in an object id.
     pub(super) id_len: usize,
     /// Files that bear on the settings, besides the usual ones.
-    further_files: Vec<Vec<u8>>,
+    extra_files: Vec<Vec<u8>>,
     /// Stands for all that matters in all the files.
-    essence: Digest,
+    digest: Digest,
 }
 
 /// The settings that matter in one file.
@@ -53,13 +53,13 @@ impl Config {
         let usual = usual.map(|(path, when)| read(tracer, path, when)).collect::<Result<Vec<_>, _>>()?;
 
         let format = Format::of(usual.last().map_or(&[], |own| &own.settings), layout);
-        let mut further_files = previous.map(|previous| previous.further_files.clone()).unwrap_or_default();
+        let mut extra_files = previous.map(|previous| previous.extra_files.clone()).unwrap_or_default();
         let mut questions = 0;
         loop {
-            let further = further_files.iter().map(|path| read(tracer, path, WatchWhen::Always));
-            let further = further.collect::<Result<Vec<_>, _>>()?;
-            let essence = essence_of(usual.iter().chain(&further));
-            if let Some(previous) = previous.filter(|previous| previous.essence == essence) {
+            let extra = extra_files.iter().map(|path| read(tracer, path, WatchWhen::Always));
+            let extra = extra.collect::<Result<Vec<_>, _>>()?;
+            let digest = digest_of(usual.iter().chain(&extra));
+            if let Some(previous) = previous.filter(|previous| previous.digest == digest) {
                 return Ok(Arc::clone(previous));
             }
             let mut output = Vec::new();
@@ -72,29 +72,29 @@ impl Config {
                     answered.iter().collect()
                 }
                 // Whether an included file applies is git's to say, so it may not hold anything that matters.
-                Err(Error::GitMissing { .. }) if further.iter().all(|file| !file.needs_git(&format)) => {
-                    usual.iter().chain(&further).collect()
+                Err(Error::GitMissing { .. }) if extra.iter().all(|file| !file.needs_git(&format)) => {
+                    usual.iter().chain(&extra).collect()
                 }
                 Err(error) => return Err(error),
             };
-            let mut config = Self::interpret(&sources, &format, &environment, essence);
+            let mut config = Self::interpret(&sources, &format, &environment, digest);
             // Git spells the file that linked worktrees share without the `..` that leads us there.
             let mut inode_of =
                 |path: &[u8]| tracer.platform.stat(Place::Outside(path)).ok().map(|stat| (stat.device, stat.inode));
             let own_inode = inode_of(&own_file);
-            config.further_files.retain(|path| {
+            config.extra_files.retain(|path| {
                 usual.iter().all(|source| source.path != *path) && (own_inode.is_none() || inode_of(path) != own_inode)
             });
             questions += 1;
-            if config.further_files == further_files || questions == MOST_QUESTIONS {
+            if config.extra_files == extra_files || questions == MAX_INCLUDE_ROUNDS {
                 config.expand_excludes_file(tracer.platform, layout, &own_file)?;
                 return Ok(Arc::new(config));
             }
-            further_files = config.further_files;
+            extra_files = config.extra_files;
         }
     }
 
-    fn interpret(sources: &[&Source], format: &Format, environment: &GitEnvironment, essence: Digest) -> Self {
+    fn interpret(sources: &[&Source], format: &Format, environment: &GitEnvironment, digest: Digest) -> Self {
         let with_home = |path: &[u8]| match (path.strip_prefix(b"~/"), &environment.home) {
             (Some(rest), Some(home)) => [home, &b"/"[..], rest].concat(),
             _ => path.to_vec(),
@@ -104,11 +104,11 @@ impl Config {
             excludes_file: environment.default_excludes.clone(),
             fallback_excludes_file: None,
             id_len: format.id_len,
-            further_files: Vec::from_iter(format.worktree_config.clone()),
-            essence,
+            extra_files: Vec::from_iter(format.worktree_config.clone()),
+            digest,
         };
         for source in sources {
-            config.further_files.extend((!source.path.is_empty()).then(|| source.path.clone()));
+            config.extra_files.extend((!source.path.is_empty()).then(|| source.path.clone()));
             for (key, value) in &source.settings {
                 match (&key[..], value.as_deref()) {
                     (EXCLUDES_FILE, path) => {
@@ -118,17 +118,17 @@ impl Config {
                     }
                     (IGNORE_CASE, value) => config.ignore_case = is_true(value),
                     (key, Some(path)) if is_include(key) => {
-                        config.further_files.push(join(parent(&source.path).unwrap_or_default(), &with_home(path)));
+                        config.extra_files.push(join(parent(&source.path).unwrap_or_default(), &with_home(path)));
                         if key.starts_with(b"includeif.onbranch:") {
-                            config.further_files.push(format.branch_file.clone());
+                            config.extra_files.push(format.branch_file.clone());
                         }
                     }
                     _ => {}
                 }
             }
         }
-        config.further_files.sort();
-        config.further_files.dedup();
+        config.extra_files.sort();
+        config.extra_files.dedup();
         config
     }
 
@@ -177,7 +177,7 @@ fn read(tracer: &mut Tracer<'_, impl Platform>, path: &[u8], when: WatchWhen) ->
     Ok(Source { path: path.to_vec(), settings })
 }
 
-fn essence_of<'a>(sources: impl Iterator<Item = &'a Source>) -> Digest {
+fn digest_of<'a>(sources: impl Iterator<Item = &'a Source>) -> Digest {
     let mut hasher = blake3::Hasher::new();
     for source in sources {
         hasher.update(&source.path).update(b"\0");

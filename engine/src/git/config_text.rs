@@ -3,10 +3,11 @@
 /// A key as `git config --list` spells it, and its value unless it stands alone.
 pub(super) type Setting = (Vec<u8>, Option<Vec<u8>>);
 
-/// `None` if git would refuse the text.
+/// Returns the settings in a configuration file, in order, or `None` if git would refuse the text.
 pub(super) fn parse(text: &[u8]) -> Option<Vec<Setting>> {
     let mut text = Text(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text));
-    let (mut section, mut settings) = (Vec::new(), Vec::new());
+    let mut section = Vec::new();
+    let mut settings = Vec::new();
     loop {
         text.take_while(u8::is_ascii_whitespace);
         match text.0.first() {
@@ -28,7 +29,7 @@ pub(super) fn parse(text: &[u8]) -> Option<Vec<Setting>> {
     }
 }
 
-/// Git's reading of a value as a boolean.
+/// Reads a value as a boolean, as git does. A key that stands alone is true.
 pub(super) fn is_true(value: Option<&[u8]>) -> bool {
     value.is_none_or(|value| {
         let is_nonzero = str::from_utf8(value).is_ok_and(|text| text.parse().is_ok_and(|number: i64| number != 0));
@@ -36,10 +37,11 @@ pub(super) fn is_true(value: Option<&[u8]>) -> bool {
     })
 }
 
+/// The part of a configuration file that has not been parsed yet.
 struct Text<'a>(&'a [u8]);
 
 impl<'a> Text<'a> {
-    /// CRLF and the end both read as a newline.
+    /// Takes the next byte. CRLF and the end of the text both read as a newline.
     fn next(&mut self) -> u8 {
         if self.0.starts_with(b"\r\n") {
             self.0 = &self.0[1..];
@@ -57,18 +59,24 @@ impl<'a> Text<'a> {
         while self.next() != b'\n' {}
     }
 
+    /// Takes a `[section "subsection"]` header, and returns it as the start of a key.
     fn section(&mut self) -> Option<Vec<u8>> {
         self.next();
         let is_name = |&byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.');
         let mut section = self.take_while(is_name).to_ascii_lowercase();
         if !self.take_while(|byte| matches!(byte, b' ' | b'\t')).is_empty() {
-            (self.next() == b'"').then_some(())?;
+            if self.next() != b'"' {
+                return None;
+            }
             section.push(b'.');
             loop {
                 match self.next() {
                     b'"' => break,
                     b'\n' => return None,
-                    b'\\' => section.push(Some(self.next()).filter(|&byte| byte != b'\n')?),
+                    b'\\' => match self.next() {
+                        b'\n' => return None,
+                        escaped => section.push(escaped),
+                    },
                     byte => section.push(byte),
                 }
             }
@@ -76,15 +84,20 @@ impl<'a> Text<'a> {
         (self.next() == b']').then_some(section)
     }
 
+    /// Takes a value up to the end of its line, without quotes, comments and the spaces around it.
     fn value(&mut self) -> Option<Vec<u8>> {
-        let (mut value, mut kept, mut quoted) = (Vec::new(), 0, false);
+        let mut value = Vec::new();
+        let mut kept = 0;
+        let mut quoted = false;
         loop {
             match self.next() {
                 b'\n' if quoted => return None,
                 b'\n' => break,
                 b'#' | b';' if !quoted => break self.skip_line(),
                 space if space.is_ascii_whitespace() && !quoted => {
-                    value.extend((!value.is_empty()).then_some(space));
+                    if !value.is_empty() {
+                        value.push(space);
+                    }
                     continue;
                 }
                 b'"' => quoted = !quoted,
@@ -128,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn booleans() {
+    fn booleans_read_as_git_reads_them() {
         assert!(is_true(None) && ["True", "on", "2"].iter().all(|word| is_true(Some(word.as_bytes()))));
         assert!(["", "false", "0", "off"].iter().all(|word| !is_true(Some(word.as_bytes()))));
     }

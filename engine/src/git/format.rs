@@ -4,16 +4,18 @@ use super::Layout;
 use super::config_text::{Setting, is_true};
 use crate::path::{file_name, join};
 
+/// The parts of a repository's format that decide which files to read, and how.
 pub(super) struct Format {
-    /// The bytes in an object id.
+    /// The number of bytes in an object id.
     pub(super) id_len: usize,
-    /// This worktree's own configuration, where that counts.
+    /// The path of this worktree's own configuration file, if the repository enables such files.
     pub(super) worktree_config: Option<Vec<u8>>,
     /// A file that changes whenever another branch is checked out.
     pub(super) branch_file: Vec<u8>,
 }
 
 impl Format {
+    /// Reads the format from the settings in the repository's own configuration file.
     pub(super) fn of(settings: &[Setting], layout: &Layout) -> Self {
         let value = |wanted: &[u8]| settings.iter().rfind(|(key, _)| key == wanted).map(|(_, value)| value.as_deref());
         let has_worktree_config = value(b"extensions.worktreeconfig").is_some_and(is_true);
@@ -25,7 +27,8 @@ impl Format {
     }
 }
 
-/// `storage` is a format's name, or `FORMAT://PATH` for references that are kept elsewhere.
+/// Returns the file that names the current branch. `storage` is the name of a reference format, or `FORMAT://PATH` for
+/// references that are kept outside the git directory.
 fn branch_file(storage: &[u8], layout: &Layout) -> Vec<u8> {
     let elsewhere = memchr::memmem::find(storage, b"://").map(|at| join(&layout.common_dir, &storage[at + 3..]));
     let dir = match elsewhere {

@@ -5,12 +5,15 @@ use std::io::{self, BufRead, Read};
 use crate::platform::Fault;
 
 /// Git has no limit on a path. This one is far above any that a filesystem takes.
-const LONGEST_PATH: usize = 1 << 20;
-/// Times, device, inode, mode, owner and size.
+const MAX_INDEX_PATH: usize = 1 << 20;
+/// The length of the stat data that opens an entry: times, device, inode, mode, owner and size.
 const STAT_LEN: usize = 40;
+/// The flag which says that a second word of flags follows.
 const EXTENDED: u16 = 0x4000;
+/// The flag, in the second word, of a file that a sparse checkout left out.
 const SKIP_WORKTREE: u16 = 0x4000;
 
+/// One entry of an index, borrowed from the parser's buffers.
 pub(super) struct IndexEntry<'a> {
     pub(super) path: &'a [u8],
     pub(super) mode: u32,
@@ -18,10 +21,11 @@ pub(super) struct IndexEntry<'a> {
     pub(super) skip_worktree: bool,
 }
 
+/// Why an index could not be parsed.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum IndexFault {
     Corrupt(&'static str),
-    /// An extension changes what the entries mean: that of a split index, or one not yet invented.
+    /// Only git can list the entries, because the index is split or has an unknown version or required extension.
     NeedsGit,
     Read(Fault),
 }
@@ -62,7 +66,7 @@ pub(super) fn parse(
         let skip_worktree = is_extended && u16::from_be_bytes(array(&mut reader)?) & SKIP_WORKTREE != 0;
         let dropped = if version == 4 { number(&mut reader)? } else { path.len() };
         path.truncate(path.len().checked_sub(dropped).ok_or(IndexFault::Corrupt("a path is garbled"))?);
-        let room = LONGEST_PATH.saturating_sub(path.len()) as u64;
+        let room = MAX_INDEX_PATH.saturating_sub(path.len()) as u64;
         if reader.by_ref().take(room).read_until(0, &mut path)? == 0 || path.pop() != Some(0) {
             return Err(TRUNCATED);
         }
@@ -76,7 +80,7 @@ pub(super) fn parse(
     while reader.limit() > 0 {
         let signature = array::<4>(&mut reader)?;
         let size = u32::from_be_bytes(array(&mut reader)?).into();
-        // That of a sparse index only says that entries may be directories.
+        // A lowercase extension is required, but that of a sparse index only says that entries may be directories.
         if !signature[0].is_ascii_uppercase() && signature != *b"sdir" {
             return Err(if size > reader.limit() { TRUNCATED } else { IndexFault::NeedsGit });
         }
@@ -92,10 +96,10 @@ fn array<const N: usize>(reader: &mut impl Read) -> io::Result<[u8; N]> {
     reader.read_exact(&mut bytes).map(|()| bytes)
 }
 
-/// Git's offset encoding: seven bits a byte, most significant first, with one added before each shift.
+/// Reads a number in git's offset encoding: seven bits a byte, most significant first, with one added before each shift.
 fn number(reader: &mut impl Read) -> Result<usize, IndexFault> {
     let mut number = 0;
-    while number < LONGEST_PATH {
+    while number < MAX_INDEX_PATH {
         let [byte] = array(reader)?;
         number |= usize::from(byte & 0x7f);
         if byte < 0x80 {
@@ -113,7 +117,7 @@ mod tests {
 
     use super::*;
 
-    /// Version 4 entries here drop the whole path before them.
+    /// Encodes an index. In version 4, each entry drops the whole path of the entry before it.
     fn encode(version: u32, id_len: usize, paths: &[String], extension: &[u8; 4]) -> Vec<u8> {
         let mut file = [*b"DIRC", version.to_be_bytes(), (paths.len() as u32).to_be_bytes()].concat();
         let mut before = 0;
@@ -122,7 +126,9 @@ mod tests {
             file.resize(start + STAT_LEN + id_len, 7);
             file.extend(if version == 2 { &[0, 0][..] } else { &[0x40, 0, 0x40, 0] });
             if version == 4 {
-                file.extend((before >= 0x80).then(|| 0x80 | ((before >> 7) - 1) as u8));
+                if before >= 0x80 {
+                    file.push(0x80 | ((before >> 7) - 1) as u8);
+                }
                 file.push(before as u8 & 0x7f);
             }
             file.extend(path.bytes().chain([0]));
@@ -168,7 +174,9 @@ mod tests {
         ) {
             let mut file = encode(version, 20, &paths, b"TREE");
             let len = file.len();
-            damage.into_iter().for_each(|(at, byte)| file[at % len] = byte);
+            for (at, byte) in damage {
+                file[at % len] = byte;
+            }
             prop_assert!(paths_in(&file, 20).map_or(true, |paths| paths.len() * 62 <= len));
         }
     }

@@ -7,7 +7,7 @@ use crate::platform::{Kind, Place, Platform, Stat};
 use crate::time::Now;
 
 /// `HEAD`, `commondir` and a `.git` file hold one line. Something larger under such a name is not git's.
-const LONGEST_POINTER: u64 = 16 << 10;
+const MAX_POINTER_FILE: u64 = 16 << 10;
 
 /// Absolute paths.
 #[derive(Clone, PartialEq, Eq)]
@@ -90,7 +90,7 @@ fn device_of(tracer: &mut Tracer<'_, impl Platform>, dir: &[u8]) -> Result<u64, 
 
 /// The one line of a small file that was just looked at. Anything else gives an empty line.
 fn line_of(tracer: &mut Tracer<'_, impl Platform>, path: &[u8], found: Option<Stat>) -> Result<Vec<u8>, Error> {
-    if found.is_none_or(|stat| stat.size > LONGEST_POINTER) {
+    if found.is_none_or(|stat| stat.size > MAX_POINTER_FILE) {
         return Ok(Vec::new());
     }
     let mut line = tracer.read_untraced(Place::Outside(path), path)?.unwrap_or_default();

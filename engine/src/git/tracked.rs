@@ -3,26 +3,32 @@
 use std::cmp::Ordering;
 use std::sync::{Mutex, PoisonError};
 
-/// Every so many paths one is stored whole, for binary search.
+/// The number of paths in a block. The first path of each block is stored whole, which allows a binary search.
 const BLOCK: usize = 16;
 
-/// A record is the length shared with the path before, then twice the rest's length plus one for a submodule, then the rest.
+/// The set of paths that git tracks.
+///
+/// Each path is one record: the length that it shares with the path before it, twice the length of the rest plus one
+/// for a submodule, and then the rest.
 #[derive(Default)]
 pub(crate) struct Tracked {
     records: Vec<u8>,
+    /// The offset in `records` of each block.
     blocks: Vec<usize>,
-    finger: Mutex<Finger>,
+    last_hit: Mutex<LastHit>,
     count: usize,
 }
 
-/// The last path that was found, and where the record after it is. A sweep asks in order, so that one usually comes next.
+/// The last path that a lookup found. A sweep looks paths up in order, so the next record is usually the next hit.
 #[derive(Default)]
-struct Finger {
-    /// It has room for the longest.
+struct LastHit {
+    /// This buffer has room for the longest tracked path, so a lookup never allocates.
     path: Vec<u8>,
+    /// The offset of the record after that path.
     next: usize,
 }
 
+/// One decoded record of [`Tracked`].
 struct Record<'a> {
     shared: usize,
     rest: &'a [u8],
@@ -31,11 +37,11 @@ struct Record<'a> {
 
 /// The first path that is not before a key.
 struct Found {
-    /// How many bytes it shares with the key.
+    /// The number of bytes that the path shares with the key.
     shared: usize,
     len: usize,
     is_submodule: bool,
-    /// Where the record after it is.
+    /// The offset of the record after the path.
     next: usize,
 }
 
@@ -52,15 +58,17 @@ impl Tracked {
         self.exactly(path).is_some_and(|found| found.is_submodule)
     }
 
+    /// Returns whether any tracked path lies below the directory `dir`.
     pub(crate) fn has_below(&self, dir: &[u8]) -> bool {
         self.seek(dir, b"/").is_some_and(|found| found.shared > dir.len())
     }
 
+    /// Finds the record of exactly this path.
     fn exactly(&self, path: &[u8]) -> Option<Found> {
-        let mut finger = self.finger.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut records = &self.records[finger.next..];
+        let mut last_hit = self.last_hit.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut records = &self.records[last_hit.next..];
         let is_path = |record: &Record<'_>| {
-            finger.path.get(..record.shared).and_then(|start| path.strip_prefix(start)) == Some(record.rest)
+            last_hit.path.get(..record.shared).and_then(|start| path.strip_prefix(start)) == Some(record.rest)
         };
         let found = match read_record(&mut records).filter(is_path) {
             Some(Record { is_submodule, .. }) => {
@@ -68,12 +76,12 @@ impl Tracked {
             }
             None => self.seek(path, b"").filter(|found| found.shared == path.len() && found.len == path.len())?,
         };
-        path.clone_into(&mut finger.path);
-        finger.next = found.next;
+        path.clone_into(&mut last_hit.path);
+        last_hit.next = found.next;
         Some(found)
     }
 
-    /// The key is `head` and then `tail`. No path is spelled out, so this does not allocate.
+    /// Finds the first path that is not before the key, which is `head` followed by `tail`. This does not allocate.
     fn seek(&self, head: &[u8], tail: &[u8]) -> Option<Found> {
         let is_before = |&start: &usize| {
             read_record(&mut &self.records[start..]).is_some_and(|first| compare(first.rest, head, tail, 0).1.is_lt())
@@ -82,7 +90,7 @@ impl Tracked {
         let mut records = &self.records[*self.blocks.get(block)?..];
         let mut matched = 0;
         while let Some(Record { shared, rest, is_submodule }) = read_record(&mut records) {
-            // A path that keeps the byte at which the one before fell short of the key falls short too.
+            // A path that shares more keeps the byte that put the previous path before the key, so it is skipped.
             if shared <= matched {
                 let (more, order) = compare(rest, head, tail, shared);
                 matched = shared + more;
@@ -107,7 +115,8 @@ impl Tracked {
                     continue;
                 }
                 (Some(ours), Some(theirs)) => ours.cmp(&theirs),
-                (ours, _) => ours.map_or(Ordering::Greater, |_| Ordering::Less),
+                (Some(_), None) => Ordering::Less,
+                (None, Some(_)) => Ordering::Greater,
             };
             let behind = if order.is_lt() { &mut a } else { &mut b };
             visit(&behind.path);
@@ -116,7 +125,7 @@ impl Tracked {
     }
 }
 
-/// How many bytes `text` shares with the key from `skip` on, and how it compares with that part.
+/// Compares `text` with the key from byte `skip` on. Returns the number of bytes that they share, and their order.
 fn compare(text: &[u8], head: &[u8], tail: &[u8], skip: usize) -> (usize, Ordering) {
     let (head, tail) = head.get(skip..).map_or_else(|| (&[][..], &tail[skip - head.len()..]), |head| (head, tail));
     let shared = shared_len(text, head);
@@ -126,6 +135,7 @@ fn compare(text: &[u8], head: &[u8], tail: &[u8], skip: usize) -> (usize, Orderi
     (shared + shared_len(&text[shared..], tail), text[shared..].cmp(tail))
 }
 
+/// Returns the length of the common prefix, comparing eight bytes at a time.
 fn shared_len(a: &[u8], b: &[u8]) -> usize {
     let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count() * 8;
     words + a[words..].iter().zip(&b[words..]).take_while(|(a, b)| a == b).count()
@@ -136,6 +146,7 @@ fn read_record<'a>(records: &mut &'a [u8]) -> Option<Record<'a>> {
     Some(Record { shared, rest: records.split_off(..tagged_len / 2)?, is_submodule: tagged_len % 2 == 1 })
 }
 
+/// Reads a number of seven bits a byte, least significant first.
 fn read_number(bytes: &mut &[u8]) -> Option<usize> {
     let (mut number, mut shift) = (0, 0);
     loop {
@@ -156,9 +167,11 @@ fn write_number(bytes: &mut Vec<u8>, mut number: usize) {
     bytes.push(number as u8);
 }
 
+/// Decodes the paths of a [`Tracked`] in order, into one buffer.
 struct Paths<'a> {
     records: &'a [u8],
     path: Vec<u8>,
+    /// This is `None` after the last path.
     is_submodule: Option<bool>,
 }
 
@@ -182,16 +195,17 @@ impl<'a> Paths<'a> {
     }
 }
 
+/// Builds a [`Tracked`] from paths that come in order.
 #[derive(Default)]
 pub(super) struct TrackedBuilder {
     tracked: Tracked,
     last: Vec<u8>,
-    /// Where the last record's submodule bit is.
+    /// The offset of the byte that holds the last record's submodule bit.
     last_tag: usize,
 }
 
 impl TrackedBuilder {
-    /// Returns false if the path is out of order. An unmerged path comes once for each stage.
+    /// Adds a path, or returns false if it is out of order. A path may repeat, as an unmerged one does for each stage.
     pub(super) fn add(&mut self, path: &[u8], is_submodule: bool) -> bool {
         let records = &mut self.tracked.records;
         let mut shared = shared_len(&self.last, path);
@@ -220,9 +234,9 @@ impl TrackedBuilder {
     pub(super) fn finish(mut self) -> Tracked {
         self.tracked.records.shrink_to_fit();
         self.tracked.blocks.shrink_to_fit();
-        // That buffer has held every path.
+        // This buffer has held every path, so it is large enough for any hit.
         self.last.clear();
-        self.tracked.finger = Mutex::new(Finger { path: self.last, next: 0 });
+        self.tracked.last_hit = Mutex::new(LastHit { path: self.last, next: 0 });
         self.tracked
     }
 }

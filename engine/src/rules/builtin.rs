@@ -5,11 +5,12 @@ use crate::churn::Category;
 /// A `target` beside one of these is a build directory.
 pub(crate) const BUILD_MANIFESTS: [&[u8]; 3] = [b"Cargo.toml", b"pom.xml", b"build.sbt"];
 
+/// Returns whether `name` is where a version control system keeps its own files.
 pub(super) fn is_version_control(name: &[u8]) -> bool {
     matches!(name, b".git" | b".hg" | b".jj" | b".svn")
 }
 
-/// The category, and the rule as the manual writes it.
+/// Returns the category of a built-in directory name, and the rule as the manual writes it.
 pub(super) fn directory(name: &[u8], builds_here: bool) -> Option<(Category, &'static str)> {
     const NAMES: [(Category, &str); 10] = [
         (Category::Dependencies, "node_modules/"),
@@ -29,7 +30,7 @@ pub(super) fn directory(name: &[u8], builds_here: bool) -> Option<(Category, &'s
     NAMES.into_iter().find(|(_, rule)| rule.as_bytes().strip_suffix(b"/") == Some(name))
 }
 
-/// The category, and the rule as the manual writes it.
+/// Returns the category of a built-in file name, and the rule as the manual writes it.
 pub(super) fn file(name: &[u8]) -> Option<(Category, &'static str)> {
     let rule = match name {
         [.., b'~'] => "*~",

@@ -14,53 +14,53 @@ use crate::tree::DirId;
 /// What decided about a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RuleSource {
-    /// Rule 1: a version control system's own name.
+    /// Rule 1: the name is a version control system's own.
     VersionControl,
-    /// Rule 1: treewake's state.
+    /// Rule 1: the path is treewake's state.
     OwnState,
-    /// Rule 2, with the glob.
+    /// Rule 2: this `--force-include` glob matches.
     ForceInclude(Vec<u8>),
-    /// Rule 3, with the glob.
+    /// Rule 3: this `--exclude` glob matches.
     Exclude(Vec<u8>),
-    /// Rule 4.
+    /// Rule 4: the path is in git's index.
     Tracked,
-    /// Rule 5.
+    /// Rule 5: the directory is another repository or worktree.
     NestedRepository,
-    /// A submodule that is not checked out.
+    /// The directory is a submodule that is not checked out.
     EmptySubmodule,
-    /// Rule 6, with the name.
+    /// Rule 6: the path has this built-in name.
     Builtin(&'static str),
-    /// Rule 7, or a negated line that keeps it from applying.
+    /// Rule 7: a line of an ignore file matches. A negated line makes the path source.
     IgnoreLine {
         /// The ignore file's absolute path.
         file: Vec<u8>,
-        /// Counted from one.
+        /// The line's number, counted from one.
         line: u32,
         /// The line's text.
         pattern: Vec<u8>,
     },
     /// Git ignores the root itself.
     IgnoredRoot,
-    /// Rule 8.
+    /// Rule 8: no other rule applies.
     Default,
-    /// It is a FIFO, a socket or a device.
+    /// The path is a FIFO, a socket or a device.
     SpecialFile,
-    /// It lies beyond a symbolic link or a file.
+    /// The path lies beyond a symbolic link or a file.
     NotADirectory,
 }
 
 /// Why a path is source or not.
 #[derive(Clone, Debug)]
 pub struct Explanation {
-    /// Whether it is source or, if nothing is there, would be.
+    /// Whether the path is source or, if nothing is there, would be.
     pub source: bool,
-    /// Its category, if a rule excludes it.
+    /// The path's category, if a rule excludes it.
     pub category: Option<Category>,
-    /// What decided.
+    /// The rule that decided.
     pub rule: RuleSource,
     /// The path that the rule matched: this one or an ancestor, relative to the root.
     pub matched: Vec<u8>,
-    /// Whether anything is there.
+    /// Whether anything exists at the path.
     pub exists: bool,
 }
 
@@ -74,7 +74,7 @@ impl Explanation {
         Self { source: false, ..Self::new(Class::Source, rule, matched) }
     }
 
-    /// `None` if an ancestor's explanation holds.
+    /// Explains a verdict, or returns `None` if an ancestor's explanation holds.
     fn of(verdict: Verdict<'_>, path: &PathBuffer) -> Option<Self> {
         let rule = match verdict {
             Verdict::Inherited(_) => return None,
@@ -93,6 +93,7 @@ impl Explanation {
     }
 }
 
+/// A directory whose rules have been read.
 #[derive(Clone)]
 struct Visited {
     scope: Scope,
@@ -103,40 +104,40 @@ struct Visited {
 pub struct Explainer<P> {
     platform: P,
     rules: Rules,
-    cursor: PathBuffer,
+    path: PathBuffer,
     visited: BTreeMap<Vec<u8>, Visited>,
 }
 
 impl<P: Platform> Explainer<P> {
-    /// `root` and `state_dir` are absolute. The platform should be one that does not watch.
+    /// Creates an explainer. `root` and `state_dir` are absolute. The platform should be one that does not watch.
     pub fn new(platform: P, root: &[u8], policy: Policy, state_dir: Option<Vec<u8>>) -> Self {
-        Self { platform, rules: Rules::new(policy, state_dir), cursor: PathBuffer::new(root), visited: BTreeMap::new() }
+        Self { platform, rules: Rules::new(policy, state_dir), path: PathBuffer::new(root), visited: BTreeMap::new() }
     }
 
     /// Explains the path with these components. If nothing is there, `expect_dir` says what to assume.
     pub fn explain(&mut self, components: &[&[u8]], expect_dir: bool) -> Result<Explanation, Error> {
-        self.cursor.reset(0);
+        self.path.reset(0);
         let mut dir = self.visit(None)?;
         let mut exists = true;
         for (index, name) in components.iter().enumerate() {
             let is_last = index + 1 == components.len();
-            self.cursor.push(name);
-            let kind = match self.platform.stat(Place::Inside(self.cursor.relative())) {
+            self.path.push(name);
+            let kind = match self.platform.stat(Place::Inside(self.path.relative())) {
                 Ok(stat) => Some(stat.kind),
                 Err(Fault::Absent) => None,
-                Err(fault) => return Err(Error::unreadable(self.cursor.absolute(), fault)),
+                Err(fault) => return Err(Error::unreadable(self.path.absolute(), fault)),
             };
             exists = kind.is_some();
             match kind {
                 Some(Kind::File(_) | Kind::Other) if !is_last => {
-                    return Ok(Explanation::never_source(RuleSource::NotADirectory, &self.cursor));
+                    return Ok(Explanation::never_source(RuleSource::NotADirectory, &self.path));
                 }
-                Some(Kind::Other) => return Ok(Explanation::never_source(RuleSource::SpecialFile, &self.cursor)),
+                Some(Kind::Other) => return Ok(Explanation::never_source(RuleSource::SpecialFile, &self.path)),
                 Some(Kind::Directory) => dir = self.visit(Some(dir))?,
                 None if !is_last || expect_dir => dir = self.visit(Some(dir))?,
                 Some(Kind::File(_)) | None => {
-                    let verdict = self.rules.judge(&dir.scope, &self.cursor, false, true);
-                    dir.why = Explanation::of(verdict, &self.cursor).unwrap_or(dir.why);
+                    let verdict = self.rules.judge(&dir.scope, &self.path, false, true);
+                    dir.why = Explanation::of(verdict, &self.path).unwrap_or(dir.why);
                 }
             }
         }
@@ -145,27 +146,27 @@ impl<P: Platform> Explainer<P> {
 
     /// Returns whether the index in force has a submodule at the path with these components.
     pub fn is_submodule(&mut self, components: &[&[u8]]) -> Result<bool, Error> {
-        self.cursor.reset(0);
+        self.path.reset(0);
         let mut dir = self.visit(None)?;
         let Some((last, parents)) = components.split_last() else { return Ok(false) };
         for name in parents {
-            self.cursor.push(name);
+            self.path.push(name);
             dir = self.visit(Some(dir))?;
         }
-        self.cursor.push(last);
-        Ok(self.rules.is_submodule(&dir.scope, &self.cursor))
+        self.path.push(last);
+        Ok(self.rules.is_submodule(&dir.scope, &self.path))
     }
 
+    /// Enters the directory at the current path, unless it has been entered before.
     fn visit(&mut self, parent: Option<Visited>) -> Result<Visited, Error> {
-        if let Some(visited) = self.visited.get(self.cursor.relative()) {
+        if let Some(visited) = self.visited.get(self.path.relative()) {
             return Ok(visited.clone());
         }
         let id = DirId(self.visited.len() as u32);
-        let markers = Markers::probe(&mut self.platform, &mut self.cursor)?;
+        let markers = Markers::probe(&mut self.platform, &mut self.path)?;
         let tracer = &mut Tracer::new(&mut self.platform, Now::default());
-        let scope =
-            self.rules.enter(tracer, id, &mut self.cursor, parent.as_ref().map(|dir| &dir.scope), markers)?.scope;
-        let path = &self.cursor;
+        let scope = self.rules.enter(tracer, id, &mut self.path, parent.as_ref().map(|dir| &dir.scope), markers)?.scope;
+        let path = &self.path;
         let by_contents = |rule| Explanation::new(scope.class, rule, path);
         let why = match parent {
             None if scope.class == Class::Ignored => by_contents(RuleSource::IgnoredRoot),

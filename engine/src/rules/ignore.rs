@@ -14,7 +14,7 @@ pub(super) struct IgnoreFile {
     base_len: usize,
     weaker: Ignores,
     /// Stands for the patterns of this file and all weaker ones.
-    essence: Digest,
+    digest: Digest,
     /// The cost of a verdict by this file and all weaker ones.
     match_cost: usize,
 }
@@ -25,7 +25,7 @@ pub(super) struct Ignores(Option<Arc<IgnoreFile>>);
 
 impl PartialEq for Ignores {
     fn eq(&self, other: &Self) -> bool {
-        self.essence() == other.essence()
+        self.digest() == other.digest()
     }
 }
 
@@ -37,13 +37,13 @@ impl Ignores {
             return;
         }
         let mut hasher = blake3::Hasher::new();
-        hasher.update(self.essence().map_or(&[0; 32], |weaker| weaker.as_bytes())).update(&base_len.to_le_bytes());
+        hasher.update(self.digest().map_or(&[0; 32], |weaker| weaker.as_bytes())).update(&base_len.to_le_bytes());
         for pattern in &patterns {
             hasher.update(&pattern.text).update(b"\n");
         }
-        let (essence, weaker) = (Digest::from_bytes(hasher.finalize().into()), std::mem::take(self));
+        let (digest, weaker) = (Digest::from_bytes(hasher.finalize().into()), std::mem::take(self));
         let match_cost = patterns.len() + weaker.match_cost();
-        self.0 = Some(Arc::new(IgnoreFile { path: path.into(), patterns, base_len, weaker, essence, match_cost }));
+        self.0 = Some(Arc::new(IgnoreFile { path: path.into(), patterns, base_len, weaker, digest, match_cost }));
     }
 
     /// Returns about how many pattern matches [`Self::deciding`] may take.
@@ -51,8 +51,8 @@ impl Ignores {
         self.0.as_ref().map_or(0, |file| file.match_cost)
     }
 
-    fn essence(&self) -> Option<&Digest> {
-        self.0.as_ref().map(|file| &file.essence)
+    fn digest(&self) -> Option<&Digest> {
+        self.0.as_ref().map(|file| &file.digest)
     }
 
     /// The line that decides about an absolute path, if any does.

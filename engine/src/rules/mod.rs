@@ -28,22 +28,22 @@ use crate::tree::DirId;
 pub(crate) enum Class {
     #[default]
     Source,
-    /// Rule 1.
+    /// Rule 1: the directory belongs to version control or to treewake.
     Control,
-    /// Rule 2.
+    /// Rule 2: a `--force-include` glob matches.
     Forced,
-    /// Rule 3.
+    /// Rule 3: an `--exclude` glob matches.
     Generated,
-    /// Rule 5.
+    /// Rule 5: the directory is another repository.
     Nested,
-    /// Rule 6.
+    /// Rule 6: the directory has a built-in name.
     Builtin(Category),
-    /// Rule 7.
+    /// Rule 7: git ignores the directory.
     Ignored,
 }
 
 impl Class {
-    /// `None` for source.
+    /// Returns the category that this class excludes under, or `None` if it is source.
     pub(crate) fn category(self) -> Option<Category> {
         match self {
             Self::Source | Self::Forced => None,
@@ -59,26 +59,30 @@ impl Class {
 /// Why a whole tree is excluded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Exclusion {
-    /// The category of its top.
+    /// The category of the tree's top directory.
     pub(crate) category: Category,
-    /// Built-in names in it come under their own categories.
+    /// Whether built-in names in the tree are counted under their own categories.
     names_matter: bool,
 }
 
 impl Exclusion {
-    /// The same for a name in that tree.
+    /// Returns why a child of the excluded directory is excluded.
     pub(crate) fn of_child(self, name: &[u8], is_dir: bool) -> Self {
-        let builtin = || if is_dir { builtin::directory(name, false) } else { builtin::file(name) };
-        let own = builtin::is_version_control(name).then_some(Category::Control);
-        let own = own.or_else(|| self.names_matter.then(builtin).flatten().map(|(category, _)| category));
-        own.map_or(self, |category| Self { category, names_matter: false })
+        if builtin::is_version_control(name) {
+            return Self { category: Category::Control, names_matter: false };
+        }
+        if !self.names_matter {
+            return self;
+        }
+        let builtin = if is_dir { builtin::directory(name, false) } else { builtin::file(name) };
+        builtin.map_or(self, |(category, _)| Self { category, names_matter: false })
     }
 }
 
-/// The rule that decided.
+/// The rule that decided about a path.
 #[derive(Clone, Copy)]
 enum Verdict<'a> {
-    /// The one that decided about an ancestor.
+    /// The rule that decided about an ancestor covers this path too.
     Inherited(Class),
     VersionControl,
     OwnState,
@@ -86,7 +90,7 @@ enum Verdict<'a> {
     Exclude(&'a Pattern),
     Tracked,
     Builtin(Category, &'static str),
-    /// The pattern may be a negated one.
+    /// A line of an ignore file matched. If it is negated, the path is source.
     IgnoreLine(&'a IgnoreFile, &'a Pattern),
     Default,
 }
@@ -105,11 +109,12 @@ impl Verdict<'_> {
     }
 }
 
+/// The policy, and the repositories that are loaded under one root.
 pub(crate) struct Rules {
     policy: Policy,
-    /// Absolute.
+    /// The absolute path of treewake's state.
     state_dir: Option<Vec<u8>>,
-    /// By the directory that loaded them: the root, and each submodule.
+    /// The repositories, keyed by the directory that loaded each: the root, or the top of a submodule.
     repos: BTreeMap<DirId, Repo>,
 }
 
@@ -118,6 +123,7 @@ impl Rules {
         Self { policy, state_dir, repos: BTreeMap::new() }
     }
 
+    /// Returns the exclusion of a tree whose top is excluded under `category`.
     pub(crate) fn exclusion(&self, category: Category) -> Exclusion {
         Exclusion { category, names_matter: category == Category::Ignored && self.policy.builtin }
     }
@@ -149,33 +155,38 @@ impl Rules {
         self.policy.force_includes.len() + self.policy.excludes.len() + scope.ignores.match_cost()
     }
 
+    /// Returns the number of paths in all loaded indexes.
     pub(crate) fn tracked_files(&self) -> usize {
         self.repos.values().map(|repo| repo.index.tracked.count()).sum()
     }
 
-    /// The category that excludes the file at `path`, a child of the directory with `scope`.
+    /// Returns the category that excludes the file at `path`, a child of the directory with `scope`.
     pub(crate) fn file_exclusion(&self, scope: &Scope, path: &PathBuffer) -> Option<Category> {
         self.judge(scope, path, false, true).class().category()
     }
 
-    /// The standing of the directory at `path`, before its own contents are looked at.
+    /// Returns the class of the directory at `path`, before its own contents are looked at.
     pub(crate) fn dir_class(&self, scope: &Scope, path: &PathBuffer) -> Class {
         self.judge(scope, path, true, false).class()
     }
 
-    /// The category that keeps us out of a directory. An excluded one is entered on the way to something that is source.
+    /// Returns the category under which a directory is not entered, or `None` if it is entered. An excluded directory is
+    /// still entered on the way to something that is source.
     pub(crate) fn dir_exclusion(&self, scope: &Scope, path: &PathBuffer, class: Class) -> Option<Category> {
         let tracked_below = || {
             let has_files = self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.has_below(path));
             has_files || self.is_submodule(scope, path)
         };
-        class.category().filter(|_| match class {
-            Class::Control => true,
-            Class::Generated => !self.is_forced_below(path),
-            _ => !self.is_forced_below(path) && !tracked_below(),
-        })
+        let category = class.category()?;
+        let leads_to_source = match class {
+            Class::Control => false,
+            Class::Generated => self.is_forced_below(path),
+            _ => self.is_forced_below(path) || tracked_below(),
+        };
+        if leads_to_source { None } else { Some(category) }
     }
 
+    /// Returns whether a `--force-include` glob could match something below `dir`.
     fn is_forced_below(&self, dir: &PathBuffer) -> bool {
         self.policy.force_includes.iter().any(|pattern| !pattern.negated && pattern.reaches_below(dir.relative()))
     }
@@ -184,12 +195,12 @@ impl Rules {
         self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.is_submodule(path))
     }
 
-    /// Whether the index has a say about `path`: something there would be excluded if it were not tracked.
+    /// Returns whether the index matters to `path`, because something there would be excluded if it were not tracked.
     pub(crate) fn depends_on_index(&self, scope: &Scope, path: &PathBuffer) -> bool {
         [false, true].into_iter().any(|is_dir| self.judge(scope, path, is_dir, false).class().category().is_some())
     }
 
-    /// The index in force, and `path` as that spells it.
+    /// Returns the index in force, and `path` relative to the top of that index's worktree.
     fn index_of<'a, 'p>(&'a self, scope: &'a Scope, path: &'p PathBuffer) -> Option<(&'a Index, &'p [u8])> {
         let repo = scope.repo.as_ref()?;
         Some((
@@ -198,6 +209,7 @@ impl Rules {
         ))
     }
 
+    /// Applies the rules in order to a child of the directory with `scope`. Rule 4 is skipped unless `use_index` is set.
     fn judge<'a>(&'a self, scope: &'a Scope, path: &PathBuffer, is_dir: bool, use_index: bool) -> Verdict<'a> {
         let (name, inherited) = (path.name(), Verdict::Inherited(scope.class));
         let subject = Subject { path: path.relative(), name, is_dir, ignore_case: false };
@@ -227,7 +239,9 @@ impl Rules {
             return inherited;
         }
         let builtin = if is_dir { builtin::directory(name, scope.builds_here) } else { builtin::file(name) };
-        if let Some((category, rule)) = builtin.filter(|_| self.policy.builtin) {
+        if self.policy.builtin
+            && let Some((category, rule)) = builtin
+        {
             return Verdict::Builtin(category, rule);
         }
         if scope.class == Class::Ignored {

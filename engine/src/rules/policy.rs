@@ -4,6 +4,7 @@ use super::pattern::{Pattern, spans_directories, without_trailing_spaces};
 use crate::error::Error;
 use crate::path::Printable;
 
+/// The character classes that a bracket expression may name.
 const CLASSES: [&str; 12] =
     ["alnum", "alpha", "blank", "cntrl", "digit", "graph", "lower", "print", "punct", "space", "upper", "xdigit"];
 
@@ -37,18 +38,19 @@ impl Policy {
         Ok(())
     }
 
-    /// The `--exclude` globs, in order.
+    /// Returns the `--exclude` globs, in order.
     pub fn excludes(&self) -> impl Iterator<Item = &[u8]> {
         self.excludes.iter().map(|pattern| &*pattern.text)
     }
 
-    /// The `--force-include` globs, in order.
+    /// Returns the `--force-include` globs, in order.
     pub fn force_includes(&self) -> impl Iterator<Item = &[u8]> {
         self.force_includes.iter().map(|pattern| &*pattern.text)
     }
 }
 
-/// An ignore file may hold lines that can never match. On a command line such a glob is a mistake worth naming.
+/// Parses a glob, and refuses one that can never match. Git passes over such a line in an ignore file, but on a command
+/// line it is a mistake worth naming.
 fn checked(glob: &[u8], is_forcing: bool) -> Result<Pattern, Error> {
     let bad = |why| Error::BadGlob { glob: Printable(glob).to_string(), why };
     // A list that was read from a file with CRLF endings leaves a carriage return.
@@ -66,6 +68,7 @@ fn checked(glob: &[u8], is_forcing: bool) -> Result<Pattern, Error> {
     Ok(pattern)
 }
 
+/// Checks the escapes and bracket expressions in one component of a glob.
 fn check_syntax(mut part: &[u8]) -> Result<(), &'static str> {
     const UNCLOSED: &str = r"a '[' is not closed; close it, or write '\[' for the character itself";
     let mut in_set = false;

@@ -23,7 +23,7 @@ pub(crate) struct Markers {
 }
 
 impl Markers {
-    /// From tests for a file's and for a directory's name.
+    /// Finds the markers in a listing, given tests for the name of a file and of a directory.
     pub(crate) fn among(has_file: impl Fn(&[u8]) -> bool, has_dir: impl Fn(&[u8]) -> bool) -> Self {
         Self {
             git: has_file(b".git") || has_dir(b".git"),
@@ -32,7 +32,7 @@ impl Markers {
         }
     }
 
-    /// From stats, without listing the directory.
+    /// Finds the markers with stats, without listing the directory.
     pub(crate) fn probe(files: &mut impl Files, dir: &mut PathBuffer) -> Result<Self, Error> {
         let mut found = Vec::new();
         for name in [b".git", IGNORE_FILE].into_iter().chain(BUILD_MANIFESTS) {
@@ -50,13 +50,14 @@ impl Markers {
         Ok(Self::among(has_file, |name| kind_of(name) == Some(Kind::Directory)))
     }
 
-    /// Whether an event on this name can change its directory's scope.
+    /// Returns whether an event on this name can change its directory's scope.
     pub(crate) fn is_input(name: &[u8], came_or_went: bool) -> bool {
         name == b".git" || name == IGNORE_FILE || (came_or_went && BUILD_MANIFESTS.contains(&name))
     }
 }
 
-/// A repository, and what in it bears on every verdict. Its index is not part of this: that changes path by path.
+/// Names a loaded repository, with the parts of it that bear on every verdict. The index is not among them, because
+/// its changes are followed path by path.
 #[derive(PartialEq)]
 pub(super) struct RepoRef {
     pub(super) owner: DirId,
@@ -68,11 +69,11 @@ pub(super) struct RepoRef {
 /// The rules in force for one directory's children.
 #[derive(Clone, Default)]
 pub(crate) struct Scope {
-    /// What the parent's rules say of this directory.
+    /// The class that the parent's rules give this directory.
     pub(crate) inherited: Class,
-    /// The same, after a look at its `.git`.
+    /// The directory's class once its own `.git` has been taken into account.
     pub(crate) class: Class,
-    /// A `target` here is a build directory.
+    /// Whether a `target` in this directory is a build directory.
     pub(crate) builds_here: bool,
     pub(super) repo: Option<Arc<RepoRef>>,
     /// In a directory that a sparse index has in place of its files, this stands in for the index.
@@ -81,7 +82,7 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    /// Whether the two give the same verdicts at every depth, `target` directories aside.
+    /// Returns whether the two scopes give the same verdicts at every depth, `target` directories aside.
     pub(crate) fn hands_down_same(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|scope| scope.sparse_files.as_ref().map(Arc::as_ptr));
         self.class == other.class && self.repo == other.repo && ours == theirs && self.ignores == other.ignores
@@ -93,10 +94,12 @@ impl Scope {
         *self = Self { ignores, ..new };
     }
 
+    /// Returns whether `core.ignoreCase` is set in the repository in force.
     pub(crate) fn ignore_case(&self) -> bool {
         self.repo.as_ref().is_some_and(|repo| repo.ignore_case)
     }
 
+    /// Puts the repository that `owner` loaded in force.
     fn adopt(&mut self, owner: DirId, repo: &Repo) {
         let (top_len, ignore_case) = (repo.layout.top.len(), repo.config.ignore_case);
         let absent_ignores = repo.index.absent_ignores_digest();
@@ -108,11 +111,11 @@ impl Scope {
 /// The outcome of entering a directory.
 pub(crate) struct Entered {
     pub(crate) scope: Scope,
-    /// Nothing below can be source.
+    /// Whether nothing below the directory can be source.
     pub(crate) closed: bool,
     /// The old and the new index of the repository that this directory loads, if it was read again.
     pub(crate) indexes: Option<(Arc<Index>, Arc<Index>)>,
-    /// How many bytes at the start of that index's paths lead to this directory.
+    /// The number of bytes at the start of that index's paths that lead to this directory.
     pub(crate) prefix_len: usize,
 }
 
@@ -242,16 +245,18 @@ impl Rules {
     }
 }
 
-/// The user's excludes file, and above it the repository's.
+/// Reads the user's excludes file and the repository's `info/exclude`, which takes precedence over it.
 fn outer_ignores(tracer: &mut Tracer<'_, impl Platform>, repo: &Repo) -> Result<Ignores, Error> {
     let info = join(&repo.layout.common_dir, b"info");
-    // Moving the folder says nothing to a watch on the file in it.
+    // A watch on the file reports nothing when its folder is moved, so the folder is watched too.
     unless_denied(tracer.look(&info, WatchWhen::WhilePresent))?;
     let mut ignores = Ignores::default();
     let mut read = |file: &[u8]| {
         let text = unless_denied(tracer.read(file, WatchWhen::Always))?;
-        text.iter().for_each(|text| ignores.push(file, repo.layout.top.len(), text));
-        // One that is there and cannot be read, such as the null device, is not missing.
+        if let Some(text) = &text {
+            ignores.push(file, repo.layout.top.len(), text);
+        }
+        // A file that exists and cannot be read, such as the null device, is not missing.
         Ok(text.is_some() || tracer.platform.stat(Place::Outside(file)) != Err(Fault::Absent))
     };
     for file in repo.config.excludes_file.iter().chain(&repo.config.fallback_excludes_file) {
@@ -263,7 +268,8 @@ fn outer_ignores(tracer: &mut Tracer<'_, impl Platform>, repo: &Repo) -> Result<
     Ok(ignores)
 }
 
-/// A write through another hard link gives no event in this directory, and an ignore file need not be source.
+/// Watches an ignore file itself if it has several hard links. A write through another link gives no event in this
+/// directory, and the engine follows the links only of source, which an ignore file need not be.
 fn watch_if_linked(
     tracer: &mut Tracer<'_, impl Platform>,
     place: Option<Place<'_>>,
@@ -275,7 +281,8 @@ fn watch_if_linked(
     Ok(())
 }
 
-/// The text of a `.gitignore`: from the disk if it is there and no link, else from the index of a sparse checkout.
+/// Returns the text of a `.gitignore`. It comes from the disk if a regular file is there, and otherwise from the index
+/// of a sparse checkout.
 fn ignore_text(
     tracer: &mut Tracer<'_, impl Platform>,
     place: Option<Place<'_>>,

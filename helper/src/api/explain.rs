@@ -18,39 +18,39 @@ use crate::api::root::{Root, physical};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rule {
-    /// It is `.git`, `.hg`, `.jj` or `.svn`.
+    /// The name is `.git`, `.hg`, `.jj` or `.svn`.
     VersionControl,
-    /// It is treewake's state.
+    /// The path is treewake's state.
     OwnState,
     /// This `--force-include` glob matches.
     ForceInclude(OsString),
     /// This `--exclude` glob matches.
     Exclude(OsString),
-    /// It is in git's index.
+    /// The path is in git's index.
     Tracked,
-    /// It is another repository or worktree.
+    /// The directory is another repository or worktree.
     NestedRepository,
-    /// It is a submodule that is not checked out.
+    /// The directory is a submodule that is not checked out.
     EmptySubmodule,
-    /// It has this built-in name.
+    /// The path has this built-in name.
     Builtin(&'static str),
-    /// A line of an ignore file matches. One that begins with `!` makes it source.
+    /// A line of an ignore file matches. One that begins with `!` makes the path source.
     #[non_exhaustive]
     IgnoreLine {
-        /// Relative to the root if it is inside, and otherwise absolute.
+        /// The ignore file's path, which is relative to the root if it is inside, and otherwise absolute.
         file: PathBuf,
-        /// Counted from one.
+        /// The line's number, counted from one.
         line: u32,
         /// The line's text.
         pattern: OsString,
     },
     /// Git ignores the root itself, so only what it tracks there is source.
     IgnoredRoot,
-    /// No rule excludes it.
+    /// No rule excludes the path.
     Default,
-    /// It is a FIFO, a socket or a device.
+    /// The path is a FIFO, a socket or a device.
     SpecialFile,
-    /// It lies beyond a symbolic link or a file.
+    /// The path lies beyond a symbolic link or a file.
     NotADirectory,
 }
 
@@ -80,6 +80,7 @@ impl Rule {
         }
     }
 
+    /// Returns the line that describes the rule. A glob or a path in it need not be UTF-8.
     fn text(&self) -> Vec<u8> {
         let fixed = match self {
             Self::ForceInclude(glob) => return [b"--force-include ", glob.as_bytes()].concat(),
@@ -112,17 +113,17 @@ impl fmt::Display for Rule {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// Relative to the root, which is `.`.
+    /// The path, relative to the root. The root itself is `.`.
     pub path: PathBuf,
-    /// Whether it is source or, if nothing is there, would be.
+    /// Whether the path is source or, if nothing is there, would be.
     pub source: bool,
-    /// Its category, if a rule excludes it.
+    /// The path's category, if a rule excludes it.
     pub category: Option<Category>,
-    /// What decided.
+    /// The rule that decided.
     pub rule: Rule,
-    /// What the rule is about: this path, or a directory above it.
+    /// The path that the rule matched, which is this one or a directory above it.
     pub matched: PathBuf,
-    /// Whether anything is there.
+    /// Whether anything exists at the path.
     pub exists: bool,
 }
 
@@ -143,6 +144,7 @@ impl Serialize for Explanation {
     }
 }
 
+/// Explains each of `paths`, which are absolute or relative to the root.
 pub(crate) fn explain(
     root: &Root,
     (system, settings): (SystemOptions, Settings),

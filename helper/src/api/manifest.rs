@@ -14,9 +14,9 @@ use crate::watch::session::Session;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
     digest: Digest,
-    /// End to end, so that a large tree is two allocations.
+    /// All paths, end to end, so that a large tree takes only two allocations.
     paths: Vec<u8>,
-    /// Each with where its path ends.
+    /// Each file's entry, with the offset in `paths` at which its path ends.
     entries: Vec<(usize, Entry)>,
     problems: Vec<Problem>,
 }
@@ -25,9 +25,9 @@ pub struct Manifest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct File<'a> {
-    /// Relative to the root.
+    /// The file's path, relative to the root.
     pub path: &'a Path,
-    /// What it holds.
+    /// The file's mode, size and hash.
     pub entry: Entry,
 }
 
@@ -36,12 +36,13 @@ impl Manifest {
         Self { digest, paths: Vec::new(), entries: Vec::new(), problems }
     }
 
-    /// Paths must come in order.
+    /// Appends a file. Files must be added in path order.
     pub(crate) fn add(&mut self, path: &[u8], entry: Entry) {
         self.paths.extend_from_slice(path);
         self.entries.push((self.paths.len(), entry));
     }
 
+    /// Copies the manifest out of a session whose scan has ended.
     pub(crate) fn of(session: &Session) -> Self {
         let tree = session.engine.tree();
         let mut manifest = Self::new(tree.digest(), session.problems());
@@ -52,12 +53,12 @@ impl Manifest {
         manifest
     }
 
-    /// The root's digest. Two trees have the same one exactly when they have the same source.
+    /// Returns the root's digest. Two trees have the same one exactly when they have the same source.
     pub fn digest(&self) -> Digest {
         self.digest
     }
 
-    /// The files, sorted by their paths' bytes.
+    /// Returns the files, sorted by their paths' bytes.
     pub fn files(&self) -> impl ExactSizeIterator<Item = File<'_>> {
         self.entries.iter().enumerate().map(|(index, &(end, entry))| {
             let start = index.checked_sub(1).map_or(0, |before| self.entries[before].0);
@@ -65,7 +66,7 @@ impl Manifest {
         })
     }
 
-    /// What could not be vouched for. With none, the manifest is exact.
+    /// Returns the paths whose entries may be out of date. If there are none, the manifest is exact.
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }

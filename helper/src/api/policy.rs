@@ -1,4 +1,4 @@
-//! The user's say in what is source.
+//! The policy: the four choices that a user makes about what is source.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,12 +9,13 @@ use crate::api::error::{Error, Result};
 use crate::api::json::Bytes;
 use crate::api::shell::quoted;
 
-/// What is source. By default: what git tracks or would add, less well-known build, dependency and cache directories.
+/// Decides what is source. By default that is what git tracks or would add, apart from well-known build, dependency and
+/// cache directories.
 #[derive(Clone, Debug, Default)]
 pub struct Policy(pub(crate) treewake_engine::Policy);
 
 impl Policy {
-    /// The default policy.
+    /// Returns the default policy.
     pub fn new() -> Self {
         Self::default()
     }
@@ -32,14 +33,14 @@ impl Policy {
         Ok(self)
     }
 
-    /// Whether built-in names such as `target` and `node_modules` are excluded.
+    /// Sets whether built-in names such as `target` and `node_modules` are excluded.
     #[must_use]
     pub fn builtin(mut self, on: bool) -> Self {
         self.0.builtin = on;
         self
     }
 
-    /// Whether what git ignores is excluded.
+    /// Sets whether what git ignores is excluded.
     #[must_use]
     pub fn gitignore(mut self, on: bool) -> Self {
         self.0.gitignore = on;
@@ -66,21 +67,28 @@ impl StoredPolicy {
         }
     }
 
+    /// Parses the stored globs back into a policy.
     pub(crate) fn policy(&self) -> Result<Policy> {
         let policy = Policy::new().builtin(self.builtin).gitignore(self.gitignore);
         let policy = self.exclude.iter().map(Bytes::as_os_str).try_fold(policy, Policy::exclude)?;
         self.force_include.iter().map(Bytes::as_os_str).try_fold(policy, Policy::force_include)
     }
 
-    /// The flags that give it.
+    /// Returns the command-line flags that give this policy, for use in messages.
     pub(crate) fn flags(&self) -> String {
-        let globs = [("--exclude", &self.exclude), ("--force-include", &self.force_include)];
-        let globs = globs
-            .into_iter()
-            .flat_map(|(flag, globs)| globs.iter().map(move |glob| format!("{flag} {}", quoted(glob.as_os_str()))));
-        let switches = [("--no-builtin", self.builtin), ("--no-gitignore", self.gitignore)];
-        let flags: Vec<_> =
-            globs.chain(switches.into_iter().filter(|(_, on)| !on).map(|(flag, _)| flag.into())).collect();
+        let mut flags = Vec::new();
+        for glob in &self.exclude {
+            flags.push(format!("--exclude {}", quoted(glob.as_os_str())));
+        }
+        for glob in &self.force_include {
+            flags.push(format!("--force-include {}", quoted(glob.as_os_str())));
+        }
+        if !self.builtin {
+            flags.push("--no-builtin".into());
+        }
+        if !self.gitignore {
+            flags.push("--no-gitignore".into());
+        }
         if flags.is_empty() { "the default".into() } else { flags.join(" ") }
     }
 }

@@ -12,8 +12,8 @@ use treewake_platform::{DirectoryId, GitVariables, System, SystemOptions};
 use crate::api::error::{Error, ErrorKind, Result, shown};
 use crate::api::json::Bytes;
 
-/// As many as the kernel follows.
-const MOST_LINKS: usize = 40;
+/// The most symbolic links that are followed in one path, which is as many as the kernel follows.
+const MAX_LINKS: usize = 40;
 
 /// The physical path of a directory whose source is wanted. It need not exist any more.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,7 +30,7 @@ impl Root {
         }
     }
 
-    /// The top of the git worktree that holds the current directory, or else the current directory.
+    /// Returns the top of the git worktree that holds the current directory, or else the current directory.
     pub fn enclosing() -> Result<Self> {
         Self::enclosing_at(current_dir()?)
     }
@@ -62,12 +62,12 @@ impl Root {
         GitVariables::default().0.into_iter().map(|(name, value)| (name, Bytes::of(value.as_bytes()))).collect()
     }
 
-    /// The absolute path, with no symbolic link in it.
+    /// Returns the absolute path, with no symbolic link in it.
     pub fn path(&self) -> &Path {
         &self.0
     }
 
-    /// For a path that was a root's when it was stored, whatever is there now.
+    /// Takes a path from stored state as it is, whatever is at that path now.
     pub(crate) fn stored(path: &[u8]) -> Self {
         Self(OsString::from_vec(path.to_vec()).into())
     }
@@ -76,14 +76,17 @@ impl Root {
         self.0.as_os_str().as_bytes()
     }
 
+    /// Opens the root for the engine.
     pub(crate) fn open(&self, options: &SystemOptions) -> Result<System> {
         System::open(self.bytes(), options).map_err(|error| self.failed(&error))
     }
 
+    /// Identifies the directory that is at the root's path now.
     pub(crate) fn directory(&self) -> Result<DirectoryId> {
         DirectoryId::of(&self.0).map_err(|error| self.failed(&error))
     }
 
+    /// Puts a failure to open the root into words.
     fn failed(&self, error: &std::io::Error) -> Error {
         let root = shown(&self.0);
         let bad = |why| Error::new(ErrorKind::BadRoot, format!("{root} {why}; name an existing directory as the root"));
@@ -109,7 +112,8 @@ pub(crate) fn current_dir() -> Result<PathBuf> {
 /// Makes a path absolute, and resolves each link in it for which `follows` holds.
 pub(crate) fn physical(path: &Path, follows: impl Fn(&Path) -> bool) -> Result<PathBuf> {
     let mut resolved = if path.is_absolute() { PathBuf::new() } else { current_dir()? };
-    let (mut rest, mut links) = (path.to_owned(), 0);
+    let mut rest = path.to_owned();
+    let mut links = 0;
     loop {
         let mut components = rest.components();
         match components.next() {
@@ -119,9 +123,11 @@ pub(crate) fn physical(path: &Path, follows: impl Fn(&Path) -> bool) -> Result<P
             Some(component) => resolved.push(component),
         }
         rest = components.as_path().to_owned();
-        if let Some(target) = follows(&resolved).then(|| resolved.read_link().ok()).flatten() {
+        if follows(&resolved)
+            && let Ok(target) = resolved.read_link()
+        {
             links += 1;
-            if links > MOST_LINKS {
+            if links > MAX_LINKS {
                 let message = format!("{} leads into a loop of symbolic links; name the directory itself", shown(path));
                 return Err(Error::new(ErrorKind::BadRoot, message));
             }

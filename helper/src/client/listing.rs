@@ -23,12 +23,12 @@ pub struct ManifestOptions {
 }
 
 impl ManifestOptions {
-    /// With nothing set.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// What is source.
+    /// Sets what is source, in place of the stored policy.
     #[must_use]
     pub fn policy(self, policy: Policy) -> Self {
         Self { policy: Some(policy), ..self }
@@ -48,7 +48,9 @@ impl Worktree {
         let (system, settings) = self.set_up(options.policy.as_ref(), stored.as_ref())?;
         let open = || Session::open(&self.root, &system, settings.clone());
         let mut session = None;
-        if let Some((folder, metadata)) = stored.filter(|_| !options.cold) {
+        if !options.cold
+            && let Some((folder, metadata)) = stored
+        {
             // Whatever is wrong with the helper or the state, the tree itself still has the answer.
             if folder.has_helper()?
                 && let Ok(manifest) = self.manifest_from_helper(&folder, &metadata)
@@ -89,7 +91,7 @@ impl Worktree {
         explain(&self.root, self.set_up(policy, self.stored_under(policy, true)?.as_ref())?, paths)
     }
 
-    /// About how many kernel watches observing this root would take. It lists directories, and reads no source file.
+    /// Returns about how many kernel watches observing this root would take. It lists directories, and reads no source file.
     pub fn watches_needed(&self) -> Result<u64> {
         let (system, settings) = self.set_up(None, self.stored()?.as_ref())?;
         let mut session = Session::open(&self.root, &system, Settings { reads_files: false, ..settings })?;
@@ -97,7 +99,7 @@ impl Worktree {
         Ok((session.engine.statistics().polled_dirs + session.engine.platform().wanted_outside()) as u64)
     }
 
-    /// A user with no home, or with one that may not be read, has no state.
+    /// Returns the root's stored state, if it has any. A user with no home, or with one that may not be read, has none.
     fn stored(&self) -> Result<Option<(StateFolder, Metadata)>> {
         match self.folder() {
             Ok(folder) => Ok(folder.metadata()?.map(|metadata| (folder, metadata))),
@@ -106,13 +108,14 @@ impl Worktree {
         }
     }
 
-    /// The state, unless another policy than its own is `given`. A caller that `can_do_without` is not held up by state
-    /// that cannot be read, if it gives one.
+    /// Returns the stored state, unless a policy other than its own is `given`. If a policy is given and the caller
+    /// `can_do_without` state, then state that cannot be read counts as none.
     fn stored_under(&self, given: Option<&Policy>, can_do_without: bool) -> Result<Option<(StateFolder, Metadata)>> {
         let stored = if can_do_without && given.is_some() { self.stored().ok().flatten() } else { self.stored()? };
         Ok(stored.filter(|(_, metadata)| given.is_none_or(|given| metadata.policy == StoredPolicy::of(given))))
     }
 
+    /// Returns the options for a scan: those of the stored state if there is any, and otherwise the caller's own.
     fn set_up(
         &self,
         given: Option<&Policy>,

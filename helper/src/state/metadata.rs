@@ -20,22 +20,24 @@ use crate::api::shell::CommandLine;
 use crate::wire::StateId;
 
 pub(super) const FILE: &str = "identity";
+/// The start of the name of each store's folder.
 const STORE: &str = "store-";
+/// The number of archived stores that are kept.
 const ARCHIVES: usize = 3;
 
-/// Replacing this one file is what creates, takes over or replaces state.
+/// The contents of a root's `identity` file. Replacing this one file is what creates, takes over or replaces state.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Metadata {
     pub(super) root: Bytes,
     pub(super) directory: DirectoryId,
     pub(crate) policy: StoredPolicy,
-    /// Where git's configuration was for whoever took the baseline. It bears on what is source as the policy does.
+    /// The git variables of whoever took the baseline. They bear on what is source, as the policy does.
     pub(super) git: BTreeMap<String, Bytes>,
     pub(crate) identity: Identity,
     pub(crate) tuning: Tuning,
-    /// The number of its store. Those with lower numbers are archives.
+    /// The number of the current store. Stores with lower numbers are archives.
     pub(super) store: u64,
-    /// Makes its history unlike any other.
+    /// A unique value that seeds the journal's hash chain, so that no other state's token fits this one.
     pub(super) nonce: String,
 }
 
@@ -48,16 +50,18 @@ impl Metadata {
         GitVariables::default().0.into_iter().map(|(name, value)| (name, Bytes::of(value.as_bytes()))).collect()
     }
 
+    /// Returns the variables under which git is run for this state, whoever the caller is.
     pub(crate) fn git_variables(&self) -> GitVariables {
         let restored = |(name, value): (&String, &Bytes)| (name.clone(), value.as_os_str().into());
         GitVariables(self.git.iter().map(restored).collect())
     }
 
+    /// Returns what a request carries to show which state it is meant for.
     pub(crate) fn state_id(&self) -> StateId {
         StateId { nonce: self.nonce.clone(), epoch: self.identity.current_epoch() }
     }
 
-    /// Checks what a caller gave. Unless the claim is `required`, what it leaves out is not checked.
+    /// Checks the identity that a caller claims. Unless the claim is `required`, what it leaves out is not checked.
     pub(crate) fn check(&self, claim: &Identity, required: bool) -> Result<()> {
         let claim = if required { claim } else { &claim.or(&self.identity) };
         let differences: Vec<_> =
@@ -69,6 +73,7 @@ impl Metadata {
         }
     }
 
+    /// Returns the error for a caller whose identity has these `differences` from the stored one.
     pub(super) fn mismatch(&self, differences: &[String], remedy: &str) -> Error {
         let (root, differences) = (self.root(), differences.join(", "));
         Error::new(
@@ -77,12 +82,12 @@ impl Metadata {
         )
     }
 
-    /// The command that starts its helper.
+    /// Returns the command that starts this state's helper.
     pub(crate) fn start_command(&self) -> CommandLine {
         CommandLine::new("start", &self.root(), &self.identity)
     }
 
-    /// The command that puts things right once its root has gone.
+    /// Returns the command that puts things right once the root has been removed or replaced.
     pub(crate) fn succession(&self) -> CommandLine {
         match (self.root().directory(), self.identity.is_owned()) {
             (Err(_), _) => CommandLine::new("forget", &self.root(), &self.identity),
@@ -96,14 +101,17 @@ impl Metadata {
 }
 
 impl StateFolder {
+    /// Reads the metadata, or returns `None` if the root has no state.
     pub(crate) fn metadata(&self) -> Result<Option<Metadata>> {
         self.read_json(FILE)
     }
 
+    /// Reads the metadata, and fails if the root has no state.
     pub(crate) fn required_metadata(&self) -> Result<Metadata> {
         self.metadata()?.ok_or_else(|| self.no_state())
     }
 
+    /// Returns the error for a root without state. It names an ancestor that has state, in case that was meant.
     pub(crate) fn no_state(&self) -> Error {
         let (root, start) = (shown(self.root.path()), CommandLine::new("start", &self.root, &Identity::new()));
         let has_state = |dir: &&Path| {
@@ -120,23 +128,25 @@ impl StateFolder {
         Error::new(ErrorKind::NoState, format!("{root} has no baseline yet; {remedy}"))
     }
 
+    /// Makes the store that `metadata` names, and then replaces the metadata durably.
     pub(super) fn write_metadata(&self, metadata: &Metadata) -> Result<()> {
         let store = self.store(metadata);
         store.create().map_err(|error| self.io_error("make a store in", "", &error))?;
         self.write_json(&self.files, FILE, metadata)
     }
 
-    /// Leaves an identity with its store, which is about to become an archive.
+    /// Copies the metadata into its store, which is about to become an archive.
     pub(super) fn label_archive(&self, metadata: &Metadata) -> Result<()> {
         let store = self.store(metadata);
         if store.path().is_dir() { self.write_json(&store, FILE, metadata) } else { Ok(()) }
     }
 
+    /// Returns the folder of the store that `metadata` names.
     pub(crate) fn store(&self, metadata: &Metadata) -> Folder {
         Folder::new(self.path().join(format!("{STORE}{}", metadata.store)))
     }
 
-    /// In order.
+    /// Returns the numbers of the stores in this folder, lowest first.
     pub(super) fn store_numbers(&self) -> Vec<u64> {
         let names = self.files.list().unwrap_or_default();
         let mut numbers: Vec<_> = names.iter().filter_map(|name| name.strip_prefix(STORE)?.parse().ok()).collect();
@@ -144,16 +154,16 @@ impl StateFolder {
         numbers
     }
 
-    /// An archive that cannot be deleted now is deleted with the next.
+    /// Deletes all but the newest archives. One that cannot be deleted now is tried again the next time.
     pub(super) fn drop_old_archives(&self, metadata: &Metadata) {
         for store in self.store_numbers().into_iter().rev().filter(|&store| store != metadata.store).skip(ARCHIVES) {
             let _ = std::fs::remove_dir_all(self.store(&Metadata { store, ..metadata.clone() }).path());
         }
     }
 
-    /// How the root differs from the pinned one, if it does. A root that cannot be looked at is an error.
+    /// Returns what became of the root, unless it is still the stored directory. A root that cannot be looked at is an error.
     pub(crate) fn root_loss(&self, metadata: &Metadata) -> Result<Option<&'static str>> {
-        // Where births are not kept, only the helper's word tells a new directory from one with the same inode number.
+        // Without birth times, only the helper's record tells a new directory from one with the same inode number.
         let was_removed = || self.run().is_some_and(|run| matches!(run.ending, Some(Ending::RootRemoved)));
         match self.root.directory() {
             Ok(directory) => Ok((!directory.matches(metadata.directory) || was_removed()).then_some("replaced")),
@@ -162,6 +172,7 @@ impl StateFolder {
         }
     }
 
+    /// Fails if the root is no longer the stored directory.
     pub(crate) fn check_root(&self, metadata: &Metadata) -> Result<()> {
         let Some(loss) = self.root_loss(metadata)? else { return Ok(()) };
         Err(metadata.mismatch(&[format!("root (it was {loss})")], &format!("run `{}`", metadata.succession())))

@@ -21,11 +21,11 @@ use crate::ipc::wake::Waker;
 use crate::system::System;
 
 /// Git is given up on after this long without output.
-const LONGEST_SILENCE: Duration = Duration::from_secs(20);
-const LONGEST_COMPLAINT: usize = 1024;
+const MAX_SILENCE: Duration = Duration::from_secs(20);
+const MAX_STDERR: usize = 1024;
 
 /// The variables that say where git finds its user's and its system's configuration.
-const LOCATORS: [&str; 5] =
+const LOCATION_VARIABLES: [&str; 5] =
     ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
 
 /// Those of git's locating variables that are set, by name. The default is this process's.
@@ -34,7 +34,7 @@ pub struct GitVariables(pub BTreeMap<String, OsString>);
 
 impl Default for GitVariables {
     fn default() -> Self {
-        Self(LOCATORS.into_iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect())
+        Self(LOCATION_VARIABLES.into_iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect())
     }
 }
 
@@ -88,7 +88,7 @@ fn run(
             command.env_remove(name);
         }
     }
-    for name in LOCATORS {
+    for name in LOCATION_VARIABLES {
         command.env_remove(name).envs(variables.get_key_value(name));
     }
     // No lock, and no fetch for a partial clone.
@@ -99,17 +99,17 @@ fn run(
         ErrorKind::NotFound | ErrorKind::PermissionDenied => GitFault::Missing,
         _ => GitFault::NotStarted(error.raw_os_error().unwrap_or_default()),
     })?;
-    let complaint = collect(&mut child, sink);
-    if complaint.is_err() {
+    let stderr = collect(&mut child, sink);
+    if stderr.is_err() {
         let _ = child.kill();
     }
     let status = child.wait();
-    let complaint = complaint?;
+    let stderr = stderr?;
     // Where SIGCHLD is ignored there is no status to be had.
-    if status.map_or(complaint.is_empty(), |status| status.success()) {
+    if status.map_or(stderr.is_empty(), |status| status.success()) {
         return Ok(());
     }
-    let last_line = complaint.trim_ascii().rsplit(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());
+    let last_line = stderr.trim_ascii().rsplit(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());
     Err(GitFault::Failed(Printable(last_line.unwrap_or(b"it failed without a message")).to_string()))
 }
 
@@ -118,22 +118,22 @@ fn collect(child: &mut Child, sink: &mut dyn FnMut(&[u8])) -> Result<Vec<u8>, Gi
     let failed = |errno: Errno| GitFault::NotStarted(errno.raw_os_error());
     let outputs = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let mut open: Vec<_> = outputs.into_iter().flatten().zip([false, true]).collect();
-    let (mut buffer, mut complaint) = (vec![0; 16 << 10], Vec::new());
+    let (mut buffer, mut stderr) = (vec![0; 16 << 10], Vec::new());
     while !open.is_empty() {
         let mut fds: Vec<_> = open.iter().map(|(fd, _)| PollFd::new(fd, PollFlags::IN)).collect();
-        let timeout = clock::timeout(Some(clock::elapsed() + LONGEST_SILENCE));
+        let timeout = clock::timeout(Some(clock::elapsed() + MAX_SILENCE));
         rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref())).map_err(failed)?;
         let Some(ready) = fds.iter().position(|fd| !fd.revents().is_empty()) else {
-            return Err(GitFault::Failed(format!("it gave no answer in {} seconds", LONGEST_SILENCE.as_secs())));
+            return Err(GitFault::Failed(format!("it gave no answer in {} seconds", MAX_SILENCE.as_secs())));
         };
         let (fd, is_stderr) = &open[ready];
         match rustix::io::retry_on_intr(|| rustix::io::read(fd, &mut buffer[..])).map_err(failed)? {
             0 => drop(open.remove(ready)),
-            count if *is_stderr => complaint.extend(buffer[..count].iter().take(LONGEST_COMPLAINT - complaint.len())),
+            count if *is_stderr => stderr.extend(buffer[..count].iter().take(MAX_STDERR - stderr.len())),
             count => sink(&buffer[..count]),
         }
     }
-    Ok(complaint)
+    Ok(stderr)
 }
 
 impl Git for System {
