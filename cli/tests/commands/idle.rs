@@ -64,6 +64,29 @@ fn sessions_are_filtered_and_judged() {
 }
 
 #[test]
+fn a_process_whose_main_thread_has_exited_is_seen_through_its_other_threads() {
+    let lab = Lab::empty();
+    std::fs::write(lab.top.join("headless.c"), include_str!("headless.c")).expect("its source");
+    lab.sh_in(&lab.top, "cc -pthread headless.c -o headless");
+    let rests = session(&lab, "rests", 72, "exec ../../../headless rest agent");
+    let _others = [
+        session(&lab, "spins", 72, "exec ../../../headless spin agent"),
+        session(&lab, "child-spins", 72, "../../../headless spin; :"),
+        session(&lab, "child-matches", 72, "../../../headless rest tunnel; :"),
+        session(&lab, "grandchild-spins", 72, "../../../headless fork; :"),
+    ];
+    let report = idle(&lab, &["--match", "agent$", "--busy", "^[^;]* tunnel$"]);
+    let expected = json!({
+        "rests": "safe", "spins": "busy", "child-spins": "busy", "child-matches": "busy", "grandchild-spins": "busy",
+    });
+    assert_eq!(verdicts(&report), expected);
+    let mut sessions = report["sessions"].as_array().into_iter().flatten();
+    let resting = sessions.find(|session| session["pid"] == rests.child.id()).expect("its session");
+    assert_eq!(json!([resting["command"], resting["tty"]]), json!(["../../../headless rest agent", rests.path]));
+    assert!(resting["rss_bytes"].as_u64() > Some(0), "{resting}");
+}
+
+#[test]
 fn an_activity_file_stands_in_for_the_terminal() {
     let lab = Lab::empty();
     let sessions =
@@ -94,7 +117,7 @@ fn odd_names_stay_text_while_processes_come_and_go() {
 }
 
 #[test]
-fn each_session_is_told_of_once_and_a_failure_is_tried_again() {
+fn each_session_is_reported_once_and_a_failure_is_tried_again() {
     let lab = Lab::empty();
     let flags = ["--notify", "echo noise; test -e works && cat >>pushes", "--log", "rows"];
     let told = || {

@@ -25,6 +25,8 @@ struct ProcessTable {
     processes: BTreeMap<u32, ProcessInfo>,
     /// Each pair is the pid of a parent and the pid of one of its children.
     children: BTreeSet<(u32, u32)>,
+    /// The pids for which [`Self::find_working`] found a thread at work.
+    working: BTreeSet<u32>,
     taken_at: Instant,
 }
 
@@ -35,7 +37,15 @@ impl ProcessTable {
         let info =
             pids.into_iter().filter(|&pid| pid != std::process::id()).filter_map(|pid| inspect::process_info(pid).ok());
         let processes: BTreeMap<_, _> = info.filter(|info| !info.is_exiting).map(|info| (info.pid, info)).collect();
-        Ok(Self { children: processes.values().map(|info| (info.parent, info.pid)).collect(), processes, taken_at })
+        let children = processes.values().map(|info| (info.parent, info.pid)).collect();
+        Ok(Self { processes, children, working: BTreeSet::new(), taken_at })
+    }
+
+    /// Notes which processes in the trees of `tops` have a thread at work. That takes a read for each thread, so it is
+    /// not done for the whole host.
+    fn find_working(&mut self, tops: &[u32]) {
+        let pids = tops.iter().flat_map(|&top| self.tree(top)).map(|info| info.pid);
+        self.working = pids.filter(|&pid| inspect::is_working(pid)).collect();
     }
 
     /// Returns this snapshot's record of a process that another snapshot has.
@@ -59,8 +69,8 @@ impl ProcessTable {
 }
 
 /// A process that has a terminal and passes the filters on command line and directory.
-struct Candidate<'a> {
-    process: &'a ProcessInfo,
+struct Candidate {
+    process: ProcessInfo,
     terminal: u64,
     command: String,
     cwd: Option<PathBuf>,
@@ -71,7 +81,7 @@ fn command_line(pid: u32) -> io::Result<String> {
 }
 
 /// Returns `process` as a candidate, if it is this user's and passes the filters.
-fn candidate<'a>(filters: &Idle, process: &'a ProcessInfo) -> Option<Candidate<'a>> {
+fn candidate(filters: &Idle, process: &ProcessInfo) -> Option<Candidate> {
     let terminal = process.terminal?;
     if inspect::user(process.pid) != Some(inspect::own_user()) {
         return None;
@@ -87,10 +97,10 @@ fn candidate<'a>(filters: &Idle, process: &'a ProcessInfo) -> Option<Candidate<'
     let cwd = inspect::cwd(process.pid).ok();
     // A process whose directory cannot be read is kept, since it may well be under the given one.
     let is_under = filters.under.as_ref().zip(cwd.as_ref()).is_none_or(|(under, cwd)| cwd.starts_with(under));
-    is_under.then_some(Candidate { process, terminal, command, cwd })
+    is_under.then(|| Candidate { process: process.clone(), terminal, command, cwd })
 }
 
-impl Candidate<'_> {
+impl Candidate {
     /// Returns how long the session has been idle, or why that is unknown.
     fn idle_time(&self, template: Option<&OsStr>) -> Result<Duration, String> {
         let since = |time: SystemTime| time.elapsed().unwrap_or_default();
@@ -114,13 +124,14 @@ impl Candidate<'_> {
         [first, second]: [&ProcessTable; 2],
         idle: Result<Duration, String>,
     ) -> Option<Session> {
-        let pid = second.find(self.process)?.pid;
+        let pid = second.find(&self.process)?.pid;
         let tree = second.tree(pid);
         let name = |info: &ProcessInfo| format!("{} (pid {})", Printable(&info.name), info.pid);
         let cpu = |info: &ProcessInfo| info.cpu[0] + info.cpu[1];
         let used = |info: &&ProcessInfo| cpu(info).saturating_sub(first.find(info).map_or(Duration::ZERO, cpu));
-        let keeps_working =
-            |info: &&&ProcessInfo| info.is_working && first.find(info).is_some_and(|info| info.is_working);
+        let keeps_working = |info: &&&ProcessInfo| {
+            first.find(info).is_some() && first.working.contains(&info.pid) && second.working.contains(&info.pid)
+        };
         let mut evidence = Evidence {
             window: second.taken_at - first.taken_at,
             cpu: tree.iter().map(used).sum(),
@@ -186,7 +197,7 @@ fn fill(template: &OsStr, pid: u32, cwd: Option<&Path>) -> Option<PathBuf> {
 /// Returns the sessions that pass `filters`, with the longest idle first.
 pub(super) fn sessions(filters: &Idle) -> Result<Vec<Session>> {
     let mapped = filters.mapped.as_deref().map(Mapped::read).transpose()?.unwrap_or_default();
-    let first = ProcessTable::take()?;
+    let mut first = ProcessTable::take()?;
     let candidates: Vec<_> = first.processes.values().filter_map(|process| candidate(filters, process)).collect();
     // Only the topmost candidate on each terminal stands for its session.
     let mut below = BTreeSet::new();
@@ -209,8 +220,11 @@ pub(super) fn sessions(filters: &Idle) -> Result<Vec<Session>> {
     if forgotten.is_empty() {
         return Ok(Vec::new());
     }
-    std::thread::sleep(WINDOW.saturating_sub(first.taken_at.elapsed()));
-    let second = ProcessTable::take()?;
+    let tops: Vec<_> = forgotten.iter().map(|(_, candidate)| candidate.process.pid).collect();
+    first.find_working(&tops);
+    std::thread::sleep(WINDOW);
+    let mut second = ProcessTable::take()?;
+    second.find_working(&tops);
     let judged =
         forgotten.into_iter().filter_map(|(idle, candidate)| candidate.judge(filters, [&first, &second], idle));
     let mut sessions: Vec<_> = judged.collect();

@@ -1,4 +1,7 @@
 //! Reading the state of processes and of the host from `/proc`.
+//!
+//! Much of `/proc/PID` describes only the main thread. A process lives on if that thread exits before the others, and
+//! then shows as a zombie with no memory, command line, directory or descriptors. So those are read from a live thread.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -30,28 +33,88 @@ pub fn pids() -> io::Result<Vec<u32>> {
     if is_ours() { Ok(pids) } else { Err(io::Error::other("/proc is not mounted for this pid namespace")) }
 }
 
-/// Reads one of a process's files. A process that has ended gives [`io::ErrorKind::NotFound`].
-fn read(pid: u32, file: &str) -> io::Result<Vec<u8>> {
-    fs::read(format!("/proc/{pid}/{file}")).map_err(|error| match error.raw_os_error() {
+/// Reads a file in the folder of a process or thread. One that has ended gives [`io::ErrorKind::NotFound`].
+fn read(dir: &str, file: &str) -> io::Result<Vec<u8>> {
+    fs::read(format!("{dir}/{file}")).map_err(|error| match error.raw_os_error() {
         Some(libc::ESRCH) => io::ErrorKind::NotFound.into(),
         _ => error,
     })
 }
 
+/// The content of a `stat` file. The flags and the memory in `info` are those of the one thread that the file is about.
+struct Stat {
+    info: ProcessInfo,
+    /// Whether the thread runs, or waits for a CPU or a disk.
+    is_working: bool,
+    /// The number of threads in the process, including a main thread that has exited.
+    threads: u64,
+}
+
+impl Stat {
+    /// Reads the `stat` file in the folder of a process or thread.
+    fn read(dir: &str) -> io::Result<Self> {
+        parse_thread_stat(&read(dir, "stat")?).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+
+    /// Returns the folder and the state of a thread that lives on, if this is a main thread that has exited.
+    fn surviving_thread(&self) -> Option<(String, Self)> {
+        if !self.info.is_exiting || self.threads < 2 {
+            return None;
+        }
+        threads(self.info.pid).find(|(_, thread)| !thread.info.is_exiting)
+    }
+}
+
+/// Returns the folder and the state of each thread of a process.
+fn threads(pid: u32) -> impl Iterator<Item = (String, Stat)> {
+    fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().filter_map(|entry| {
+        let dir = entry.ok()?.path().into_os_string().into_string().ok()?;
+        let stat = Stat::read(&dir).ok()?;
+        Some((dir, stat))
+    })
+}
+
+/// Returns the folder that shows a process's command line, directories and descriptors. That is `/proc/PID`, or the
+/// folder of another thread once the main thread has exited.
+pub(crate) fn live_thread_dir(pid: u32) -> String {
+    let dir = format!("/proc/{pid}");
+    match Stat::read(&dir).ok().and_then(|main| main.surviving_thread()) {
+        Some((survivor, _)) => survivor,
+        None => dir,
+    }
+}
+
 /// Returns a snapshot of a process. A process that has ended gives [`io::ErrorKind::NotFound`].
 pub fn process_info(pid: u32) -> io::Result<ProcessInfo> {
-    parse_stat(&read(pid, "stat")?).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    let main = Stat::read(&format!("/proc/{pid}"))?;
+    let Some((_, Stat { info: survivor, .. })) = main.surviving_thread() else { return Ok(main.info) };
+    // The CPU time and the start time in the process's own file are those of the whole process.
+    Ok(ProcessInfo {
+        resident_bytes: survivor.resident_bytes,
+        is_stopped: survivor.is_stopped,
+        is_exiting: false,
+        ..main.info
+    })
+}
+
+/// Returns whether any thread of a process runs, or waits for a CPU or a disk.
+pub fn is_working(pid: u32) -> bool {
+    threads(pid).any(|(_, thread)| thread.is_working)
 }
 
 /// Parses `/proc/PID/stat`.
 pub fn parse_stat(text: &[u8]) -> Option<ProcessInfo> {
+    parse_thread_stat(text).map(|stat| stat.info)
+}
+
+fn parse_thread_stat(text: &[u8]) -> Option<Stat> {
     // The name may hold anything, so it runs from the first parenthesis to the last.
     let (open, close) = (memchr::memchr(b'(', text)?, memchr::memrchr(b')', text)?);
     let fields: Vec<_> = str::from_utf8(&text[close + 1..]).ok()?.split_ascii_whitespace().take(22).collect();
     // Fields go by their numbers in proc_pid_stat(5). A process that is being reaped shows -1 in some.
     let field = |number: usize| fields.get(number - 3)?.parse::<i128>().ok().map(|value| value.max(0) as u64);
     let time = |ticks: u64| Duration::from_millis(ticks.saturating_mul(1000) / rustix::param::clock_ticks_per_second());
-    Some(ProcessInfo {
+    let info = ProcessInfo {
         pid: str::from_utf8(&text[..open]).ok()?.trim().parse().ok()?,
         parent: field(4)? as u32,
         session: field(6)? as u32,
@@ -60,16 +123,16 @@ pub fn parse_stat(text: &[u8]) -> Option<ProcessInfo> {
         started: time(field(22)?),
         cpu: [time(field(14)?.saturating_add(field(16)?)), time(field(15)?.saturating_add(field(17)?))],
         resident_bytes: field(24)?.saturating_mul(rustix::param::page_size() as u64),
-        is_working: matches!(*fields.first()?, "R" | "D"),
         is_stopped: *fields.first()? == "T",
         is_opaque: false,
         is_exiting: field(9)? & PF_EXITING != 0,
-    })
+    };
+    Some(Stat { info, is_working: matches!(*fields.first()?, "R" | "D"), threads: field(20)? })
 }
 
 /// Returns the numbers on one line of `/proc/PID/status`, such as `Uid`.
 pub(crate) fn status_numbers(pid: u32, key: &str) -> Vec<u64> {
-    parse_numbers(&read(pid, "status").unwrap_or_default(), &format!("{key}:"))
+    parse_numbers(&read(&format!("/proc/{pid}"), "status").unwrap_or_default(), &format!("{key}:"))
 }
 
 /// Returns the numbers that follow `key` at the start of a line.
@@ -85,13 +148,14 @@ pub fn user(pid: u32) -> Option<u32> {
 
 /// Returns a process's arguments, with spaces between them.
 pub fn command_line(pid: u32) -> io::Result<Vec<u8>> {
-    let line: Vec<_> = read(pid, "cmdline")?.into_iter().map(|byte| if byte == 0 { b' ' } else { byte }).collect();
+    let line: Vec<_> =
+        read(&live_thread_dir(pid), "cmdline")?.into_iter().map(|byte| if byte == 0 { b' ' } else { byte }).collect();
     Ok(line.trim_ascii_end().into())
 }
 
 /// Returns a process's current directory, or the path that it had before it was deleted.
 pub fn cwd(pid: u32) -> io::Result<PathBuf> {
-    let link = format!("/proc/{pid}/cwd");
+    let link = format!("{}/cwd", live_thread_dir(pid));
     let path = fs::read_link(&link)?;
     let is_deleted = fs::metadata(link).is_ok_and(|dir| dir.nlink() == 0);
     match path.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
@@ -100,27 +164,28 @@ pub fn cwd(pid: u32) -> io::Result<PathBuf> {
     }
 }
 
-/// Returns a path that leads to a process's terminal.
+/// Returns a path that leads to the terminal of the process whose live thread has the folder `dir`.
 ///
 /// The process's own streams are tried first, since a container has its own `/dev/pts`.
-fn terminal_of(pid: u32, device: u64) -> Option<PathBuf> {
+fn terminal_of(dir: &str, device: u64) -> Option<PathBuf> {
     let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
     let by_number = major.checked_sub(PTS_MAJOR).map_or(format!("/dev/tty{minor}"), |_| format!("/dev/pts/{minor}"));
-    let streams = (0..3).map(|fd| format!("/proc/{pid}/fd/{fd}"));
-    let mut paths = streams.chain([format!("/proc/{pid}/root{by_number}"), by_number]).map(PathBuf::from);
+    let streams = (0..3).map(|fd| format!("{dir}/fd/{fd}"));
+    let mut paths = streams.chain([format!("{dir}/root{by_number}"), by_number]).map(PathBuf::from);
     paths.find(|path| path.metadata().is_ok_and(|found| found.rdev() == device))
 }
 
 /// Returns the name of a process's terminal.
 pub fn terminal_path(pid: u32, device: u64) -> Option<PathBuf> {
-    let path = terminal_of(pid, device)?;
-    let inside_root = path.strip_prefix(format!("/proc/{pid}/root")).map(|rest| Path::new("/").join(rest));
+    let dir = live_thread_dir(pid);
+    let path = terminal_of(&dir, device)?;
+    let inside_root = path.strip_prefix(format!("{dir}/root")).map(|rest| Path::new("/").join(rest));
     Some(inside_root.or_else(|_| fs::read_link(&path)).unwrap_or(path))
 }
 
 /// Returns when a process's terminal was last read from.
 pub fn last_input(pid: u32, device: u64) -> Option<SystemTime> {
-    terminal_of(pid, device)?.metadata().ok()?.accessed().ok()
+    terminal_of(&live_thread_dir(pid), device)?.metadata().ok()?.accessed().ok()
 }
 
 /// Returns the id that tells this boot from every other.

@@ -132,11 +132,16 @@ fn full_process_info(pid: u32) -> io::Result<ProcessInfo> {
         started: Duration::from_secs(info.pbi_start_tvsec) + Duration::from_micros(info.pbi_start_tvusec),
         cpu: usage.map(cpu).unwrap_or_default(),
         resident_bytes: usage.map_or(0, |usage| usage.ri_resident_size),
-        is_working: libc::proc_taskinfo::of(pid).is_ok_and(|task| task.pti_numrunning > 0),
+
         is_stopped: info.pbi_status == libc::SSTOP,
         is_opaque: usage.is_none(),
         is_exiting: info.pbi_flags & IN_EXIT != 0 || info.pbi_status == libc::SZOMB,
     })
+}
+
+/// Returns whether any thread of a process runs or waits for a CPU.
+pub fn is_working(pid: u32) -> bool {
+    libc::proc_taskinfo::of(pid).is_ok_and(|task| task.pti_numrunning > 0)
 }
 
 /// Returns a process's real user id.

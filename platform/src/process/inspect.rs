@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 
-pub use crate::os::inspect::{boot_id, command_line, cwd, last_input, pids, process_info, terminal_path, uptime, user};
+pub use crate::os::inspect::{
+    boot_id, command_line, cwd, is_working, last_input, pids, process_info, terminal_path, uptime, user,
+};
 
 pub use self::process_info as look;
 
@@ -35,13 +37,12 @@ pub struct ProcessInfo {
     pub cpu: [Duration; 2],
     /// The process's resident memory.
     pub resident_bytes: u64,
-    /// Whether it runs, or waits for a CPU or a disk.
-    pub is_working: bool,
+
     /// Whether job control has stopped the process. A tracer's stop does not count.
     pub is_stopped: bool,
     /// Whether only the process's name and its place in the tree could be read.
     pub is_opaque: bool,
-    /// Whether the process has begun to exit, or has exited and is not yet reaped.
+    /// Whether the whole process has begun to exit, or has exited and is not yet reaped.
     pub is_exiting: bool,
 }
 
