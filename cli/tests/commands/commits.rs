@@ -5,9 +5,9 @@ use std::process::Stdio;
 
 use serde_json::Value;
 use treewake::Digest;
-use treewake_testkit::Lab;
+use treewake_testkit::{DEADLINE, Lab};
 
-use crate::support::{backends, command, run};
+use crate::support::{Ran, backends, command, run};
 
 #[test]
 fn each_way_of_committing_is_one_commit_and_nothing_else_is() {
@@ -75,13 +75,28 @@ fn it_ends_clearly() {
 }
 
 #[test]
-fn a_command_that_fails_is_told_of_and_the_wait_goes_on() {
+fn a_command_that_fails_is_reported_at_once_and_a_commit_still_counts() {
     let lab = Lab::empty();
-    let mut awaiting = command(&lab, &[], &["await", "f", "--timeout", "30s", "--", "sh", "-c", "exit 7"]);
-    let mut child = awaiting.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    let warning = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    lab.sh("echo x >f");
-    assert!(warning.contains("failed (exit status: 7)") && child.wait().unwrap().success(), "{warning}");
+    for (script, status) in [("exit 7", "exit status: 7"), ("kill -KILL $$", "SIGKILL")] {
+        let mut awaiting = command(&lab, &[], &["await", "f", "--timeout", "30s", "--", "sh", "-c", script]);
+        let mut child = awaiting.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let warning = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+        lab.sh("echo x >f");
+        assert!(warning.contains(status) && child.wait().unwrap().success(), "{warning}");
+    }
+}
+
+#[test]
+fn a_wait_with_no_timeout_does_not_last_for_ever_after_its_command_has_failed() {
+    let lab = Lab::empty();
+    let limit = ["timeout".into(), DEADLINE.as_secs().to_string()];
+    let ran = Ran::of(&mut command(&lab, &limit, &["await", "f", "--", "sh", "-c", "exit 7"]));
+    assert_eq!(ran.code, Some(1), "{}", ran.err);
+    assert!(
+        ran.err.ends_with("timed out after 0 of 1 commit; the command had failed (exit status: 7)\n"),
+        "{}",
+        ran.err
+    );
 }
 
 #[test]
