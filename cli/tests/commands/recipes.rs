@@ -119,6 +119,22 @@ fn the_metrics_pass_promtool() {
 }
 
 #[test]
+fn the_metrics_recipe_leaves_no_temporary_file_however_it_ends() {
+    let site = Site::new();
+    site.sh("mkdir ../bin ../metrics; echo old >../metrics/treewake.prom");
+    // Each stand-in for treewake prints a partial listing, and then fails or has the recipe interrupted.
+    for ending in ["exit 4", "kill -TERM $PPID", "kill -HUP $PPID"] {
+        site.sh(&format!(
+            "printf '#!/bin/sh\\necho partial; %s\\n' '{ending}' >../bin/treewake; chmod +x ../bin/treewake"
+        ));
+        let mut metrics = site.command("env");
+        metrics.args(["--default-signal", "PATH=../bin:/usr/bin:/bin"]).arg(recipe("metrics.sh")).arg("../metrics");
+        assert_ne!(Ran::of(&mut metrics).code, Some(0), "{ending}");
+        assert_eq!(site.sh("ls -A ../metrics; cat ../metrics/*"), b"treewake.prom\nold\n", "{ending}");
+    }
+}
+
+#[test]
 fn tests_are_rerun_for_source_and_not_for_documents() {
     let site = Site::new();
     let talk = Talk::start(with_treewake(&site, recipe("rerun-tests.sh")).args(["sh", "-c", "cat $TREEWAKE_CHANGES"]));
