@@ -92,7 +92,7 @@ impl Budget {
     /// Surveys the host's budgets. `watchers` gives, for each planned watcher, the number of watches that it needs.
     pub fn survey(watchers: &[u64]) -> Result<Self> {
         let (holdings, unreadable_processes) =
-            holdings().map_err(|error| Error::io("list who holds watches", &error))?;
+            holdings().map_err(|error| Error::io("list who holds watches", error))?;
         let holders = holders_of(&holdings);
         let used = |share: fn(&Holder) -> u64| holders.iter().map(share).sum::<u64>();
         let most = |kernel_api: KernelApi, things| limit(kernel_api, things).map_or(0, |limit| limit.most);

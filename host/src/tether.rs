@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, io};
 
-use treewake_engine::platform::WatchFault;
+use treewake_engine::platform::{Fault, WatchFault};
 use treewake_platform::HeldDirectory;
 use treewake_platform::process::Process;
 use treewake_platform::watch::DirectoryMonitor;
@@ -18,7 +18,9 @@ use crate::group::{GroupEvent, ProcessGroup};
 /// The most symbolic links that the kernel follows for one path.
 const MAX_LINKS: usize = 40;
 
-/// Runs a command for as long as its directories and its owner last. It sleeps on kernel events, and starts nothing else.
+/// Runs a command for as long as its directories and its owner last. It sleeps on kernel events.
+///
+/// The command's process group also holds one sleeping `/bin/sh`, which ends the group if this process is killed.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Tether {
@@ -60,9 +62,9 @@ impl Tether {
     /// process can run one tether at a time.
     pub fn run(&self, command: Command) -> Result<u8> {
         let owner = self.owner.map(open_owner).transpose()?;
-        let mut monitor = DirectoryMonitor::new().map_err(|error| Error::io("watch directories", &error))?;
+        let mut monitor = DirectoryMonitor::new().map_err(|error| Error::io("watch directories", error))?;
         let dirs = self.dirs.iter().map(|dir| GuardedDir::open(dir, &mut monitor)).collect::<Result<Vec<_>>>()?;
-        let mut group = ProcessGroup::spawn(command, false)?;
+        let mut group = ProcessGroup::spawn(command, self.grace, false)?;
         let mut supervise = || loop {
             match group.next_event() {
                 Some(GroupEvent::Ended(status)) => return Ok(status),
@@ -90,7 +92,7 @@ impl Tether {
             }
         };
         let outcome = supervise();
-        group.end(self.grace);
+        group.end();
         outcome
     }
 }
@@ -103,7 +105,7 @@ fn open_owner(pid: u32) -> Result<Process> {
     };
     match Process::open(pid) {
         Ok(owner) if !owner.ends_by(Duration::ZERO) => Ok(owner),
-        Err(error) if !Process::is_missing(&error) => Err(Error::io(format_args!("watch process {pid}"), &error)),
+        Err(error) if !Process::is_missing(&error) => Err(Error::io(format_args!("watch process {pid}"), error)),
         _ => Err(gone()),
     }
 }
@@ -119,10 +121,11 @@ impl GuardedDir {
     fn open(given: &Path, monitor: &mut DirectoryMonitor) -> Result<Self> {
         let refused = |why: String| {
             let remedy = "name a directory that exists and that others cannot write to (chmod o-w)";
-            Error::new(ErrorKind::UnsafeDir, format!("'{}' {why}; {remedy}", shown(given)))
+            Error::new(ErrorKind::UnsafeDir, format!("'{}' {why}; {remedy}", shown(given))).with_path(given)
         };
         let opened = std::path::absolute(given).and_then(|path| Ok(Self { held: HeldDirectory::open(&path)?, path }));
-        let dir = opened.map_err(|error| refused(format!("cannot be opened as a directory: {error}")))?;
+        let dir =
+            opened.map_err(|error| refused(format!("cannot be opened as a directory: {error}")).with_source(error))?;
         dir.watch(monitor).map_err(|fault| dir.unwatchable(fault))?;
         match dir.violation() {
             Some(violation) => Err(refused(violation.into())),
@@ -136,14 +139,22 @@ impl GuardedDir {
         monitor.guard(&physical, lookup_steps(&self.path).iter().map(PathBuf::as_path))
     }
 
+    /// Returns the error for a directory that could not be watched.
     fn unwatchable(&self, fault: WatchFault) -> Error {
-        match fault {
+        let error = match fault {
             WatchFault::Fatal(error) => Error::new(ErrorKind::WatchBudget, error.to_string()),
-            WatchFault::Path(fault) => Error::new(
-                ErrorKind::UnsafeDir,
-                format!("'{}' cannot be watched: {fault}; give this user read access", shown(&self.path)),
-            ),
-        }
+            WatchFault::Path(fault) => {
+                let message = format!("'{}' cannot be watched: {fault}; give this user read access", shown(&self.path));
+                let error = Error::new(ErrorKind::UnsafeDir, message);
+                // Only a transient fault keeps its error number. For the others, listing the directory fails alike.
+                match (fault, fs::read_dir(&self.path)) {
+                    (Fault::Transient(errno), _) => error.with_source(io::Error::from_raw_os_error(errno)),
+                    (_, Err(cause)) => error.with_source(cause),
+                    (_, Ok(_)) => error,
+                }
+            }
+        };
+        error.with_path(&self.path)
     }
 
     /// Returns what is wrong with the directory now, in words that follow its path in a message.
@@ -162,7 +173,7 @@ impl GuardedDir {
         let path = shown(&self.path);
         let message =
             format!("'{path}' {violation}, so the command was ended; put it right, and run the command again");
-        Err(Error::new(ErrorKind::DirLost, message))
+        Err(Error::new(ErrorKind::DirLost, message).with_path(&self.path))
     }
 }
 

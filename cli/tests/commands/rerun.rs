@@ -4,7 +4,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 use treewake_testkit::{Lab, digest};
 
-use crate::helpers::ops;
+use crate::helpers::{await_end, ops};
 use crate::support::{BINARY, command, run};
 use crate::talk::{Talk, is_alive, pid, shell};
 
@@ -53,6 +53,30 @@ fn the_group_ends_with_the_watch_and_leftovers_before_the_next_run() {
 }
 
 #[test]
+fn the_group_ends_when_the_watch_is_killed() {
+    let lab = Lab::repo();
+    // The command either waits for its child, or has ended and left it behind.
+    for ending in ["wait", "exit"] {
+        let script = format!("trap '' TERM; sleep 600 & echo $!; {ending}");
+        let mut watch = command(&lab, &[], &["watch", "--", "sh", "-c", &script]);
+        let talk = Talk::start(watch.env("TMPDIR", &lab.top));
+        let grandchild = talk.pid_line();
+        kill_process(talk.pid(), Signal::KILL).expect("a kill");
+        await_end(grandchild);
+    }
+}
+
+#[test]
+fn ctrl_c_ends_the_watch_when_the_command_exits_from_its_handler() {
+    let lab = Lab::repo();
+    let mut terminal = shell(&lab);
+    terminal.send("treewake watch -- sh -c 'trap \"exit 0\" INT; echo up; read a'; echo status $?\n");
+    terminal.expect("up");
+    terminal.send("\x03");
+    terminal.expect("status 0");
+}
+
+#[test]
 fn a_command_reads_the_terminal_and_ctrl_c_leaves_no_orphan() {
     let lab = Lab::repo();
     let mut terminal = shell(&lab);
@@ -62,10 +86,6 @@ fn a_command_reads_the_terminal_and_ctrl_c_leaves_no_orphan() {
         terminal.send("got\nit\n");
         terminal.expect("got it ");
         let grandchild = pid(&terminal.expect(" ."));
-        crate::talk::eventually("the group has its listener", || {
-            let group = rustix::process::getpgid(Some(grandchild)).expect("its group").to_string();
-            lab.command("pgrep").args(["-x", "-g", &group, "cat"]).output().is_ok_and(|found| found.status.success())
-        });
         terminal.send("\x03");
         terminal.expect("status 0");
         assert!(!is_alive(grandchild));

@@ -109,6 +109,69 @@ fn signals_are_forwarded_and_the_status_is_passed_on() {
     await_end(child);
 }
 
+/// Returns the pids of the children of a process's main thread.
+fn children(parent: Pid) -> Vec<Pid> {
+    let list = std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).expect("its children");
+    list.split_whitespace().map(pid).collect()
+}
+
+/// Waits until a tether has exactly one child besides its command and `former`, and returns that watchdog.
+fn watchdog(tether: &Talk, leader: Pid, former: Option<Pid>) -> Pid {
+    let mut others = Vec::new();
+    eventually("the tether has one watchdog", || {
+        others = children(tether.pid());
+        others.retain(|&child| child != leader && Some(child) != former);
+        others.len() == 1 && status_line(others[0], "Name") == "sh"
+    });
+    others[0]
+}
+
+#[test]
+fn killing_it_gives_the_group_sigterm_and_then_sigkill() {
+    let lab = Lab::empty();
+    let (_bystander, other) = tethered(&lab, &[], &[]);
+    let script = "(trap 'echo terminated' TERM; echo $BASHPID; while :; do read -t 600 <>../fifo; done) & wait";
+    lab.sh("mkfifo ../fifo");
+    let talk = Talk::start(&mut command(&lab, &[], &["tether", "--grace", "2s", "--", "bash", "-c", script]));
+    let grandchild = talk.pid_line();
+    let members = children(talk.pid());
+    kill_process(talk.pid(), Signal::KILL).expect("a kill");
+    assert_eq!(talk.line(), "terminated");
+    for member in members.into_iter().chain([grandchild]) {
+        await_end(member);
+    }
+    assert!(is_alive(other));
+}
+
+#[test]
+fn the_watchdog_outlasts_forwarded_signals_and_is_replaced_if_it_is_killed() {
+    let lab = Lab::empty();
+    let script =
+        "trap '' INT TERM HUP; sleep 600 & trap 'echo got' INT TERM HUP; echo $$; echo $!; while :; do wait; done";
+    let defaults = ["env".into(), "--default-signal".into()];
+    let talk = Talk::start(&mut command(&lab, &defaults, &["tether", "--grace", "0", "--", "bash", "-c", script]));
+    let leader = talk.pid_line();
+    let grandchild = talk.pid_line();
+    let first = watchdog(&talk, leader, None);
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
+        kill_process(talk.pid(), signal).expect("a signal");
+        assert_eq!(talk.line(), "got");
+    }
+    assert!(is_alive(first));
+    kill_process(first, Signal::KILL).expect("a kill");
+    watchdog(&talk, leader, Some(first));
+    kill_process(talk.pid(), Signal::KILL).expect("a kill");
+    await_end(grandchild);
+}
+
+#[test]
+fn it_starts_one_process_besides_the_command_and_leaves_none() {
+    let lab = Lab::empty();
+    let tether = command(&lab, &[], &["tether", "--", "true"]);
+    let account = treewake_host::Forks::new().run(tether).expect("a count");
+    assert_eq!((account.status, account.processes, account.still_running), (0, 3, 0), "{account:#?}");
+}
+
 #[test]
 fn work_in_its_directory_does_not_wake_it() {
     let lab = Lab::empty();

@@ -84,7 +84,8 @@ impl Forks {
         mut before: impl FnMut() -> Command,
         mut after: impl FnMut() -> Command,
     ) -> Result<Comparison> {
-        let temp_file_error = |error| Error::io("keep the output in a temporary file (TMPDIR)", &error);
+        let temp_file_error =
+            |error| Error::io("keep the output in a temporary file (TMPDIR)", error).with_path(std::env::temp_dir());
         let mut expected = None;
         let mut differs_at_line = None;
         let mut side = |forks: &Self, command: &mut dyn FnMut() -> Command| {

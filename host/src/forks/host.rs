@@ -45,7 +45,7 @@ pub(super) struct CounterSample {
 
 impl CounterSample {
     pub(super) fn now() -> Result<Self> {
-        let counters = host_counters().map_err(|error| Error::io("read the host's counters", &error))?;
+        let counters = host_counters().map_err(|error| Error::io("read the host's counters", error))?;
         Ok(Self { counters, taken_at: clock::elapsed() })
     }
 

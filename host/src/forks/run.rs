@@ -205,7 +205,7 @@ impl Supervisor {
 
 /// Runs and counts a command once.
 pub(super) fn run(forks: &Forks, command: Command) -> Result<Account> {
-    let setup_error = |error| Error::io("prepare to count", &error);
+    let setup_error = |error| Error::io("prepare to count", error);
     let mut signals = None;
     if forks.relays_signals {
         signals = Some(Caught::new(&[&ENDING[..], &STOPPING, &OTHERS].concat()).map_err(setup_error)?);
@@ -241,9 +241,9 @@ pub(super) fn run(forks: &Forks, command: Command) -> Result<Account> {
             .push("the count was interrupted, so it may be short; let it finish, or give --for".into());
     }
     match state.outcome.take() {
-        Some(Err(TraceError::Unstartable(error))) => return Err(Error::unstartable(&program, &error)),
-        Some(Err(TraceError::Unsupported(error))) => return Err(Error::io("count processes", &error)),
-        Some(Err(TraceError::Refused(refusals))) => return Err(refused(&refusals)),
+        Some(Err(TraceError::Unstartable(error))) => return Err(Error::unstartable(&program, error)),
+        Some(Err(TraceError::Unsupported(error))) => return Err(Error::io("count processes", error)),
+        Some(Err(TraceError::Refused(refusals))) => return Err(refused(refusals)),
         _ => {}
     }
     let Some(((method, _), exit)) = state.root.zip(state.exit) else {
@@ -285,7 +285,7 @@ fn method_of(method: TraceMethod) -> Method {
 }
 
 /// Returns the error for a kernel that refused each method, with what each would need.
-fn refused(refusals: &[(TraceMethod, std::io::Error)]) -> Error {
+fn refused(mut refusals: Vec<(TraceMethod, std::io::Error)>) -> Error {
     let describe = |(method, error): &(TraceMethod, _)| {
         let needs = match method {
             TraceMethod::Perf => "kernel.perf_event_paranoid at 2 or less, and perf_event_open",
@@ -295,5 +295,10 @@ fn refused(refusals: &[(TraceMethod, std::io::Error)]) -> Error {
     };
     let causes: Vec<_> = refusals.iter().map(describe).collect();
     let other = if causes.len() == 1 { "; or choose --method auto" } else { "" };
-    Error::new(ErrorKind::MethodUnavailable, format!("cannot count, so nothing was run; {}{other}", causes.join("; ")))
+    let message = format!("cannot count, so nothing was run; {}{other}", causes.join("; "));
+    let error = Error::new(ErrorKind::MethodUnavailable, message);
+    match refusals.pop() {
+        Some((_, last)) => error.with_source(last),
+        None => error,
+    }
 }

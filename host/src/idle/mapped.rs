@@ -21,11 +21,9 @@ impl Mapped {
     pub(super) fn read(file: &Path) -> Result<Self> {
         let mut text = Vec::new();
         let read = std::fs::File::open(file).and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut text));
-        if read.map_err(|error| Error::io(format_args!("read {}", shown(file)), &error))? as u64 > MAX_SIZE {
-            return Err(Error::new(
-                ErrorKind::Usage,
-                format!("{} is over 32 MiB; name a list of pids and directories", shown(file)),
-            ));
+        if read.map_err(|error| Error::file("read", file, error))? as u64 > MAX_SIZE {
+            let message = format!("{} is over 32 MiB; name a list of pids and directories", shown(file));
+            return Err(Error::new(ErrorKind::Usage, message).with_path(file));
         }
         Ok(Self::parse(&text, std::env::home_dir().as_deref()))
     }

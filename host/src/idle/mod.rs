@@ -64,7 +64,8 @@ impl Idle {
     pub fn under(self, dir: impl Into<PathBuf>) -> Result<Self> {
         let dir = dir.into();
         let bad = |error| {
-            Error::new(ErrorKind::Usage, format!("cannot look under '{}': {error}; name a directory", shown(&dir)))
+            let message = format!("cannot look under '{}': {error}; name a directory", shown(&dir));
+            Error::new(ErrorKind::Usage, message).with_path(&dir).with_source(error)
         };
         Ok(Self { under: Some(dir.canonicalize().map_err(bad)?), ..self })
     }

@@ -86,7 +86,7 @@ impl Notifier {
         {
             let new =
                 report.sessions.iter().filter(|session| reported.logged.insert(key(session.pid, session.started)));
-            append(log, new).map_err(|error| Error::io(format_args!("append to {}", shown(log)), &error))?;
+            append(log, new).map_err(|error| Error::file("append to", log, error))?;
             self.save(&report.filters, &reported)?;
         }
         if let Some(script) = &self.command
@@ -106,10 +106,13 @@ impl Notifier {
     /// Makes the state folder if need be, and locks the state of one set of filters.
     fn lock(&self, filters: &str) -> Result<Lock> {
         let path = shown(self.folder.path());
-        let failed = |error| Error::io(format_args!("keep state in {path} (TREEWAKE_STATE_DIR)"), &error);
+        let failed = |error| {
+            Error::io(format_args!("keep state in {path} (TREEWAKE_STATE_DIR)"), error).with_path(self.folder.path())
+        };
         if let Some(hazard) = self.folder.create().and_then(|()| self.folder.hazard()).map_err(failed)? {
             let remedy = "make it this user's own directory with mode 700, or set TREEWAKE_STATE_DIR";
-            return Err(Error::new(ErrorKind::UnsafeState, format!("the state folder {path} {hazard}; {remedy}")));
+            let message = format!("the state folder {path} {hazard}; {remedy}");
+            return Err(Error::new(ErrorKind::UnsafeState, message).with_path(self.folder.path()));
         }
         let lock =
             Lock::take(&self.folder.path().join(format!("{filters}.lock")), LOCK_TIMEOUT, || ()).map_err(failed)?;
@@ -122,9 +125,9 @@ impl Notifier {
     fn load(&self, filters: &str) -> Result<Reported> {
         let stored = match envelope::read(&self.folder, filters, KIND) {
             Err(StoreError::TooNew(_, format)) => {
-                let message =
-                    format!("{} has format {format}; upgrade treewake", shown(&self.folder.path().join(filters)));
-                return Err(Error::new(ErrorKind::StateTooNew, message));
+                let file = self.folder.path().join(filters);
+                let message = format!("{} has format {format}; upgrade treewake", shown(&file));
+                return Err(Error::new(ErrorKind::StateTooNew, message).with_path(file));
             }
             read => read.ok().and_then(|body| serde_json::from_slice::<Reported>(&body).ok()),
         };
@@ -141,7 +144,7 @@ impl Notifier {
     fn save(&self, filters: &str, reported: &Reported) -> Result<()> {
         envelope::write(&self.folder, filters, KIND, |out| Ok(serde_json::to_writer(out, reported)?)).map_err(|error| {
             let cause = if let StoreError::Io(_, cause) = error { cause } else { io::ErrorKind::InvalidData.into() };
-            Error::io(format_args!("write {}", shown(&self.folder.path().join(filters))), &cause)
+            Error::file("write", &self.folder.path().join(filters), cause)
         })
     }
 }

@@ -32,7 +32,7 @@ struct ProcessTable {
 
 impl ProcessTable {
     fn take() -> Result<Self> {
-        let pids = inspect::pids().map_err(|error| Error::io("list processes", &error))?;
+        let pids = inspect::pids().map_err(|error| Error::io("list processes", error))?;
         let taken_at = Instant::now();
         let info =
             pids.into_iter().filter(|&pid| pid != std::process::id()).filter_map(|pid| inspect::process_info(pid).ok());

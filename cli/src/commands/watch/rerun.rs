@@ -171,7 +171,7 @@ impl Rerun<'_> {
         }
         let mut command = command_of(self.words);
         command.env("TREEWAKE_CHANGES", changes.path());
-        match ProcessGroup::spawn(command, true) {
+        match ProcessGroup::spawn(command, GRACE, true) {
             Ok(group) => self.run = Some(Run { group, began: Some(Instant::now()), _changes: changes }),
             Err(error) if batch.seq == 0 => return Err(error.into()),
             // The command may be a script that is being edited.
@@ -205,7 +205,7 @@ impl Rerun<'_> {
     /// Ends what is left of the last run.
     fn end_run(&mut self) {
         if let Some(run) = self.run.take() {
-            run.group.end(GRACE);
+            run.group.end();
         }
     }
 }
