@@ -30,7 +30,10 @@ const FATAL_SIGNALS: [(c_int, &str); 15] = [
 static LOG: AtomicI32 = AtomicI32::new(-1);
 /// How many more bytes may be written to the log. It guards no other data.
 static ROOM: AtomicUsize = AtomicUsize::new(0);
-/// The handlers that SIGSEGV and SIGBUS had before ours. The Rust runtime's report a stack overflow.
+/// How many calls of [`write()`] are under way. It and [`LOG`] are sequentially consistent, so that either the drop sees
+/// the writer or the writer sees that there is no log.
+static WRITERS: AtomicUsize = AtomicUsize::new(0);
+/// The handlers that SIGSEGV and SIGBUS had before ours. Those of the Rust runtime report a stack overflow.
 static FAULT_HANDLERS: OnceLock<[libc::sigaction; 2]> = OnceLock::new();
 
 /// A file that the cause of this process's death is written to, until the drop. A process has one at a time.
@@ -50,8 +53,9 @@ impl CrashLog {
         Self { file: Some(file.into()) }
     }
 
-    /// Like [`Self::beside_stderr`], but `file` also becomes standard error for good. That takes no further descriptor,
-    /// and catches the lines that the runtime prints before it aborts, which do not count against `room`.
+    /// Like [`Self::beside_stderr`], but `file` also becomes standard error, which is `/dev/null` after the drop. That
+    /// takes no further descriptor, and catches the lines that the runtime prints before it aborts, which do not count
+    /// against `room`.
     pub fn as_stderr(file: File, room: usize) -> io::Result<Self> {
         rustix::stdio::dup2_stderr(file)?;
         install(libc::STDERR_FILENO, room);
@@ -67,16 +71,18 @@ impl CrashLog {
 impl Drop for CrashLog {
     fn drop(&mut self) {
         LOG.store(-1, Ordering::SeqCst);
+        // The file may be another process's log from now on.
+        if self.file.is_none()
+            && let Ok(null) = File::options().write(true).open("/dev/null")
+        {
+            let _ = rustix::stdio::dup2_stderr(null);
+        }
         // A writer on another thread may have read the descriptor just before, so it must not be given to another file.
         if WRITERS.load(Ordering::SeqCst) != 0 {
             let _ = self.file.take().map(OwnedFd::into_raw_fd);
         }
     }
 }
-
-/// How many calls of [`write`] are under way. It and [`LOG`] are sequentially consistent, so that either the drop sees
-/// the writer or the writer sees that there is no log.
-static WRITERS: AtomicUsize = AtomicUsize::new(0);
 
 fn install(fd: c_int, room: usize) {
     static HANDLERS: Once = Once::new();
