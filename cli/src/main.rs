@@ -28,6 +28,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    treewake_platform::process::claim_process();
     let is_command = |name: &str| std::env::args_os().nth(1).is_some_and(|given| given == name);
     let Cli { command, json } = match Cli::try_parse() {
         Ok(cli) => cli,

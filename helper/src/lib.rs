@@ -57,5 +57,7 @@ pub use daemon::serve_detached;
 #[cfg(fuzzing)]
 pub use fuzzing::fuzz_messages;
 pub use state::{Opening, StateHome};
+#[doc(hidden)]
+pub use treewake_engine::Printable;
 pub use treewake_engine::{Category, Counts, Digest, Entry, Mode, ParseDigestError, ProblemKind};
-pub use watch::{Event, StopHandle, Summary, View, Watcher};
+pub use watch::{CancelHandle, Event, StopHandle, Summary, View, Watcher};

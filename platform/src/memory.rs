@@ -44,11 +44,14 @@ impl Drop for Buffer {
     }
 }
 
-/// Returns the allocator's free pages, which glibc would otherwise keep after a scan.
+/// Gives the allocator's free pages back to the system. glibc would otherwise keep them after a scan.
+///
+/// Trimming locks and walks the whole heap, so this does nothing unless the process is treewake's own (see
+/// [`claim_process`](crate::process::claim_process)).
 pub fn trim() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and may be called from any thread at any time.
-    unsafe {
-        libc::malloc_trim(0);
+    if crate::process::is_own_process() {
+        // SAFETY: the call takes no pointer, and may be made from any thread at any time.
+        unsafe { libc::malloc_trim(0) };
     }
 }

@@ -13,12 +13,12 @@ use treewake_engine::limits::READ_BUFFER;
 use crate::fs::root::{Progress, Root};
 use crate::fs::stat::convert;
 use crate::git::{GitRunner, GitVariables};
-use crate::ipc::wait::{MAX_POLL_REQUESTS, PollFor, Poller, wait};
+use crate::ipc::wait::{MAX_POLL_REQUESTS, PollFor, PollHandle, PollRequest, Poller, wait};
 use crate::ipc::wake::Waker;
 use crate::jobs::hash_threads::HashThreads;
 use crate::jobs::pool::Pool;
 use crate::memory::Buffer;
-use crate::watch::{KernelApi, WatchManager, WatchOptions};
+use crate::watch::{KernelApi, Shortage, WatchManager, WatchOptions};
 
 /// Past this many, workers only contend for the directory cache and the descriptor table.
 const MOST_WORKERS: usize = 32;
@@ -87,30 +87,58 @@ impl System {
         })
     }
 
-    /// Sleeps until there is a lane's result, a signal or `deadline`, or one of at most four `others` is ready, or unless it
-    /// `is_napping` an event. Says which of the others are.
+    /// Sleeps until a job has finished, an event or a signal has come, one of at most four `others` is ready, or
+    /// `deadline` has passed. Returns which of `others` are ready. While `is_coalescing`, events do not end the wait.
     pub fn wait<const N: usize>(
         &mut self,
         deadline: Option<Duration>,
-        is_napping: bool,
+        is_coalescing: bool,
         others: [Option<Readiness<'_>>; N],
     ) -> io::Result<[bool; N]> {
-        let mut requests = ArrayVec::<_, MAX_POLL_REQUESTS>::new();
-        requests.push((self.waker.as_fd(), PollFor::Input));
-        requests.extend(others.iter().flatten().map(|other| match *other {
-            Readiness::Readable(fd) => (fd, PollFor::Input),
-            Readiness::StdoutClosed => (rustix::stdio::stdout(), PollFor::Nothing),
-        }));
-        requests.extend(self.watch_manager.iter().filter(|_| !is_napping).flat_map(WatchManager::descriptors));
-        let met = wait(requests.iter().copied(), deadline)?;
-        let mounts_changed = requests.into_iter().zip(met).any(|((_, want), is_met)| is_met && want == PollFor::Notice);
-        let mut met = met.into_iter();
-        if met.next() == Some(true) {
+        let requests = self.poll_requests(is_coalescing, &others);
+        let ready = wait(requests.iter().copied(), deadline)?;
+        let mounts_changed =
+            requests.into_iter().zip(ready).any(|((_, condition), is_ready)| is_ready && condition == PollFor::Notice);
+        let mut ready = ready.into_iter();
+        if ready.next() == Some(true) {
             self.waker.clear();
         }
-        let others = others.map(|other| other.is_some() && met.next() == Some(true));
-        self.watch_manager.iter_mut().filter(|_| mounts_changed).for_each(WatchManager::look_at_mounts);
-        Ok(others)
+        if mounts_changed && let Some(manager) = &mut self.watch_manager {
+            manager.look_at_mounts();
+        }
+        Ok(others.map(|other| other.is_some() && ready.next() == Some(true)))
+    }
+
+    /// Makes `handle` readable when a call of [`Self::wait`] with these arguments would return. The caller must then
+    /// still make that call, with a deadline that has passed, to consume what woke it.
+    pub fn arm(
+        &self,
+        handle: &mut PollHandle,
+        deadline: Option<Duration>,
+        is_coalescing: bool,
+        others: &[Option<Readiness<'_>>],
+    ) -> io::Result<()> {
+        handle.arm(self.poll_requests(is_coalescing, others), deadline)
+    }
+
+    /// Lists what a wait includes, in this order: the waker, `others`, and the watch manager's descriptors.
+    fn poll_requests<'a>(
+        &'a self,
+        is_coalescing: bool,
+        others: &[Option<Readiness<'a>>],
+    ) -> ArrayVec<PollRequest<'a>, MAX_POLL_REQUESTS> {
+        let mut requests = ArrayVec::new();
+        requests.push((self.waker.as_fd(), PollFor::Input));
+        for other in others.iter().flatten() {
+            requests.push(match *other {
+                Readiness::Readable(fd) => (fd, PollFor::Input),
+                Readiness::StdoutClosed => (rustix::stdio::stdout(), PollFor::Nothing),
+            });
+        }
+        if !is_coalescing && let Some(manager) = &self.watch_manager {
+            requests.extend(manager.descriptors());
+        }
+        requests
     }
 
     /// Creates a poller that is readable while one of the kernel's queues of source events has unread events.
@@ -154,12 +182,9 @@ impl System {
         self.wanted_outside
     }
 
-    /// Why directories are polled, and the remedy.
-    pub fn polling_reason(&self) -> String {
-        self.watch_manager
-            .as_ref()
-            .and_then(WatchManager::polling_reason)
-            .unwrap_or_else(|| "--backend is poll; choose auto".into())
+    /// Returns why the last directory that got no watch got none. A system that does not watch gives no reason.
+    pub fn shortage(&self) -> Option<&Shortage> {
+        self.watch_manager.as_ref()?.shortage()
     }
 
     /// Counts the queued events of excluded trees, and returns whether every event so far has been counted.

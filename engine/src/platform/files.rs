@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 use std::{fmt, io};
 
 use crate::entry::{Digest, Mode};
+use crate::limits::MAX_PATH;
 
 /// Why an operation on a path failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +40,8 @@ impl fmt::Display for Fault {
         }
     }
 }
+
+impl std::error::Error for Fault {}
 
 impl From<&io::Error> for Fault {
     /// For an error in the middle of a read, which never means that the file is absent.
@@ -130,7 +133,7 @@ pub enum Place<'a> {
 /// Reading single paths, on the engine's own thread. `stat` and `hash` must not allocate.
 pub trait Files {
     /// An open regular file.
-    type Reader: io::Read;
+    type Reader: io::Read + Send + 'static;
 
     /// Says what is at a path.
     fn stat(&mut self, place: Place<'_>) -> Result<Stat, Fault>;
@@ -140,6 +143,12 @@ pub trait Files {
 
     /// Hashes the file inside the root that `seen` was just taken of, unless it is large.
     fn hash(&mut self, path: &[u8], seen: &Stat) -> Reading;
+
+    /// Returns the length in bytes of the longest path below the root that the system can both open and report events
+    /// for. It is at most [`MAX_PATH`]. A longer path is a `too_long` problem.
+    fn max_path(&self) -> usize {
+        MAX_PATH
+    }
 
     /// Whether the root's path still leads to the directory that was opened. In doubt, it does.
     fn root_is_intact(&mut self) -> bool;

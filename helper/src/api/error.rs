@@ -1,12 +1,18 @@
 //! The library's one error.
 
-use std::fmt;
 use std::io::ErrorKind as IoKind;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use treewake_engine::Printable;
+use treewake_engine::platform::Fault;
+
+use crate::api::json::Bytes;
+use crate::api::records::path_of;
 
 /// The result of any call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -80,6 +86,8 @@ pub enum ErrorKind {
     ReceiptsBusy,
     /// A log of receipts has a broken chain.
     ReceiptsDamaged,
+    /// The call was cancelled through a [`CancelHandle`](crate::CancelHandle).
+    Cancelled,
 }
 
 impl ErrorKind {
@@ -137,44 +145,125 @@ impl Phase {
     }
 }
 
-/// An error. Its text names the cause and the remedy, and is safe to print on a terminal.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An error of this library. Its text names the cause and the remedy, and is safe to print on a terminal.
+///
+/// Programs can match on [`Error::kind`]. Where a system call failed, [`source`](std::error::Error::source) is its
+/// [`io::Error`], and [`Error::raw_os_error`] and [`Error::path`] give the details, also if the call was a helper's. The
+/// serialized form is the command's `--json` error, which has the code, the message and any phase.
+#[derive(Clone, Debug, Serialize)]
 pub struct Error {
     #[serde(rename = "code")]
     kind: ErrorKind,
     message: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     phase: Option<Phase>,
-    /// How often the operation may be begun again before this is the answer.
+    #[serde(skip)]
+    source: Option<Arc<io::Error>>,
+    #[serde(skip)]
+    path: Option<PathBuf>,
+    /// How many times the operation may be retried before this error is returned to the caller.
     #[serde(skip)]
     pub(crate) retries: u32,
 }
 
+// An `io::Error` may box any error, so it has neither trait. The one in here is a number or a text, and never changes.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
+
+/// An error as it passes between a helper and its client: the public form, and optional details that older releases
+/// neither send nor read.
+#[derive(Serialize, Deserialize)]
+struct WireError {
+    code: ErrorKind,
+    message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    phase: Option<Phase>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    errno: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    path: Option<Bytes>,
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let WireError { code, message, phase, errno, path } = WireError::deserialize(deserializer)?;
+        let source = errno.map(|errno| Arc::new(io::Error::from_raw_os_error(errno)));
+        Ok(Self { phase, source, path: path.map(|path| path.as_os_str().into()), ..Self::new(code, message) })
+    }
+}
+
 impl Error {
-    /// An error with this text.
+    /// Creates an error of this kind, with this text.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), phase: None, retries: 0 }
+        Self { kind, message: message.into(), phase: None, source: None, path: None, retries: 0 }
     }
 
-    /// What went wrong.
+    /// Returns what went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// The phase in which a start-up ended.
+    /// Returns the phase in which a helper's start-up ended, if this is the error of a start-up.
     pub fn phase(&self) -> Option<Phase> {
         self.phase
     }
 
+    /// Returns the errno of the system call that failed, if one did.
+    ///
+    /// For a path that source or rules were to be read from, it is `EACCES` for any denial, `EPERM` included.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.source.as_ref()?.raw_os_error()
+    }
+
+    /// Returns the file or directory that the error is about, if it is about one. Unlike the text, it is not escaped.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// Records the file or directory that the error is about. The text does not change.
+    pub(crate) fn with_path(self, path: impl Into<PathBuf>) -> Self {
+        Self { path: Some(path.into()), ..self }
+    }
+
+    /// Records the system error that caused this one. The text does not change.
+    pub(crate) fn with_source(self, cause: &io::Error) -> Self {
+        let copy = match cause.raw_os_error() {
+            Some(errno) => io::Error::from_raw_os_error(errno),
+            None => io::Error::new(cause.kind(), cause.to_string()),
+        };
+        Self { source: Some(Arc::new(copy)), ..self }
+    }
+
+    /// Records the engine's fault that caused this error. The text does not change.
+    pub(crate) fn with_fault(self, fault: Fault) -> Self {
+        self.with_source(&treewake_platform::io_error(fault))
+    }
+
+    /// Records the phase of a start-up in which the error occurred.
     pub(crate) fn during(self, phase: Phase) -> Self {
         Self { phase: Some(phase), ..self }
     }
 
+    /// Marks the error as transient: the operation may be retried this many times.
     pub(crate) fn passing(self, retries: u32) -> Self {
         Self { retries, ..self }
     }
 
-    pub(crate) fn io(doing: impl fmt::Display, cause: &std::io::Error) -> Self {
+    /// Serializes the error with its errno and path, for `#[serde(serialize_with)]` in the messages between processes.
+    #[allow(dead_code, reason = "the wire's messages are about to use it")]
+    pub(crate) fn serialize_for_wire<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let wire = WireError {
+            code: self.kind,
+            message: self.message.clone(),
+            phase: self.phase,
+            errno: self.raw_os_error(),
+            path: self.path().map(|path| Bytes::of(path.as_os_str().as_bytes())),
+        };
+        wire.serialize(serializer)
+    }
+
+    /// Creates the error for a failed system call. `doing` completes the words "cannot …".
+    pub(crate) fn io(doing: impl fmt::Display, cause: &io::Error) -> Self {
         let remedy = match cause.kind() {
             IoKind::StorageFull | IoKind::QuotaExceeded => "make room on that disk",
             IoKind::ReadOnlyFilesystem | IoKind::PermissionDenied => {
@@ -185,9 +274,11 @@ impl Error {
             }
             _ => "check the disk and this process's limits (ulimit -a)",
         };
-        Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}; {remedy}"))
+        Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}; {remedy}")).with_source(cause)
     }
 
+    /// Converts an error of the engine, with its path and its cause.
+    #[allow(clippy::needless_pass_by_value, reason = "it is passed to `map_err`")]
     pub(crate) fn engine(error: treewake_engine::Error) -> Self {
         use treewake_engine::Error as Engine;
         let kind = match error {
@@ -196,12 +287,19 @@ impl Error {
             Engine::Unreadable { .. } => ErrorKind::Unreadable,
             Engine::CorruptIndex { .. } => ErrorKind::CorruptIndex,
             Engine::GitMissing { .. } => ErrorKind::GitMissing,
-            Engine::GitPending | Engine::GitFailed { .. } | Engine::NotFetched { .. } => ErrorKind::GitFailed,
+            Engine::GitPending
+            | Engine::GitFailed { .. }
+            | Engine::NotFetched { .. }
+            | Engine::RulesUnstable { .. } => ErrorKind::GitFailed,
             Engine::RuleFileTooLarge { .. } | Engine::TooManyFiles => ErrorKind::LimitExceeded,
-            Engine::WatchBudget(message) => return Self::new(ErrorKind::WatchBudget, message),
-            Engine::BackendUnavailable(message) => return Self::new(ErrorKind::BackendUnavailable, message),
+            Engine::NoWatch => ErrorKind::WatchBudget,
         };
-        Self::new(kind, error.to_string())
+        let converted =
+            Self { path: error.path().map(|path| path_of(path).into()), ..Self::new(kind, error.to_string()) };
+        match error {
+            Engine::Unreadable { fault, .. } => converted.with_fault(fault),
+            _ => converted,
+        }
     }
 }
 
@@ -211,9 +309,13 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&**self.source.as_ref()?)
+    }
+}
 
-/// A path as a message shows it.
+/// Returns a path in the escaped form that messages use.
 pub(crate) fn shown(path: &Path) -> Printable<'_> {
     Printable(path.as_os_str().as_bytes())
 }

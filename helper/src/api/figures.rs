@@ -10,6 +10,7 @@ use treewake_platform::{System, clock, process};
 
 use crate::api::options::Backend;
 use crate::watch::session::Session;
+use crate::watch::shortage;
 
 /// How far a scan has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,13 +117,14 @@ impl Churn {
 /// Why directories are polled, with the numbers and the remedy, if any are.
 pub(crate) fn polling(engine: &Engine<System>) -> Option<String> {
     let Statistics { polled_dirs, source_watches, streamed_dirs, .. } = engine.statistics();
-    (polled_dirs > 0).then(|| {
-        format!(
-            "{polled_dirs} of {} directories are polled: {}",
-            polled_dirs + source_watches + streamed_dirs,
-            engine.platform().polling_reason()
-        )
-    })
+    if polled_dirs == 0 {
+        return None;
+    }
+    let reason = match engine.platform().shortage() {
+        Some(shortage) => shortage::describe(shortage),
+        None => "--backend is poll; choose auto".into(),
+    };
+    Some(format!("{polled_dirs} of {} directories are polled: {reason}", polled_dirs + source_watches + streamed_dirs))
 }
 
 /// The ring of dirty names.

@@ -1,196 +1,222 @@
-//! Telling a commit from the other things that happen to a file.
+//! Waiting for commits, and telling a commit from the other things that happen to a file.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
-use treewake_engine::Digest;
-use treewake_engine::platform::{Event, Fault, Hint, WatchFault, WatchId};
-use treewake_platform::watch::CommitWatcher;
-use treewake_platform::{DirectoryId, clock, hash_regular_file};
+use treewake_engine::hasher::hash_stream;
+use treewake_engine::platform::{Event, Fault, Hint, WatchId};
+use treewake_platform::ipc::wait::PollHandle;
+use treewake_platform::watch::{CommitWatcher, Shortage, WatchError};
+use treewake_platform::{DirectoryId, Waker, clock, open_regular_file};
 
+use super::event::CommitEvent;
 use crate::api::error::{Error, ErrorKind, Result, shown};
-use crate::api::json::{Sequence, path_field};
 use crate::api::options::Backend;
 use crate::api::root::physical;
+use crate::watch::{CancelHandle, shortage};
 
-/// A link gives the same event as making a file to write it. One with content that is not written to for this long was a link.
+/// Linking a file into place gives the same event as creating one in order to write it. A new file that has content and
+/// is not written to for this long is taken to have been linked.
 const LINK_GRACE: Duration = Duration::from_millis(50);
 
-/// What a [`CommitObserver`] reports.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum CommitEvent {
-    /// Every commit from here on will be reported.
-    #[non_exhaustive]
-    Armed {
-        /// How many kernel watches are held.
-        watches: usize,
-        /// The files, as they were given.
-        paths: Vec<PathBuf>,
-    },
-    /// A file was closed after writing, or renamed or linked into place. Commits in quick succession may merge.
-    #[non_exhaustive]
-    Committed {
-        /// As it was given.
-        path: PathBuf,
-        /// How many bytes it had when it was read.
-        size: u64,
-        /// Their BLAKE3.
-        hash: Digest,
-    },
-}
-
-impl Serialize for CommitEvent {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        match self {
-            Self::Armed { watches, paths } => {
-                map.serialize_entry("type", "armed")?;
-                map.serialize_entry("watches", watches)?;
-                map.serialize_entry("paths", &Sequence(|| paths.iter().map(|path| path.to_string_lossy())))?;
-            }
-            Self::Committed { path, size, hash } => {
-                map.serialize_entry("type", "committed")?;
-                path_field(&mut map, path)?;
-                map.serialize_entry("size", size)?;
-                map.serialize_entry("hash", hash)?;
-            }
-        }
-        map.end()
-    }
-}
-
 /// One name in one watched directory.
-struct Spot {
+struct WatchedName {
     dir: PathBuf,
-    directory: DirectoryId,
+    dir_id: DirectoryId,
     name: OsString,
     watch: WatchId,
 }
 
-struct Subject {
-    given: PathBuf,
-    own: Spot,
-    /// Where it leads, if it is a symbolic link.
-    target: Option<Spot>,
-    /// It has just appeared, with this size. It is committed if it is left alone until then.
-    linked: Option<(Duration, u64)>,
+impl WatchedName {
+    fn path(&self) -> PathBuf {
+        self.dir.join(&self.name)
+    }
 }
 
-impl Subject {
+/// One file whose commits are awaited.
+struct AwaitedFile {
+    /// The path as the caller gave it.
+    given: PathBuf,
+    own: WatchedName,
+    /// Where the file leads, if it is a symbolic link.
+    target: Option<WatchedName>,
+    /// For a file that has just appeared: when it counts as linked if it is left alone, and its size when last seen.
+    link_check: Option<(Duration, u64)>,
+}
+
+impl AwaitedFile {
     fn path(&self) -> PathBuf {
-        self.own.dir.join(&self.own.name)
+        self.own.path()
     }
 
-    fn spots(&self) -> impl Iterator<Item = &Spot> {
+    /// Returns the file's own name, and its target's if it is a symbolic link.
+    fn names(&self) -> impl Iterator<Item = &WatchedName> {
         std::iter::once(&self.own).chain(&self.target)
+    }
+
+    /// Returns whether an event for `name` in the directory of `watch` is about this file.
+    fn is_subject_of(&self, watch: WatchId, name: &[u8], hint: Hint) -> bool {
+        // A file that was linked into place from `O_TMPFILE` goes on being reported by its inode's number.
+        let matches_inode = || {
+            name.starts_with(b"#")
+                && hint.contains(Hint::CLOSED)
+                && self.path().metadata().is_ok_and(|file| name[1..] == *file.ino().to_string().as_bytes())
+        };
+        self.names().any(|watched| watched.watch == watch && (watched.name.as_bytes() == name || matches_inode()))
     }
 }
 
 /// Waits for files to be committed. It holds exactly one watch for each distinct parent directory, a symbolic link's
 /// target's included. It never recurses, and never polls.
+///
+/// For an event loop it implements [`AsFd`], like a [`Watcher`](crate::Watcher): when the descriptor is readable, call
+/// [`CommitObserver::next_commit`] with [`Duration::ZERO`] until that returns `None`.
 pub struct CommitObserver {
     watcher: CommitWatcher,
-    subjects: Vec<Subject>,
-    /// Indexes of subjects, each once.
+    files: Vec<AwaitedFile>,
+    /// The physical path of every file that was asked for, including those that have no watch yet.
+    wanted: Vec<PathBuf>,
+    /// The indexes in `files` of the commits that have not been reported yet. Each appears at most once.
     committed: VecDeque<usize>,
-    /// It is reported after the commits that came before it.
+    /// An error that is reported once the commits that came before it have been.
     failure: Option<Error>,
+    waker: Arc<Waker>,
+    cancel: CancelHandle,
+    poll_handle: PollHandle,
 }
 
 impl CommitObserver {
-    /// Watches for these files, which need not exist. Their directories must.
+    /// Starts watching for commits of `files`. They need not exist, but their directories must.
     pub fn arm(files: impl IntoIterator<Item: AsRef<Path>>, backend: Backend) -> Result<Self> {
-        let never_polls = || Error::new(ErrorKind::Usage, "waiting for a commit never polls; choose another --backend");
-        let mut watcher =
-            CommitWatcher::new((backend != Backend::Poll).then(|| backend.kernel_api()).ok_or_else(never_polls)??)
-                .map_err(|error| Error::io("wait for events", &error))?;
-        let mut subjects: Vec<Subject> = Vec::new();
-        for given in files {
-            let given = given.as_ref();
-            let parts = given
-                .parent()
-                .zip(given.file_name())
-                .filter(|_| !given.is_dir() && !given.as_os_str().as_bytes().ends_with(b"/"));
-            let (dir, name) = parts.ok_or_else(|| {
-                Error::new(ErrorKind::Usage, format!("'{}' is a directory; name a file, or use `watch`", shown(given)))
-            })?;
-            let own = spot(&mut watcher, &physical(dir, |_| true)?.join(name))?;
-            if subjects.iter().all(|known| (known.own.watch, &known.own.name) != (own.watch, &own.name)) {
-                let mut subject = Subject { given: given.into(), own, target: None, linked: None };
-                follow_link(&mut watcher, &mut subject)?;
-                subjects.push(subject);
+        if backend == Backend::Poll {
+            return Err(Error::new(ErrorKind::Usage, "waiting for a commit never polls; choose another --backend"));
+        }
+        let watcher = CommitWatcher::new(backend.kernel_api()?).map_err(|error| wait_failed(&error))?;
+        let given: Vec<PathBuf> = files.into_iter().map(|file| file.as_ref().into()).collect();
+        let waker = Arc::new(Waker::new().map_err(|error| wait_failed(&error))?);
+        let mut observer = Self {
+            watcher,
+            files: Vec::new(),
+            wanted: given.iter().map(|file| resolve_parent(file)).collect::<Result<_>>()?,
+            committed: VecDeque::new(),
+            failure: None,
+            cancel: CancelHandle::new(Arc::clone(&waker)),
+            waker,
+            poll_handle: PollHandle::new().map_err(|error| wait_failed(&error))?,
+        };
+        for (given, path) in given.into_iter().zip(observer.wanted.clone()) {
+            let own = observer.watch(&path)?;
+            if observer.files.iter().all(|known| (known.own.watch, &known.own.name) != (own.watch, &own.name)) {
+                observer.files.push(AwaitedFile { given, own, target: None, link_check: None });
+                observer.follow_link(observer.files.len() - 1)?;
             }
         }
-        Ok(Self { watcher, subjects, committed: VecDeque::new(), failure: None })
+        Ok(observer)
     }
 
-    /// What it watches.
+    /// Returns the [`CommitEvent::Armed`] that describes what is being watched.
     pub fn armed(&self) -> CommitEvent {
         CommitEvent::Armed {
             watches: self.watcher.watches(),
-            paths: self.subjects.iter().map(|subject| subject.given.clone()).collect(),
+            paths: self.files.iter().map(|file| file.given.clone()).collect(),
         }
     }
 
-    /// The next commit, or `None` if there is none in time. [`Duration::MAX`] is for ever.
+    /// Returns a handle that ends this observer's waiting and reading at once.
+    pub fn cancel_handle(&self) -> CancelHandle {
+        self.cancel.clone()
+    }
+
+    /// Returns the next commit, or `None` if there is none within `timeout`. [`Duration::MAX`] waits for ever.
+    ///
+    /// The time-out bounds the wait. A file that was committed in time is then read to its end, unless the observer is
+    /// cancelled.
     pub fn next_commit(&mut self, timeout: Duration) -> Result<Option<CommitEvent>> {
-        let deadline = clock::elapsed().saturating_add(timeout);
+        let next = self.next(clock::elapsed().saturating_add(timeout));
+        if !matches!(next, Ok(None)) {
+            self.poll_handle.set_ready();
+        }
+        next
+    }
+
+    fn next(&mut self, deadline: Duration) -> Result<Option<CommitEvent>> {
         loop {
-            while let Some(subject) = self.committed.pop_front().map(|index| &self.subjects[index]) {
-                let read = hash_regular_file(&subject.path());
-                let unreadable = |error| {
-                    Error::new(
-                        ErrorKind::Unreadable,
-                        format!("cannot read {}: {error}; give this user read access", shown(&subject.given)),
-                    )
-                };
-                // One that has gone again has nothing to report.
-                if let Some((size, hash)) = read.map_err(unreadable)? {
-                    return Ok(Some(CommitEvent::Committed { path: subject.given.clone(), size, hash }));
+            self.cancel.check()?;
+            while let Some(index) = self.committed.pop_front() {
+                // A file that has gone again has nothing to report.
+                if let Some(event) = self.read(&self.files[index])? {
+                    return Ok(Some(event));
                 }
             }
-            self.failure.clone().map_or(Ok(()), Err)?;
-            let graces = self.subjects.iter().filter_map(|subject| subject.linked).map(|(until, _)| until);
-            self.receive(graces.fold(deadline, Duration::min))?;
+            if let Some(failure) = &self.failure {
+                return Err(failure.clone());
+            }
+            self.receive(self.next_link_check().map_or(deadline, |check| check.min(deadline)))?;
             if self.committed.is_empty() && self.failure.is_none() && clock::elapsed() >= deadline {
-                // A directory's removal is not reported while someone is in it, and an ancestor's move never is.
-                return self.lost_spot().map_or(Ok(None), |spot| Err(lost(spot)));
+                self.check_dirs()?;
+                let link_check = self.next_link_check();
+                self.watcher
+                    .arm(&mut self.poll_handle, &self.waker, link_check)
+                    .map_err(|error| wait_failed(&error))?;
+                return Ok(None);
             }
         }
     }
 
-    fn lost_spot(&self) -> Option<&Spot> {
-        let is_there = |spot: &Spot| DirectoryId::of(&spot.dir).is_ok_and(|found| found.matches(spot.directory));
-        self.subjects.iter().flat_map(Subject::spots).find(|spot| !is_there(spot))
+    /// Hashes a file that was committed. Returns `None` if it is no longer there.
+    fn read(&self, awaited: &AwaitedFile) -> Result<Option<CommitEvent>> {
+        let hashed = match open_regular_file(&awaited.path()) {
+            Ok(Some(file)) => hash_stream(CancellableFile { file, cancel: &self.cancel }),
+            Ok(None) => return Ok(None),
+            Err(error) => Err(error),
+        };
+        self.cancel.check()?;
+        let (size, hash) = hashed.map_err(|error| {
+            let message = format!("cannot read {}: {error}; give this user read access", shown(&awaited.given));
+            Error::new(ErrorKind::Unreadable, message).with_source(&error).with_path(&awaited.given)
+        })?;
+        Ok(Some(CommitEvent::Committed { path: awaited.given.clone(), size, hash }))
     }
 
+    fn next_link_check(&self) -> Option<Duration> {
+        self.files.iter().filter_map(|file| file.link_check).map(|(at, _)| at).min()
+    }
+
+    /// Fails if a watched directory is no longer at its path. The kernel does not report a directory's removal while any
+    /// process is in it, and never reports the move of an ancestor.
+    fn check_dirs(&self) -> Result<()> {
+        for watched in self.files.iter().flat_map(AwaitedFile::names) {
+            if !DirectoryId::of(&watched.dir).is_ok_and(|found| found.matches(watched.dir_id)) {
+                return Err(dir_lost(watched));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for events until `deadline`, and records the commits and failures that they show.
     fn receive(&mut self, deadline: Duration) -> Result<()> {
-        let (mut hits, subjects) = (Vec::new(), &self.subjects);
-        let received = self.watcher.receive(Some(deadline), |event| match event {
+        let mut hints = Vec::new();
+        let received = self.watcher.receive(&self.waker, Some(deadline), |event| match event {
             Event::Watched(watch, b"", _) => {
-                let spot = subjects.iter().flat_map(Subject::spots).find(|spot| spot.watch == watch);
-                self.failure = self.failure.take().or(spot.map(lost));
+                if let Some(watched) = self.files.iter().flat_map(AwaitedFile::names).find(|name| name.watch == watch) {
+                    self.failure.get_or_insert_with(|| dir_lost(watched));
+                }
             }
             Event::Watched(watch, name, hint) => {
-                // A file that was linked into place from `O_TMPFILE` goes on being called by its inode's number.
-                let is_by_inode = |subject: &Subject| {
-                    name.starts_with(b"#")
-                        && hint.contains(Hint::CLOSED)
-                        && subject.path().metadata().is_ok_and(|file| name[1..] == *file.ino().to_string().as_bytes())
-                };
-                let is_hit = |subject: &Subject| {
-                    subject
-                        .spots()
-                        .any(|spot| spot.watch == watch && (spot.name.as_bytes() == name || is_by_inode(subject)))
-                };
-                hits.extend((0..subjects.len()).filter(|&index| is_hit(&subjects[index])).map(|index| (index, hint)));
+                for (index, file) in self.files.iter().enumerate() {
+                    if file.is_subject_of(watch, name, hint) {
+                        hints.push((index, hint));
+                    }
+                }
             }
             Event::Overflow | Event::Rewatch => {
                 let message =
@@ -199,40 +225,107 @@ impl CommitObserver {
             }
             Event::Path(..) | Event::Unplaced => {}
         });
-        received.map_err(|error| Error::io("wait for events", &error))?;
-        hits.into_iter().try_for_each(|(index, hint)| self.take_hint(index, hint))?;
-        for index in 0..self.subjects.len() {
-            let subject = &mut self.subjects[index];
-            let Some((_, before)) = subject.linked.take_if(|(until, _)| *until <= clock::elapsed()) else { continue };
-            match subject.path().metadata().map_or(0, |file| file.len()) {
-                0 => {}
-                size if size == before => self.commit(index),
-                // One long write is under way, and will be reported when it ends.
-                size => subject.linked = Some((clock::elapsed() + LINK_GRACE, size)),
-            }
+        received.map_err(|error| wait_failed(&error))?;
+        for (index, hint) in hints {
+            self.apply_hint(index, hint)?;
         }
+        self.run_link_checks();
         Ok(())
     }
 
-    fn take_hint(&mut self, index: usize, hint: Hint) -> Result<()> {
-        let subject = &mut self.subjects[index];
-        subject.linked = None;
+    fn apply_hint(&mut self, index: usize, hint: Hint) -> Result<()> {
+        self.files[index].link_check = None;
         let mut is_commit = hint.intersects(Hint::CLOSED | Hint::RENAMED);
         if hint.contains(Hint::CREATED) {
-            let is_relinked = follow_link(&mut self.watcher, subject)?;
-            if let Some(file) = subject.path().metadata().ok().filter(|_| !is_commit && !hint.contains(Hint::WRITTEN)) {
-                is_commit = is_relinked || file.nlink() > 1;
-                subject.linked = (!is_commit).then(|| (clock::elapsed() + LINK_GRACE, file.len()));
+            let is_relinked = self.follow_link(index)?;
+            if !is_commit
+                && !hint.contains(Hint::WRITTEN)
+                && let Ok(metadata) = self.files[index].path().metadata()
+            {
+                is_commit = is_relinked || metadata.nlink() > 1;
+                if !is_commit {
+                    self.files[index].link_check = Some((clock::elapsed() + LINK_GRACE, metadata.len()));
+                }
             }
         }
         if is_commit {
-            self.commit(index);
+            self.record_commit(index);
         }
         Ok(())
     }
 
-    fn commit(&mut self, index: usize) {
-        self.committed.extend((!self.committed.contains(&index)).then_some(index));
+    /// Records a commit for each new file whose [`LINK_GRACE`] has passed without a write.
+    fn run_link_checks(&mut self) {
+        for index in 0..self.files.len() {
+            let file = &mut self.files[index];
+            let Some((_, last_size)) = file.link_check.take_if(|(at, _)| *at <= clock::elapsed()) else { continue };
+            match file.path().metadata().map_or(0, |metadata| metadata.len()) {
+                0 => {}
+                size if size == last_size => self.record_commit(index),
+                // One long write is under way, and will be reported when it ends.
+                size => file.link_check = Some((clock::elapsed() + LINK_GRACE, size)),
+            }
+        }
+    }
+
+    fn record_commit(&mut self, index: usize) {
+        if !self.committed.contains(&index) {
+            self.committed.push_back(index);
+        }
+    }
+
+    /// Watches where a file leads now if it is a symbolic link, and no longer where it led. Returns whether it has a
+    /// new target.
+    fn follow_link(&mut self, index: usize) -> Result<bool> {
+        let target = link_target(&self.files[index].path())?;
+        if target == self.files[index].target.as_ref().map(WatchedName::path) {
+            return Ok(false);
+        }
+        let new = target.map(|target| self.watch(&target)).transpose()?;
+        if let Some(old) = std::mem::replace(&mut self.files[index].target, new) {
+            self.watcher.unwatch(old.watch, old.dir.as_os_str().as_bytes(), old.name.as_bytes());
+        }
+        Ok(self.files[index].target.is_some())
+    }
+
+    /// Watches the directory of a physical path, for that path's name.
+    fn watch(&mut self, path: &Path) -> Result<WatchedName> {
+        let (dir, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
+        let watch = match self.watcher.watch(dir.as_os_str().as_bytes(), name.as_bytes()) {
+            Ok(watch) => watch,
+            Err(WatchError::Path(fault)) => return Err(unwatchable(dir, fault)),
+            Err(WatchError::Refused(shortage)) => return Err(self.refused(dir, &shortage)),
+        };
+        let dir_id = DirectoryId::of(dir).map_err(|_| unwatchable(dir, Fault::Absent))?;
+        Ok(WatchedName { dir: dir.into(), dir_id, name: name.into(), watch })
+    }
+
+    /// Creates the error for a directory for which no watch could be had.
+    fn refused(&self, dir: &Path, shortage: &Shortage) -> Error {
+        let remedy = shortage::remedy(shortage);
+        let message = if shortage.is_budget() {
+            let available = self.watcher.watches();
+            let numbers = shortage::numbers(&self.watches_needed().max(available + 1).to_string(), available);
+            format!("cannot watch every directory: {numbers}: {shortage}; {remedy}")
+        } else {
+            format!("cannot watch the directory {}: {shortage}; {remedy}", shown(dir))
+        };
+        shortage::error(shortage, true, message).with_path(dir)
+    }
+
+    /// Counts the watches that all the files need, with their links as they are now.
+    fn watches_needed(&self) -> usize {
+        let targets = self.wanted.iter().filter_map(|path| link_target(path).ok()?);
+        let paths: BTreeSet<_> = self.wanted.iter().cloned().chain(targets).collect();
+        let dirs: BTreeSet<_> = paths.iter().map(|path| path.parent()).collect();
+        CommitWatcher::watches_needed(dirs.len(), paths.iter().filter(|path| path.symlink_metadata().is_ok()).count())
+    }
+}
+
+impl AsFd for CommitObserver {
+    /// Returns a descriptor that is readable whenever [`CommitObserver::next_commit`] would make progress.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poll_handle.as_fd()
     }
 }
 
@@ -242,45 +335,51 @@ impl fmt::Debug for CommitObserver {
     }
 }
 
-fn lost(spot: &Spot) -> Error {
-    Error::new(
-        ErrorKind::RootLost,
-        format!("{} was removed, moved or replaced; wait again where the file is now", shown(&spot.dir)),
-    )
+/// A file whose reads fail once the observer has been cancelled.
+struct CancellableFile<'a> {
+    file: File,
+    cancel: &'a CancelHandle,
 }
 
-/// Watches the directory of a physical path.
-fn spot(watcher: &mut CommitWatcher, path: &Path) -> Result<Spot> {
-    let (dir, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
-    let bad = |fault| {
-        let (kind, remedy) = if fault == Fault::Absent {
-            (ErrorKind::BadRoot, "make it first")
-        } else {
-            (ErrorKind::Unreadable, "give this user read access")
-        };
-        Error::new(kind, format!("cannot watch the directory {}: {fault}; {remedy}", shown(dir)))
+impl Read for CancellableFile<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.cancel.check().map_err(io::Error::other)?;
+        self.file.read(buffer)
+    }
+}
+
+/// Returns the path of a file with every link in its directory resolved. The file itself may be a link.
+fn resolve_parent(given: &Path) -> Result<PathBuf> {
+    let is_dir = given.is_dir() || given.as_os_str().as_bytes().ends_with(b"/");
+    match (given.parent(), given.file_name()) {
+        (Some(dir), Some(name)) if !is_dir => Ok(physical(dir, |_| true)?.join(name)),
+        _ => {
+            let message = format!("'{}' is a directory; name a file, or use `watch`", shown(given));
+            Err(Error::new(ErrorKind::Usage, message).with_path(given))
+        }
+    }
+}
+
+/// Returns the physical path that `path` leads to, if it is a symbolic link. Its directory must be physical.
+fn link_target(path: &Path) -> Result<Option<PathBuf>> {
+    let target = physical(path, |_| true)?;
+    Ok((target != path).then_some(target))
+}
+
+fn wait_failed(error: &io::Error) -> Error {
+    Error::io("wait for events", error)
+}
+
+fn dir_lost(watched: &WatchedName) -> Error {
+    let message = format!("{} was removed, moved or replaced; wait again where the file is now", shown(&watched.dir));
+    Error::new(ErrorKind::RootLost, message).with_path(&watched.dir)
+}
+
+fn unwatchable(dir: &Path, fault: Fault) -> Error {
+    let (kind, remedy) = match fault {
+        Fault::Absent => (ErrorKind::BadRoot, "make it first"),
+        _ => (ErrorKind::Unreadable, "give this user read access"),
     };
-    let watch = watcher.watch(dir.as_os_str().as_bytes(), name.as_bytes()).map_err(|refusal| match refusal {
-        WatchFault::Path(fault) => bad(fault),
-        WatchFault::Fatal(error) => Error::engine(error),
-    })?;
-    Ok(Spot {
-        dir: dir.into(),
-        directory: DirectoryId::of(dir).map_err(|_| bad(Fault::Absent))?,
-        name: name.into(),
-        watch,
-    })
-}
-
-/// Watches where a symbolic link leads now, and no longer where it led. Returns whether that is somewhere new.
-fn follow_link(watcher: &mut CommitWatcher, subject: &mut Subject) -> Result<bool> {
-    let target = Some(physical(&subject.path(), |_| true)?).filter(|target| *target != subject.path());
-    if target == subject.target.as_ref().map(|spot| spot.dir.join(&spot.name)) {
-        return Ok(false);
-    }
-    let new = target.map(|target| spot(watcher, &target)).transpose()?;
-    if let Some(old) = std::mem::replace(&mut subject.target, new) {
-        watcher.unwatch(old.watch, old.dir.as_os_str().as_bytes(), old.name.as_bytes());
-    }
-    Ok(subject.target.is_some())
+    let message = format!("cannot watch the directory {}: {fault}; {remedy}", shown(dir));
+    Error::new(kind, message).with_fault(fault).with_path(dir)
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use treewake_engine::Digest;
 use treewake_platform::Lock;
 
-use super::observer::CommitEvent;
+use super::event::CommitEvent;
 use crate::api::error::{Error, ErrorKind, Result, shown};
 
 /// Far above a line for as many paths as a command line takes.

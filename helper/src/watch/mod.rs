@@ -1,16 +1,21 @@
-//! The in-process watcher.
+//! The watcher that runs in the caller's process and streams changes.
 
+pub(crate) mod cancel;
 mod event;
 pub(crate) mod session;
+pub(crate) mod shortage;
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use treewake_engine::{Step, Ticket};
+use treewake_platform::ipc::wait::PollHandle;
 use treewake_platform::process::signals;
 use treewake_platform::{Readiness, Stop, SystemOptions, clock};
 
+pub use self::cancel::CancelHandle;
 pub use self::event::{Event, Summary, View};
 use self::session::Session;
 use crate::api::error::{Error, Result};
@@ -19,35 +24,39 @@ use crate::api::options::Options;
 use crate::api::root::Root;
 use crate::state::StateHome;
 
-/// Stops a [`Watcher`] from another thread.
+/// A handle that stops a [`Watcher`] from any thread, once that has reported what is pending.
 #[derive(Clone, Debug)]
 pub struct StopHandle(Stop);
 
 impl StopHandle {
     /// Makes the watcher report what is pending, and then [`Event::Stopped`].
+    ///
+    /// That can take as long as hashing a huge file does. A [`CancelHandle`] ends the watcher at once.
     pub fn stop(&self) {
         self.0.raise();
     }
 
-    /// Whether the watcher has been asked to stop.
+    /// Returns whether the watcher has been asked to stop.
     pub fn is_stopped(&self) -> bool {
         self.0.is_raised()
     }
 }
 
+/// The stages of a watcher's life.
 enum Phase {
     Scanning,
     Watching,
-    /// Working off what finished before the stop.
+    /// A stop was requested, and the watcher is reporting the writes that finished before it.
     Stopping(Ticket),
+    /// `scanned` says whether the first scan ended before the stop.
     Stopped {
         scanned: bool,
     },
     Failed(Error),
 }
 
-/// What the next event is, before it borrows the watcher.
-enum Next {
+/// The kind of the next event. An [`Event`] borrows the watcher, so it is made only once the loop has ended.
+enum EventKind {
     Scanning(Progress),
     Ready,
     Changes,
@@ -55,15 +64,34 @@ enum Next {
     Stopped { scanned: bool },
 }
 
+/// The outcome of one step of a watcher.
+enum Advance {
+    Event(EventKind),
+    /// There is more work to do at once.
+    Busy,
+    /// There is nothing to do until a descriptor is ready, or until this time.
+    Idle(Option<Duration>),
+}
+
 /// A stream of the changes under one root. It keeps no state on disk.
 ///
-/// All work happens inside [`Watcher::next_event`]. Between calls the kernel holds the events, so a slow caller costs
-/// no memory and loses nothing: it gets the net change when it comes back.
+/// All work happens inside [`Watcher::next_event`] and its variants. Between calls the kernel holds the events, so a
+/// slow caller costs no memory and loses nothing: it gets the net change when it comes back.
+///
+/// # In an event loop
+///
+/// A watcher implements [`AsFd`]. The descriptor is readable whenever a call would make progress: when the kernel has
+/// events, a timer has run out, a background job has finished, or a handle has been used. Wait for that with `poll`,
+/// `epoll`, `kqueue` or an async runtime, and then call [`Watcher::try_next_event`] until it returns `None`. Do not read
+/// from the descriptor. `examples/event_loop.rs` shows a whole loop.
 pub struct Watcher {
     session: Session,
     phase: Phase,
     stop: Stop,
+    cancel: CancelHandle,
+    poll_handle: PollHandle,
     is_foreground: bool,
+    /// The barrier that the next [`Event::Synced`] waits for.
     sync: Option<Ticket>,
     seq: u64,
 }
@@ -74,130 +102,202 @@ impl Watcher {
         Self::with_home(root, options, StateHome::from_env().ok().as_ref())
     }
 
+    /// Opens a root like [`Self::new`], with `home` as the state folder that is never source.
     pub(crate) fn with_home(root: &Root, options: &Options, home: Option<&StateHome>) -> Result<Self> {
-        Self::open(root, options, home, Stop::new(), false)
+        Self::open(root, options, home, false)
     }
 
-    /// A watcher for a program whose job is to print its events. SIGINT, SIGTERM and SIGHUP stop it, and so does the
-    /// closing of standard output. A file that standard output or error goes to is not source.
+    /// Opens a root for a program whose job is to print the events.
+    ///
+    /// SIGINT, SIGTERM and SIGHUP stop the watcher, and so does the closing of standard output. The signals get their
+    /// former handlers back when the last such watcher is dropped. A file that standard output or error goes to is not
+    /// source.
     pub fn foreground(root: &Root, options: &Options) -> Result<Self> {
-        Self::open(root, options, StateHome::from_env().ok().as_ref(), signals::stop_on_termination(), true)
+        Self::open(root, options, StateHome::from_env().ok().as_ref(), true)
     }
 
-    fn open(
-        root: &Root,
-        options: &Options,
-        home: Option<&StateHome>,
-        stop: std::io::Result<Stop>,
-        is_foreground: bool,
-    ) -> Result<Self> {
+    fn open(root: &Root, options: &Options, home: Option<&StateHome>, is_foreground: bool) -> Result<Self> {
+        let stop = if is_foreground { signals::stop_on_termination() } else { Stop::new() };
         let stop = stop.map_err(|error| Error::io("prepare to be stopped", &error))?;
         let system =
             SystemOptions { hide_own_output: is_foreground, git: options.git.clone(), ..options.tuning.system()? };
         let settings = options.tuning.settings(session::settings(options.policy.clone().unwrap_or_default(), home));
         let session = Session::open(root, &system, settings)?;
-        Ok(Self { session, phase: Phase::Scanning, stop, is_foreground, sync: None, seq: 0 })
+        let cancel = CancelHandle::new(Arc::clone(session.engine.platform().waker()));
+        let poll_handle = PollHandle::new().map_err(|error| Error::io("wait for events", &error))?;
+        Ok(Self { session, phase: Phase::Scanning, stop, cancel, poll_handle, is_foreground, sync: None, seq: 0 })
     }
 
-    /// A handle that stops this watcher.
+    /// Returns a handle that stops this watcher after it has reported what is pending.
     pub fn stop_handle(&self) -> StopHandle {
-        StopHandle(self.stop.clone())
+        StopHandle(self.stop.without_handlers())
+    }
+
+    /// Returns a handle that ends this watcher at once.
+    pub fn cancel_handle(&self) -> CancelHandle {
+        self.cancel.clone()
     }
 
     /// Asks for an [`Event::Synced`], which comes once every write that finished before this call has been reported.
     /// It does not wait for the settle time.
     pub fn request_sync(&mut self) {
         self.sync = Some(self.session.engine.barrier());
+        self.poll_handle.set_ready();
     }
 
     /// Waits for the next event. After [`Event::Stopped`] or an error, every call gives that again.
     pub fn next_event(&mut self) -> Result<Event<'_>> {
         loop {
-            if let Some(next) = self.next(None, None)? {
-                return Ok(self.event(&next));
+            if let Some(kind) = self.next(None, None)? {
+                return Ok(self.event(&kind));
             }
         }
     }
 
-    /// Like [`Self::next_event`], but gives `None` if there is no event in time.
+    /// Does a bounded piece of work without waiting for events, and returns the next event if that produced one.
+    ///
+    /// After `None`, wait until the watcher's descriptor is readable, and call this again. If work is left, the
+    /// descriptor becomes readable again at once, so edge-triggered polling works too.
+    pub fn try_next_event(&mut self) -> Result<Option<Event<'_>>> {
+        self.next_event_timeout(Duration::ZERO)
+    }
+
+    /// Waits for the next event like [`Self::next_event`], but returns `None` once `timeout` has passed.
+    ///
+    /// The time-out also holds during the first scan and while the watcher is busy. The next call resumes the work.
     pub fn next_event_timeout(&mut self, timeout: Duration) -> Result<Option<Event<'_>>> {
-        Ok(self.next(Some(clock::elapsed().saturating_add(timeout)), None)?.map(|next| self.event(&next)))
+        Ok(self.next(Some(clock::elapsed().saturating_add(timeout)), None)?.map(|kind| self.event(&kind)))
     }
 
-    /// Like [`Self::next_event`], but gives `None` if `other` is readable while there is no event.
+    /// Waits for the next event like [`Self::next_event_timeout`], but until a point in time.
+    pub fn next_event_deadline(&mut self, deadline: Instant) -> Result<Option<Event<'_>>> {
+        self.next_event_timeout(deadline.saturating_duration_since(Instant::now()))
+    }
+
+    /// Waits for the next event like [`Self::next_event`], but returns `None` if `other` is readable while there is none.
     pub fn next_event_or(&mut self, other: impl AsFd) -> Result<Option<Event<'_>>> {
-        Ok(self.next(None, Some(other.as_fd()))?.map(|next| self.event(&next)))
+        Ok(self.next(None, Some(other.as_fd()))?.map(|kind| self.event(&kind)))
     }
 
-    fn next(&mut self, deadline: Option<Duration>, other: Option<BorrowedFd<'_>>) -> Result<Option<Next>> {
-        let mut other_is_ready = false;
+    /// Runs until the next event, and remembers a failure for later calls.
+    fn next(&mut self, deadline: Option<Duration>, other: Option<BorrowedFd<'_>>) -> Result<Option<EventKind>> {
+        let next = self.run(deadline, other);
+        if let Err(error) = &next {
+            self.phase = Phase::Failed(error.clone());
+        }
+        if !matches!(next, Ok(None)) {
+            self.poll_handle.set_ready();
+        }
+        next
+    }
+
+    /// Steps and waits until there is an event, `deadline` has passed, or `other` is readable.
+    fn run(&mut self, deadline: Option<Duration>, other: Option<BorrowedFd<'_>>) -> Result<Option<EventKind>> {
+        let (mut has_waited, mut other_is_ready) = (false, false);
         loop {
-            let next = self.advance(deadline, other, &mut other_is_ready);
-            let next = next.inspect_err(|error| self.phase = Phase::Failed(error.clone()))?;
-            if next.is_some() || other_is_ready || deadline.is_some_and(|deadline| clock::elapsed() >= deadline) {
-                return Ok(next);
+            let advance = self.advance()?;
+            let must_return = other_is_ready || deadline.is_some_and(|deadline| clock::elapsed() >= deadline);
+            match advance {
+                Advance::Event(kind) => return Ok(Some(kind)),
+                Advance::Busy if must_return => {
+                    self.poll_handle.signal();
+                    return Ok(None);
+                }
+                Advance::Busy => {}
+                // A wait consumes wake-ups and notices of mounts. So the watcher is idle only if a step that follows a
+                // wait says so, and even a call that is out of time makes one wait, which does not sleep.
+                Advance::Idle(until) if must_return && has_waited => {
+                    let sources = stop_sources(&self.phase, &self.stop, self.is_foreground);
+                    self.session.arm(&mut self.poll_handle, &[until], &sources)?;
+                    return Ok(None);
+                }
+                Advance::Idle(until) => {
+                    let [stop, hangup] = stop_sources(&self.phase, &self.stop, self.is_foreground);
+                    let others = [stop, hangup, other.map(Readiness::Readable)];
+                    let [_, has_hung_up, is_ready] = self.session.wait(&[until, deadline], others)?;
+                    if has_hung_up {
+                        self.stop.raise();
+                    }
+                    other_is_ready = is_ready;
+                    has_waited = true;
+                }
             }
         }
     }
 
-    fn event(&mut self, next: &Next) -> Event<'_> {
-        match *next {
-            Next::Scanning(progress) => Event::Scanning(progress),
-            Next::Ready => Event::Ready(View::new(&self.session, self.seq)),
-            Next::Changes => Event::Changes(View::new(&self.session, self.seq)),
-            Next::Synced => Event::Synced(View::new(&self.session, self.seq).without_changes()),
-            Next::Stopped { scanned } => {
-                let (churn, engine) = (Churn::of(&mut self.session), &self.session.engine);
-                let (digest, overflows) = (scanned.then(|| engine.tree().digest()), engine.statistics().overflows);
-                Event::Stopped(Summary { digest, batches: self.seq, churn, overflows })
-            }
+    /// Does one step, without waiting.
+    fn advance(&mut self) -> Result<Advance> {
+        if !matches!(self.phase, Phase::Failed(_) | Phase::Stopped { .. }) {
+            self.cancel.check()?;
         }
-    }
-
-    /// Does one step, or one wait.
-    fn advance(
-        &mut self,
-        deadline: Option<Duration>,
-        other: Option<BorrowedFd<'_>>,
-        other_is_ready: &mut bool,
-    ) -> Result<Option<Next>> {
         let engine = &mut self.session.engine;
         if self.sync.take_if(|ticket| engine.has_passed(*ticket)).is_some() {
-            return Ok(Some(Next::Synced));
+            return Ok(Advance::Event(EventKind::Synced));
         }
         match self.phase {
             Phase::Failed(ref error) => return Err(error.clone()),
-            Phase::Stopped { scanned } => return Ok(Some(Next::Stopped { scanned })),
+            Phase::Stopped { scanned } => return Ok(Advance::Event(EventKind::Stopped { scanned })),
             Phase::Scanning if self.stop.is_raised() => self.phase = Phase::Stopped { scanned: false },
-            Phase::Scanning => {
-                let progress = self.session.scan_some()?;
-                self.phase = progress.map_or(Phase::Watching, |_| Phase::Scanning);
-                return Ok(Some(progress.map_or(Next::Ready, Next::Scanning)));
-            }
+            Phase::Scanning => return self.advance_scan(),
             Phase::Watching if self.stop.is_raised() => self.phase = Phase::Stopping(engine.barrier()),
             Phase::Stopping(ticket) if engine.has_passed(ticket) => self.phase = Phase::Stopped { scanned: true },
             Phase::Watching | Phase::Stopping(_) => match self.session.step()? {
                 Step::Settled if self.session.engine.has_news() => {
                     self.seq += 1;
-                    return Ok(Some(Next::Changes));
+                    return Ok(Advance::Event(EventKind::Changes));
                 }
                 Step::Busy | Step::Settled => {}
-                Step::Idle(until) => *other_is_ready = self.sleep([until, deadline], other)?,
+                Step::Idle(until) => return Ok(Advance::Idle(until)),
             },
         }
-        Ok(None)
+        Ok(Advance::Busy)
     }
 
-    /// Returns whether `other` is readable.
-    fn sleep(&mut self, deadlines: [Option<Duration>; 2], other: Option<BorrowedFd<'_>>) -> Result<bool> {
-        let may_stop = matches!(self.phase, Phase::Watching);
-        let stop = may_stop.then(|| Readiness::Readable(self.stop.as_fd()));
-        let hangup = (may_stop && self.is_foreground).then_some(Readiness::StdoutClosed);
-        let [_, hung_up, is_ready] = self.session.wait(&deadlines, [stop, hangup, other.map(Readiness::Readable)])?;
-        if hung_up {
-            self.stop.raise();
+    /// Does one step of the first scan.
+    fn advance_scan(&mut self) -> Result<Advance> {
+        let advance = match self.session.step()? {
+            Step::Settled => {
+                self.phase = Phase::Watching;
+                return Ok(Advance::Event(EventKind::Ready));
+            }
+            Step::Busy => Advance::Busy,
+            Step::Idle(until) => Advance::Idle(until.into_iter().chain([self.session.progress_at]).min()),
+        };
+        match self.session.progress_if_due() {
+            Some(progress) => Ok(Advance::Event(EventKind::Scanning(progress))),
+            None => Ok(advance),
         }
-        Ok(is_ready)
+    }
+
+    fn event(&mut self, kind: &EventKind) -> Event<'_> {
+        match *kind {
+            EventKind::Scanning(progress) => Event::Scanning(progress),
+            EventKind::Ready => Event::Ready(View::new(&self.session, self.seq)),
+            EventKind::Changes => Event::Changes(View::new(&self.session, self.seq)),
+            EventKind::Synced => Event::Synced(View::new(&self.session, self.seq).without_changes()),
+            EventKind::Stopped { scanned } => {
+                let churn = Churn::of(&mut self.session);
+                let engine = &self.session.engine;
+                let digest = scanned.then(|| engine.tree().digest());
+                Event::Stopped(Summary { digest, batches: self.seq, churn, overflows: engine.statistics().overflows })
+            }
+        }
+    }
+}
+
+/// Returns what a wait must include to notice a request to stop: the stop flag, and the closing of standard output.
+/// Both stay ready for good, so they are left out once the watcher is stopping.
+fn stop_sources<'a>(phase: &Phase, stop: &'a Stop, is_foreground: bool) -> [Option<Readiness<'a>>; 2] {
+    if !matches!(phase, Phase::Scanning | Phase::Watching) {
+        return [None, None];
+    }
+    [Some(Readiness::Readable(stop.as_fd())), is_foreground.then_some(Readiness::StdoutClosed)]
+}
+
+impl AsFd for Watcher {
+    /// Returns a descriptor that is readable whenever [`Watcher::try_next_event`] would make progress.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poll_handle.as_fd()
     }
 }
 

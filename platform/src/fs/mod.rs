@@ -3,6 +3,7 @@
 pub(crate) mod inode;
 pub(crate) mod lock;
 pub(crate) mod read;
+pub(crate) mod regular;
 pub(crate) mod root;
 pub(crate) mod stat;
 pub(crate) mod store;
@@ -47,6 +48,10 @@ impl Files for System {
 
     fn hash(&mut self, path: &[u8], seen: &Stat) -> Reading {
         hash_small(&self.root, path, seen, &mut self.buffer)
+    }
+
+    fn max_path(&self) -> usize {
+        crate::os::files::max_path(self.root.path())
     }
 
     fn root_is_intact(&mut self) -> bool {

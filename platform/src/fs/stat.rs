@@ -36,6 +36,18 @@ pub(crate) fn fault(errno: Errno) -> Fault {
     }
 }
 
+/// Returns the system error that `fault` stands for. Where several give one fault, it is the usual one: `ENOENT` for
+/// [`Fault::Absent`], and `EACCES` for [`Fault::Denied`].
+pub fn io_error(fault: Fault) -> std::io::Error {
+    match fault {
+        Fault::Absent => Errno::NOENT.into(),
+        Fault::Denied => Errno::ACCESS.into(),
+        Fault::TooLong => Errno::NAMETOOLONG.into(),
+        Fault::Transient(0) => std::io::ErrorKind::Other.into(),
+        Fault::Transient(code) => std::io::Error::from_raw_os_error(code),
+    }
+}
+
 /// For an error on an open file, which never means that it is absent.
 pub(crate) fn transient(errno: Errno) -> Fault {
     Fault::Transient(errno.raw_os_error())

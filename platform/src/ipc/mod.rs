@@ -2,5 +2,6 @@
 
 pub mod channel;
 pub mod output;
+mod poll_handle;
 pub mod wait;
 pub(crate) mod wake;

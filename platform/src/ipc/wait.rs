@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+pub use super::poll_handle::PollHandle;
 use crate::clock;
 pub use crate::os::wait::Poller;
 pub(crate) use crate::os::wait::wait;

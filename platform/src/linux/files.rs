@@ -79,3 +79,8 @@ pub(crate) fn keeps_birth(dir: &Path) -> io::Result<bool> {
 pub fn as_spelt(path: PathBuf) -> PathBuf {
     path
 }
+
+/// Returns the longest path below a root. Every call is relative to the open root, so its own length does not count.
+pub(crate) fn max_path(_root: &[u8]) -> usize {
+    treewake_engine::limits::MAX_PATH
+}

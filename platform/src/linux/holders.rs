@@ -34,13 +34,14 @@ pub fn holdings() -> io::Result<(Vec<Holding>, u64)> {
 
 /// Budgets are the effective user's. Kernel threads, which have no memory of their own, use none.
 fn is_own_user(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = fs::read(format!("{}/status", procfs::live_thread_dir(pid))).unwrap_or_default();
     let numbers = |key| procfs::parse_numbers(&status, key);
     numbers("Uid:").get(1) == Some(&rustix::process::geteuid().as_raw().into()) && !numbers("VmSize:").is_empty()
 }
 
 fn add_holdings(pid: u32, holdings: &mut Vec<Holding>) -> io::Result<()> {
-    for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
+    let dir = procfs::live_thread_dir(pid);
+    for entry in fs::read_dir(format!("{dir}/fd"))? {
         let entry = entry?;
         let kernel_api = match fs::read_link(entry.path()) {
             Ok(target) if target.as_os_str().as_bytes() == b"anon_inode:inotify" => KernelApi::Inotify,
@@ -51,7 +52,7 @@ fn add_holdings(pid: u32, holdings: &mut Vec<Holding>) -> io::Result<()> {
         let Some(fd) = entry.file_name().to_str().and_then(|fd| fd.parse().ok()) else { continue };
         let holding = Holding { pid, kernel_api, watches: 0, fd };
         if !holdings.iter().any(|known| known.kernel_api == kernel_api && is_shared(known, &holding))
-            && let Ok(lines) = count_lines(&format!("/proc/{pid}/fdinfo/{fd}"), kernel_api)
+            && let Ok(lines) = count_lines(&format!("{dir}/fdinfo/{fd}"), kernel_api)
         {
             holdings.push(Holding { watches: lines, ..holding });
         }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal, set_parent_process_death_signal};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::procfs;
 
@@ -35,6 +35,26 @@ pub fn resident_bytes() -> Option<u64> {
 /// Asks for SIGTERM when the thread that started this process ends.
 pub(crate) fn die_with_parent() {
     let _ = set_parent_process_death_signal(Some(Signal::TERM));
+}
+
+/// Keeps the current thread, and the threads that it starts, on one CPU. The drop gives this thread its former CPUs back.
+#[derive(Debug)]
+#[must_use]
+pub struct CpuPin(CpuSet);
+
+impl CpuPin {
+    /// Pins the current thread to `cpu`.
+    pub fn new(cpu: usize) -> io::Result<Self> {
+        let previous = sched_getaffinity(None)?;
+        pin_to_cpu(cpu)?;
+        Ok(Self(previous))
+    }
+}
+
+impl Drop for CpuPin {
+    fn drop(&mut self) {
+        let _ = sched_setaffinity(None, &self.0);
+    }
 }
 
 /// Keeps this thread, and those that it starts, on one CPU.

@@ -82,6 +82,12 @@ pub fn as_spelt(path: PathBuf) -> PathBuf {
     path.ancestors().find_map(spelt).unwrap_or(path)
 }
 
+/// Returns the longest path below `root`. FSEvents reports absolute paths, and those must fit into `PATH_MAX` with the
+/// root, a slash and a NUL.
+pub(crate) fn max_path(root: &[u8]) -> usize {
+    (libc::PATH_MAX as usize).saturating_sub(root.strip_suffix(b"/").unwrap_or(root).len() + 2)
+}
+
 /// There is no way to read many files in one call, so there is never one of these.
 pub(crate) enum Prefetcher {}
 

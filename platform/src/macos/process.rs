@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -40,12 +41,44 @@ pub fn resident_bytes() -> Option<u64> {
 /// The kernel sends no signal for a parent's end.
 pub(crate) fn die_with_parent() {}
 
+/// Would keep the current thread on one CPU, which macOS cannot do.
+#[derive(Debug)]
+#[must_use]
+pub struct CpuPin(());
+
+impl CpuPin {
+    /// Always fails.
+    pub fn new(cpu: usize) -> io::Result<Self> {
+        pin_to_cpu(cpu).map(Self)
+    }
+}
+
 /// It always fails.
 pub fn pin_to_cpu(_: usize) -> io::Result<()> {
     Err(super::unsupported::lacks("way to keep a process on one CPU"))
 }
 
-/// Whether a signal came from a process, and not from a terminal or the kernel.
+/// Returns whether a signal came from a process, and not from a terminal or the kernel. This is safe in a handler.
+///
+/// macOS does not say who sent a signal: `si_code` is the same for all, and `si_pid` may be left over from an earlier
+/// one. So a signal counts as the terminal's if a terminal sends that kind, and would have sent it to this process.
 pub(crate) fn was_sent(info: &libc::siginfo_t) -> bool {
-    info.si_pid != 0
+    match info.si_signo {
+        libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP | libc::SIGWINCH | libc::SIGINFO => !is_in_foreground(),
+        libc::SIGTTIN | libc::SIGTTOU | libc::SIGCHLD => false,
+        _ => true,
+    }
+}
+
+/// Returns whether this process is in the foreground group of its terminal. This is safe in a signal handler.
+fn is_in_foreground() -> bool {
+    // SAFETY: the call takes no arguments, and returns the address of this thread's `errno`.
+    let errno = unsafe { libc::__error() };
+    // SAFETY: that address is valid for as long as the thread lives.
+    let saved = unsafe { errno.read() };
+    let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let foreground = rustix::fs::open(c"/dev/tty", flags, Mode::empty()).and_then(rustix::termios::tcgetpgrp);
+    // SAFETY: as for the read. The interrupted code must find its `errno` unchanged.
+    unsafe { errno.write(saved) };
+    foreground == Ok(rustix::process::getpgrp())
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::process::trace::{HostCounters, Means, NotFollowed, Sink};
+use crate::process::trace::{HostCounters, Sink, TraceError, TraceMethod};
 use crate::watch::KernelApi;
 use crate::watch::holders::{Holding, Limit};
 
@@ -13,8 +13,8 @@ pub(super) fn lacks(what: &str) -> io::Error {
 }
 
 /// It always fails, and runs nothing.
-pub fn follow(_: Option<Means>, _: bool, _: Command, _: Sink<'_>) -> Result<(), NotFollowed> {
-    Err(NotFollowed::Unsupported(lacks("way to follow a process tree without privileges")))
+pub fn follow(_: Option<TraceMethod>, _: bool, _: Command, _: Sink<'_>) -> Result<(), TraceError> {
+    Err(TraceError::Unsupported(lacks("way to follow a process tree without privileges")))
 }
 
 /// It always fails.

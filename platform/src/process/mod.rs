@@ -2,6 +2,7 @@
 
 pub mod child;
 pub mod inspect;
+mod own;
 pub mod signals;
 pub mod terminal;
 pub mod trace;
@@ -10,13 +11,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::own::is_own_process;
+pub use self::own::{claim_process, detach, raise_descriptor_limit};
 use crate::ipc::wait::{PollFor, await_one};
 use crate::os::process as os;
-pub use crate::os::process::{pin_to_cpu, resident_bytes};
+pub use crate::os::process::{CpuPin, pin_to_cpu, resident_bytes};
 
 /// What tells one process from every other, ever.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +38,7 @@ impl ProcessId {
     }
 
     fn of(pid: u32) -> Option<Self> {
-        let started = inspect::look(pid).ok()?.started;
+        let started = inspect::process_info(pid).ok()?.started;
         Some(Self {
             pid,
             start_time: started.as_millis() as u64 / 10,
@@ -79,8 +81,9 @@ impl Process {
     /// Whichever process has this pid, unless that one started after `uptime`.
     pub fn open_if_started_by(pid: u32, uptime: Duration) -> Option<Self> {
         // Where processes cannot be looked at, there is only the pid to go by.
-        let is_that =
-            |_: &Self| os::pid_namespace().is_none() || inspect::look(pid).is_ok_and(|seen| seen.started <= uptime);
+        let is_that = |_: &Self| {
+            os::pid_namespace().is_none() || inspect::process_info(pid).is_ok_and(|seen| seen.started <= uptime)
+        };
         Self::open(pid).ok().filter(is_that)
     }
 
@@ -115,33 +118,6 @@ impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
-}
-
-/// Takes as many descriptors as this process may have, up to what hundreds of clients or helpers need.
-pub fn raise_descriptor_limit() {
-    const ENOUGH: u64 = 8192;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let current = current.map(|current| current.max(maximum.map_or(ENOUGH, |maximum| maximum.min(ENOUGH))));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
-}
-
-/// Lets go of this process's caller: its session, and every descriptor that it passed on. Returns what was standard
-/// output, which no longer blocks.
-pub fn detach() -> io::Result<OwnedFd> {
-    // It fails only for a process that leads a group already, which was then started by hand.
-    let _ = rustix::process::setsid();
-    let number = |entry: io::Result<std::fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
-    let open: Vec<i32> = std::fs::read_dir(os::OWN_DESCRIPTORS)
-        .map_or_else(|_| (0..1024).collect(), |dir| dir.filter_map(number).collect());
-    // SAFETY: the call takes no pointer, and only fails for a number that is not open.
-    for fd in open.into_iter().filter(|&fd| fd > 2 && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0) {
-        // SAFETY: it lacks `FD_CLOEXEC`, which all that Rust opens has, so it was inherited and nothing here owns it.
-        unsafe { libc::close(fd) };
-    }
-    let output = rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdout(), 3)?;
-    rustix::fs::fcntl_setfl(&output, OFlags::NONBLOCK)?;
-    rustix::stdio::dup2_stdout(rustix::fs::open(c"/dev/null", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?)?;
-    Ok(output)
 }
 
 #[cfg(test)]

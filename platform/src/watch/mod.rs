@@ -1,6 +1,7 @@
 //! Hearing from the kernel of changes to files.
 
 pub mod holders;
+mod shortage;
 
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use treewake_engine::platform::{
     ChurnCounter, ChurnWatches, ChurnWork, Event, Events, Fault, Interest, Place, WatchFault, WatchId, WatchMode,
 };
 
+pub use self::shortage::{Refusal, RefusalCause, Shortage, WatchError};
 pub(crate) use crate::os::watch::WatchManager;
 pub use crate::os::watch::{CommitWatcher, DirectoryMonitor};
 use crate::system::System;

@@ -11,11 +11,12 @@ use treewake_engine::platform::{ChurnCounter, ChurnWork, Event, Fault, Hint, Wat
 
 use super::mounts::MountTops;
 use super::remote::remote_filesystem;
-use super::watcher::{Miss, Watcher};
+use super::watcher::Watcher;
 use super::{KernelApi, Mask};
 use crate::fs::root::{Progress, Root};
 use crate::fs::stat::fault;
 use crate::os::files::PASSAGE;
+use crate::watch::WatchError;
 
 /// After events, the queue is left to fill for this long. Reading in batches is most of what makes counting cheap.
 const NAP: Duration = Duration::from_millis(10);
@@ -223,8 +224,10 @@ impl ChurnWatcher {
             self.is_complete &= !is_new;
             return;
         }
-        let opened =
-            self.root.open_inside(path, OFlags::RDONLY | OFlags::DIRECTORY).map_err(|errno| Miss::Path(fault(errno)));
+        let opened = self
+            .root
+            .open_inside(path, OFlags::RDONLY | OFlags::DIRECTORY)
+            .map_err(|errno| WatchError::Path(fault(errno)));
         let placed = opened.and_then(|dir| {
             let has_room = self.watches() < most;
             Ok((self.watcher.place(dir.as_fd(), Mask::Names, &[self.root.path(), b"/", path], has_room)?, dir))
@@ -232,8 +235,8 @@ impl ChurnWatcher {
         let (watch, dir) = match placed {
             Ok(placed) => placed,
             Err(miss) => {
-                self.is_complete &= !is_new && matches!(miss, Miss::Path(Fault::Absent));
-                if matches!(miss, Miss::Refused(_)) {
+                self.is_complete &= !is_new && matches!(miss, WatchError::Path(Fault::Absent));
+                if matches!(miss, WatchError::Refused(_)) {
                     self.pending.clear();
                 }
                 return;

@@ -1,72 +1,93 @@
-//! Watches on single directories, for files being committed in them.
+//! Watches on single directories, which report files being written, closed or put in place.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use treewake_engine::platform::{Event, Hint, WatchFault, WatchId};
+use treewake_engine::platform::{Event, Hint, WatchId};
 
 use super::mounts::Mounts;
 use super::reach::open_outside;
-use super::refusal::Shortage;
 use super::remote::remote_filesystem;
-use super::watcher::{Miss, Watcher};
+use super::watcher::Watcher;
 use super::{KernelApi, Mask};
 use crate::fs::stat::fault;
-use crate::ipc::wait::{PollFor, wait};
+use crate::ipc::wait::{PollFor, PollHandle, PollRequest, wait};
+use crate::ipc::wake::Waker;
+use crate::watch::{Shortage, WatchError};
 
-/// It holds one watch for each distinct directory, and no descriptor of any.
+/// A set of watches for commits. It holds one watch for each distinct directory, and keeps none of them open.
 pub struct CommitWatcher {
     watcher: Watcher,
-    /// Each watch that was given out, and where its directory was.
-    places: Vec<(WatchId, Vec<u8>)>,
+    /// Each watch that was given out, with the path of its directory.
+    dirs: Vec<(WatchId, Vec<u8>)>,
     mounts: Option<Mounts>,
 }
 
 impl CommitWatcher {
-    /// With a facility, the other is never used.
+    /// Creates an empty set. With `only`, no other kernel API is used.
     pub fn new(only: Option<KernelApi>) -> io::Result<Self> {
-        Ok(Self { watcher: Watcher::new(only), places: Vec::new(), mounts: Mounts::open(b"/") })
+        Ok(Self { watcher: Watcher::new(only), dirs: Vec::new(), mounts: Mounts::open(b"/") })
     }
 
-    /// Watches the directory at an absolute path, for a name in it. Here that covers every name.
-    pub fn watch(&mut self, path: &[u8], _: &[u8]) -> Result<WatchId, WatchFault> {
-        let dir = open_outside(&[path, b"/"].concat(), false).map_err(|errno| WatchFault::Path(fault(errno)))?;
-        let placed = match remote_filesystem(dir.as_fd()) {
-            Some(kind) => Err(Miss::Refused(Shortage::Remote(kind))),
-            None => self.watcher.place(dir.as_fd(), Mask::Commits, &[path], true),
-        };
-        placed.inspect(|&watch| self.places.push((watch, path.into()))).map_err(|miss| match miss {
-            Miss::Path(fault) => WatchFault::Path(fault),
-            Miss::Refused(shortage) => WatchFault::Fatal(shortage.error(true)),
-        })
+    /// Returns how many watches it takes to watch names in `dirs` distinct directories, of which `files` exist.
+    pub fn watches_needed(dirs: usize, _files: usize) -> usize {
+        dirs
     }
 
-    /// Gives a watch back.
-    pub fn unwatch(&mut self, watch: WatchId, path: &[u8], _: &[u8]) {
-        if let Some(index) = self.places.iter().position(|(given, place)| *given == watch && place == path) {
-            self.places.swap_remove(index);
+    /// Watches the directory at the absolute path `path` for one name. On Linux the watch covers every name in it.
+    pub fn watch(&mut self, path: &[u8], _name: &[u8]) -> Result<WatchId, WatchError> {
+        let dir = open_outside(&[path, b"/"].concat(), false).map_err(|errno| WatchError::Path(fault(errno)))?;
+        if let Some(kind) = remote_filesystem(dir.as_fd()) {
+            return Err(WatchError::Refused(Shortage::Remote(kind)));
+        }
+        let watch = self.watcher.place(dir.as_fd(), Mask::Commits, &[path], true)?;
+        self.dirs.push((watch, path.into()));
+        Ok(watch)
+    }
+
+    /// Releases a watch that [`Self::watch`] returned for these arguments.
+    pub fn unwatch(&mut self, watch: WatchId, path: &[u8], _name: &[u8]) {
+        if let Some(index) = self.dirs.iter().position(|(given, dir)| *given == watch && dir == path) {
+            self.dirs.swap_remove(index);
         }
         self.watcher.unwatch(watch, &[path], || open_outside(path, false));
     }
 
-    /// How many the kernel has for us.
+    /// Returns how many watches the kernel holds for this set.
     pub fn watches(&self) -> usize {
         self.watcher.watches()
     }
 
-    /// Waits for events until `deadline`, and hands over all that are queued by then.
-    pub fn receive(&mut self, deadline: Option<Duration>, mut sink: impl FnMut(Event<'_>)) -> io::Result<()> {
-        let queues = self.watcher.descriptors().map(|fd| (fd, PollFor::Input));
-        let [is_first_met, ..] = wait(self.mounts.iter().map(Mounts::descriptor).chain(queues), deadline)?;
+    /// Waits for an event, for `waker` or for `deadline`, and passes all events that are queued by then to `sink`.
+    pub fn receive(
+        &mut self,
+        waker: &Waker,
+        deadline: Option<Duration>,
+        mut sink: impl FnMut(Event<'_>),
+    ) -> io::Result<()> {
+        let [first_is_ready, ..] = wait(self.poll_requests(waker), deadline)?;
         self.watcher.fence();
         while !self.watcher.fence_passed() && self.watcher.drain(&mut sink) {}
-        // No watch tells of a mount over its directory, and fanotify's not of an unmount.
-        for (watch, path) in self.places.iter().filter(|_| is_first_met && self.mounts.is_some()) {
-            if self.watcher.watch_at(path) != Some(*watch) {
-                sink(Event::Watched(*watch, b"", Hint::DIRECTORY));
+        // No watch reports a mount over its directory, and fanotify does not report an unmount.
+        if first_is_ready && self.mounts.is_some() {
+            for (watch, path) in &self.dirs {
+                if self.watcher.watch_at(path) != Some(*watch) {
+                    sink(Event::Watched(*watch, b"", Hint::DIRECTORY));
+                }
             }
         }
         Ok(())
+    }
+
+    /// Makes `handle` readable when a call of [`Self::receive`] with these arguments would return.
+    pub fn arm(&self, handle: &mut PollHandle, waker: &Waker, deadline: Option<Duration>) -> io::Result<()> {
+        handle.arm(self.poll_requests(waker), deadline)
+    }
+
+    /// Lists what a wait includes, starting with the mount table.
+    fn poll_requests<'a>(&'a self, waker: &'a Waker) -> impl Iterator<Item = PollRequest<'a>> {
+        let inputs = self.watcher.descriptors().chain([waker.as_fd()]).map(|fd| (fd, PollFor::Input));
+        self.mounts.iter().map(Mounts::descriptor).chain(inputs)
     }
 }

@@ -9,7 +9,6 @@ mod monitor;
 mod mounts;
 mod queue;
 mod reach;
-mod refusal;
 mod remote;
 mod table;
 mod watcher;

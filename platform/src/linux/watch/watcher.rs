@@ -7,25 +7,19 @@ use rustix::fs::CWD;
 use rustix::fs::inotify::ReadFlags;
 use rustix::io::Errno;
 use treewake_engine::limits::EVENT_BUFFER;
-use treewake_engine::platform::{Event, Fault, Hint, WatchId};
+use treewake_engine::platform::{Event, Hint, WatchId};
 
 use super::queue::Queue;
 use super::reach::{by_name, may_read, open_outside};
-use super::refusal::{Refusal, Shortage};
 use super::table::Table;
 use super::{KernelApi, Mask, fanotify, inotify};
 use crate::fs::stat::fault;
+use crate::watch::{Refusal, RefusalCause, Shortage, WatchError};
 
 /// fanotify cannot remove the mark of a directory that moved away. When such marks have cost this many events, or are
 /// this many and a quarter of all, every mark is dropped and placed again.
 const ORPHAN_EVENTS: usize = 1024;
 const ORPHAN_MARKS: usize = 64;
-
-/// Why no watch was placed.
-pub(super) enum Miss {
-    Path(Fault),
-    Refused(Shortage),
-}
 
 pub(super) struct Watcher {
     /// In order of preference.
@@ -75,30 +69,28 @@ impl Watcher {
         mask: Mask,
         path: &[&[u8]],
         has_room: bool,
-    ) -> Result<WatchId, Miss> {
+    ) -> Result<WatchId, WatchError> {
         let mut refusals = ArrayVec::<_, 2>::new();
         for &kernel_api in self.facilities {
-            let refusal = match self.open_queue(kernel_api) {
-                Err(refusal) => refusal,
+            let cause = match self.open_queue(kernel_api) {
+                Err(cause) => cause,
                 Ok(()) => match self.place_with(kernel_api, inode, mask, path, has_room) {
                     Ok(watch) => return Ok(watch),
-                    Err(Errno::NOSPC) => Refusal::NoWatch,
+                    Err(Errno::NOSPC) => RefusalCause::NoWatch,
                     // A security module can allow reading, and not watching.
-                    Err(Errno::ACCESS) if may_read(inode, mask, path) => Refusal::Unsupported(Errno::ACCESS),
+                    Err(Errno::ACCESS) if may_read(inode, mask, path) => unsupported(Errno::ACCESS),
                     Err(errno @ (Errno::ACCESS | Errno::NOENT | Errno::NOMEM | Errno::IO | Errno::STALE)) => {
-                        return Err(Miss::Path(fault(errno)));
+                        return Err(WatchError::Path(fault(errno)));
                     }
-                    Err(errno) => Refusal::Unsupported(errno),
+                    Err(errno) => unsupported(errno),
                 },
             };
-            refusals.push((kernel_api, refusal));
+            refusals.push(Refusal { kernel_api, cause, held: self.table.count(kernel_api) });
         }
-        Err(Miss::Refused(Shortage::Kernel(
-            refusals.into_iter().map(|(kernel_api, why)| (kernel_api, why, self.table.count(kernel_api))).collect(),
-        )))
+        Err(WatchError::Refused(Shortage::Kernel(refusals.to_vec())))
     }
 
-    fn open_queue(&mut self, kernel_api: KernelApi) -> Result<(), Refusal> {
+    fn open_queue(&mut self, kernel_api: KernelApi) -> Result<(), RefusalCause> {
         let queue = &mut self.queues[kernel_api as usize];
         if queue.is_none() {
             let opened = match kernel_api {
@@ -107,8 +99,8 @@ impl Watcher {
             };
             *queue = Some(opened.map_err(|errno| match errno {
                 // The same number is given when it is our own descriptors that have run out.
-                Errno::MFILE if open_outside(b"/", false).is_ok() => Refusal::NoQueue,
-                _ => Refusal::Unsupported(errno),
+                Errno::MFILE if open_outside(b"/", false).is_ok() => RefusalCause::NoQueue,
+                _ => unsupported(errno),
             })?);
         }
         Ok(())
@@ -285,4 +277,8 @@ impl Watcher {
     pub(super) fn fence_passed(&self) -> bool {
         self.queues.iter().flatten().all(Queue::fence_passed)
     }
+}
+
+fn unsupported(errno: Errno) -> RefusalCause {
+    RefusalCause::Unsupported(Some(errno.raw_os_error()))
 }

@@ -1,30 +1,35 @@
-//! Watches on single files and their directories. This kernel tells nobody of a close, so a file that has been written to
-//! or has arrived counts as closed once it has been left alone for a moment.
+//! Watches on single files and their directories. This kernel reports no close, so a file that has been written to or
+//! has arrived counts as closed once it has been left alone for a moment.
 
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::io::Errno;
-use treewake_engine::Error;
-use treewake_engine::platform::{Event, Hint, WatchFault, WatchId};
+use treewake_engine::platform::{Event, Hint, WatchId};
 
-use super::vnodes::{ATTRIBUTES, DEPARTURE, Vnodes, WRITES, refusal};
+use super::vnodes::{ATTRIBUTES, DEPARTURE, Vnodes, WRITES, watch_error};
 use crate::clock;
+use crate::ipc::wait::{PollFor, PollHandle, PollRequest, wait};
+use crate::ipc::wake::Waker;
 use crate::os::files::remote_filesystem;
-use crate::watch::KernelApi;
+use crate::watch::{KernelApi, Shortage, WatchError};
 
-const LEFT_ALONE: Duration = Duration::from_millis(100);
+/// How long a file must be left alone to count as closed.
+const QUIET_TIME: Duration = Duration::from_millis(100);
 
+/// One watched name in one directory.
 struct Name {
     dir: WatchId,
     path: PathBuf,
-    /// On whatever has the name now.
+    /// The watch on whatever has the name now.
     file: Option<WatchId>,
-    /// Truncating is told as any change of attributes is, and this tells the two apart.
+    /// The file's size and mtime. A truncation is reported like any change of attributes, and this tells them apart.
     content: Option<(u64, SystemTime)>,
+    /// When the file will count as closed, unless it is written to again.
     closes_at: Option<Duration>,
 }
 
@@ -32,7 +37,7 @@ fn content_of(path: &Path) -> Option<(u64, SystemTime)> {
     path.symlink_metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok()
 }
 
-/// `None` if nothing has the name.
+/// Watches the file at `path`. Returns `None` if there is none.
 fn watch_file(vnodes: &mut Vnodes, path: &Path) -> Result<Option<WatchId>, Errno> {
     match vnodes.watch(path.as_os_str().as_bytes(), true, WRITES | ATTRIBUTES) {
         Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
@@ -40,73 +45,104 @@ fn watch_file(vnodes: &mut Vnodes, path: &Path) -> Result<Option<WatchId>, Errno
     }
 }
 
-/// It holds one watch for each distinct directory, and one for each file that exists.
+/// A set of watches for commits. It holds one watch for each distinct directory, and one for each file that exists.
 pub struct CommitWatcher {
     vnodes: Vnodes,
     names: Vec<Name>,
 }
 
 impl CommitWatcher {
-    /// There is only one way here.
-    pub fn new(_: Option<KernelApi>) -> io::Result<Self> {
+    /// Creates an empty set. It always uses kqueue.
+    pub fn new(_only: Option<KernelApi>) -> io::Result<Self> {
         Ok(Self { vnodes: Vnodes::new()?, names: Vec::new() })
     }
 
-    /// Watches the directory at an absolute path, for a name in it.
-    pub fn watch(&mut self, dir: &[u8], name: &[u8]) -> Result<WatchId, WatchFault> {
+    /// Returns how many watches it takes to watch names in `dirs` distinct directories, of which `files` exist.
+    pub fn watches_needed(dirs: usize, files: usize) -> usize {
+        dirs + files
+    }
+
+    /// Watches the directory at the absolute path `dir` for `name`.
+    pub fn watch(&mut self, dir: &[u8], name: &[u8]) -> Result<WatchId, WatchError> {
         let path = Path::new(OsStr::from_bytes(dir)).join(OsStr::from_bytes(name));
-        let dir = self.vnodes.watch(&[dir, b"/"].concat(), false, DEPARTURE | WRITES).map_err(refusal)?;
+        let dir = self.vnodes.watch(&[dir, b"/"].concat(), false, DEPARTURE | WRITES).map_err(watch_error)?;
         if let Some(kind) = remote_filesystem(self.vnodes.descriptor(dir)) {
-            let message = format!("events cannot vouch for a {kind} filesystem; wait on the machine that writes");
-            return Err(WatchFault::Fatal(Error::BackendUnavailable(message)));
+            return Err(WatchError::Refused(Shortage::Remote(kind)));
         }
-        let file = watch_file(&mut self.vnodes, &path).map_err(refusal)?;
+        let file = watch_file(&mut self.vnodes, &path).map_err(watch_error)?;
         self.names.push(Name { dir, content: content_of(&path), path, file, closes_at: None });
         Ok(dir)
     }
 
-    /// Gives a watch back.
-    pub fn unwatch(&mut self, watch: WatchId, _: &[u8], name: &[u8]) {
-        let is_it = |known: &Name| known.dir == watch && known.path.file_name() == Some(OsStr::from_bytes(name));
-        let file = self.names.iter().position(is_it).and_then(|index| self.names.remove(index).file);
-        file.into_iter().chain([watch]).for_each(|watch| self.vnodes.unwatch(watch));
+    /// Releases a watch that [`Self::watch`] returned for these arguments.
+    pub fn unwatch(&mut self, watch: WatchId, _dir: &[u8], name: &[u8]) {
+        let matches = |known: &Name| known.dir == watch && known.path.file_name() == Some(OsStr::from_bytes(name));
+        if let Some(index) = self.names.iter().position(matches)
+            && let Some(file) = self.names.remove(index).file
+        {
+            self.vnodes.unwatch(file);
+        }
+        self.vnodes.unwatch(watch);
     }
 
-    /// How many the kernel has for us.
+    /// Returns how many watches the kernel holds for this set.
     pub fn watches(&self) -> usize {
         self.vnodes.len()
     }
 
-    /// Waits for events until `deadline`, and hands over what has happened by then.
-    pub fn receive(&mut self, deadline: Option<Duration>, mut sink: impl FnMut(Event<'_>)) -> io::Result<()> {
-        let closings = self.names.iter().filter_map(|name| name.closes_at);
-        let hits: Vec<_> = self.vnodes.take(closings.chain(deadline).min())?.collect();
-        let (now, was_hit) =
-            (clock::elapsed(), |watch, by| hits.iter().any(|&(hit, what)| hit == watch && what & by != 0));
+    /// Waits for an event, for `waker` or for `deadline`, and passes what has happened by then to `sink`.
+    pub fn receive(
+        &mut self,
+        waker: &Waker,
+        deadline: Option<Duration>,
+        mut sink: impl FnMut(Event<'_>),
+    ) -> io::Result<()> {
+        wait(self.poll_requests(waker), self.next_deadline(deadline))?;
+        let events: Vec<_> = self.vnodes.take(Some(Duration::ZERO))?.collect();
+        let fired = |watch, wanted| events.iter().any(|&(fired, notes)| fired == watch && notes & wanted != 0);
+        let now = clock::elapsed();
         for name in &mut self.names {
-            let (mut hint, was_touched) =
-                (Hint::empty(), name.file.is_some_and(|file| was_hit(file, WRITES | ATTRIBUTES)));
-            let before = name.file;
-            if was_hit(name.dir, WRITES) {
+            let previous = name.file;
+            let was_touched = previous.is_some_and(|file| fired(file, WRITES | ATTRIBUTES));
+            if fired(name.dir, WRITES) {
                 name.file = watch_file(&mut self.vnodes, &name.path)?;
-                before.into_iter().for_each(|before| self.vnodes.unwatch(before));
+                if let Some(previous) = previous {
+                    self.vnodes.unwatch(previous);
+                }
             }
-            // One inode has one id for as long as it is held, so another id is another file.
-            if name.file.is_some() && name.file != before {
-                (hint, name.content) = (Hint::CREATED | Hint::WRITTEN, content_of(&name.path));
-                // A file that is replaced again and again is not one that is still being written.
-                name.closes_at.get_or_insert(now + LEFT_ALONE);
+            let mut hint = Hint::empty();
+            // One inode has one id for as long as it is held, so another id means another file.
+            if name.file.is_some() && name.file != previous {
+                hint = Hint::CREATED | Hint::WRITTEN;
+                name.content = content_of(&name.path);
+                // A file that is replaced again and again is not still being written, so its time is not extended.
+                name.closes_at.get_or_insert(now + QUIET_TIME);
             } else if was_touched && std::mem::replace(&mut name.content, content_of(&name.path)) != name.content {
-                (hint, name.closes_at) = (Hint::WRITTEN, Some(now + LEFT_ALONE));
+                hint = Hint::WRITTEN;
+                name.closes_at = Some(now + QUIET_TIME);
             }
             hint.set(Hint::CLOSED, name.closes_at.take_if(|at| *at <= now).is_some());
             if !hint.is_empty() {
                 sink(Event::Watched(name.dir, name.path.file_name().unwrap_or_default().as_bytes(), hint | Hint::FILE));
             }
-            if was_hit(name.dir, DEPARTURE) {
+            if fired(name.dir, DEPARTURE) {
                 sink(Event::Watched(name.dir, b"", Hint::DIRECTORY));
             }
         }
         Ok(())
+    }
+
+    /// Makes `handle` readable when a call of [`Self::receive`] with these arguments would return.
+    pub fn arm(&self, handle: &mut PollHandle, waker: &Waker, deadline: Option<Duration>) -> io::Result<()> {
+        handle.arm(self.poll_requests(waker), self.next_deadline(deadline))
+    }
+
+    fn poll_requests<'a>(&'a self, waker: &'a Waker) -> [PollRequest<'a>; 2] {
+        [(self.vnodes.as_fd(), PollFor::Input), (waker.as_fd(), PollFor::Input)]
+    }
+
+    /// Returns `deadline`, or the time at which a file will count as closed if that is earlier.
+    fn next_deadline(&self, deadline: Option<Duration>) -> Option<Duration> {
+        self.names.iter().filter_map(|name| name.closes_at).chain(deadline).min()
     }
 }

@@ -19,7 +19,7 @@ use crate::fs::root::Root;
 use crate::fs::stat::{convert, fault, transient, with_c_path};
 use crate::ipc::wait::{PollFor, PollRequest, Poller};
 use crate::os::files::{PASSAGE, for_each_entry, remote_filesystem};
-use crate::watch::{KernelApi, WatchOptions};
+use crate::watch::{KernelApi, Refusal, RefusalCause, Shortage, WatchOptions};
 
 pub(crate) struct WatchManager {
     root: Arc<Root>,
@@ -34,7 +34,7 @@ pub(crate) struct WatchManager {
     /// What an earlier stream had not yet delivered is lost.
     must_rescan: bool,
     /// Why the last directory that is polled is.
-    shortage: Option<String>,
+    shortage: Option<Shortage>,
 }
 
 impl WatchManager {
@@ -52,8 +52,8 @@ impl WatchManager {
         self.vnodes.as_ref().map_or(0, Vnodes::len)
     }
 
-    pub(crate) fn polling_reason(&self) -> Option<String> {
-        self.shortage.clone()
+    pub(crate) fn shortage(&self) -> Option<&Shortage> {
+        self.shortage.as_ref()
     }
 
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollRequest<'_>> {
@@ -79,8 +79,8 @@ impl WatchManager {
         let spelt = self.root.open_inside(b"", PASSAGE).and_then(rustix::fs::getpath);
         let started = spelt.map_err(Into::into).and_then(|root| Feed::start(root.as_bytes(), &names));
         if let Err(error) = &started {
-            self.shortage =
-                Some(format!("FSEvents is not available here: {error}; end other watchers, or leave the sandbox"));
+            let cause = RefusalCause::Unsupported(error.raw_os_error());
+            self.shortage = Some(Shortage::Kernel(vec![Refusal { kernel_api: KernelApi::Fsevents, cause, held: 0 }]));
         }
         self.must_rescan |= std::mem::replace(&mut self.feed, started.ok()).is_some();
     }
@@ -89,11 +89,11 @@ impl WatchManager {
         let dir = self.root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
         let device = self.root.stat_open(dir.as_fd()).map_err(WatchFault::Path)?.device;
         let is_foreign = device != self.root.device();
-        if let Some(kind) = (is_foreign || path.is_empty()).then(|| remote_filesystem(dir.as_fd())).flatten() {
-            self.shortage =
-                Some(format!("events cannot vouch for a {kind} filesystem; --exclude it, or let it be polled"));
+        let remote = if is_foreign || path.is_empty() { remote_filesystem(dir.as_fd()) } else { None };
+        if let Some(kind) = remote {
+            self.shortage = Some(Shortage::Remote(kind));
         } else if is_foreign {
-            self.shortage = Some("another volume is mounted in the tree; --exclude it, or let it be polled".into());
+            self.shortage = Some(Shortage::OtherVolume);
         } else {
             if self.exclusions.cover(path) || (self.feed.is_none() && path.is_empty()) {
                 self.restart();
@@ -102,12 +102,12 @@ impl WatchManager {
                 return Ok(WatchMode::Stream);
             }
         }
-        let message = || format!("cannot watch every directory: {}", self.shortage.as_deref().unwrap_or_default());
-        match (self.options.kernel_api, self.options.may_poll) {
-            (Some(_), _) if path.is_empty() => Err(WatchFault::Fatal(Error::BackendUnavailable(message()))),
-            (_, false) => Err(WatchFault::Fatal(Error::WatchBudget(message()))),
-            (_, true) => Ok(WatchMode::Poll),
+        // A named backend that does not cover even the root has not been used.
+        let is_unused = self.options.kernel_api.is_some() && path.is_empty();
+        if is_unused || !self.options.may_poll {
+            return Err(WatchFault::Fatal(Error::NoWatch));
         }
+        Ok(WatchMode::Poll)
     }
 
     fn watch_vnode(&mut self, path: &[u8], is_link: bool, what: u32) -> Result<Option<WatchId>, Fault> {

@@ -5,33 +5,48 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use treewake_engine::platform::WatchFault;
-
-use super::vnodes::{DEPARTURE, Vnodes, refusal};
+use super::vnodes::{DEPARTURE, Vnodes, watch_error};
 use crate::ipc::wait::await_any;
+use crate::watch::WatchError;
 
-/// Writes in a watched directory wake nothing.
+/// A set of watches on directories themselves. Writes inside a watched directory wake nothing.
 pub struct DirectoryMonitor(Vnodes);
 
 impl DirectoryMonitor {
-    /// It watches nothing yet.
+    /// Creates a monitor that watches nothing yet.
     pub fn new() -> std::io::Result<Self> {
         Ok(Self(Vnodes::new()?))
     }
 
-    /// Watches a directory, given its physical path, and each step of the `way` that leads to it.
-    pub fn guard<'a>(&mut self, dir: &Path, way: impl Iterator<Item = &'a Path>) -> Result<(), WatchFault> {
-        let mut place = |path: &Path, what| self.0.watch(path.as_os_str().as_bytes(), true, what).map_err(refusal);
+    /// Watches the directory at the physical path `dir`, and each of the directories and links on the `way` to it.
+    pub fn watch<'a>(&mut self, dir: &Path, way: impl Iterator<Item = &'a Path>) -> Result<(), WatchError> {
+        let mut place =
+            |path: &Path, notes| self.0.watch(path.as_os_str().as_bytes(), true, notes).map_err(watch_error);
         place(dir, DEPARTURE | libc::NOTE_ATTRIB)?;
-        // One that may be entered but not read takes no watch.
-        way.map(|step| place(step, DEPARTURE))
-            .find_map(|placed| placed.err().filter(|fault| matches!(fault, WatchFault::Fatal(_))))
-            .map_or(Ok(()), Err)
+        for step in way {
+            // A path error is ignored, since a directory that may be entered but not read takes no watch.
+            if let Err(refused @ WatchError::Refused(_)) = place(step, DEPARTURE) {
+                return Err(refused);
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what [`Self::watch`] does, with an error that gives no reason.
+    pub fn guard<'a>(
+        &mut self,
+        dir: &Path,
+        way: impl Iterator<Item = &'a Path>,
+    ) -> Result<(), treewake_engine::platform::WatchFault> {
+        self.watch(dir, way).map_err(|error| match error {
+            WatchError::Path(fault) => treewake_engine::platform::WatchFault::Path(fault),
+            WatchError::Refused(_) => treewake_engine::platform::WatchFault::Fatal(treewake_engine::Error::NoWatch),
+        })
     }
 
     /// Sleeps until a watch or one of `others` is ready. Returns whether the watches must be placed again.
     pub fn wait(&mut self, others: &[BorrowedFd<'_>]) -> bool {
         await_any(others.iter().copied().chain([self.0.as_fd()]), None);
-        self.0.take(Some(Duration::ZERO)).into_iter().flatten().any(|(_, what)| what & DEPARTURE != 0)
+        self.0.take(Some(Duration::ZERO)).into_iter().flatten().any(|(_, notes)| notes & DEPARTURE != 0)
     }
 }

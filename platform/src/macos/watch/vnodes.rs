@@ -1,4 +1,4 @@
-//! kqueue's watches. Each takes a descriptor, and says what happened to its inode but names nothing in it.
+//! kqueue's watches on inodes. Each takes a descriptor, and reports what happened to its inode but no name in it.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -7,25 +7,30 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use slab::Slab;
-use treewake_engine::Error;
-use treewake_engine::platform::{WatchFault, WatchId};
+use treewake_engine::platform::WatchId;
 
 use crate::fs::stat::{convert, fault, with_c_path};
 use crate::os::kqueue::Kqueue;
+use crate::watch::{Shortage, WatchError};
 
-/// It was moved or removed, or its volume was.
+/// The notes for an inode that was moved or removed, or whose volume was unmounted.
 pub(super) const DEPARTURE: u32 = libc::NOTE_DELETE | libc::NOTE_RENAME | libc::NOTE_REVOKE;
-/// A file was written to, or a name came or went in a directory.
+/// The notes for a file that was written to, or a directory in which a name came or went.
 pub(super) const WRITES: u32 = libc::NOTE_WRITE | libc::NOTE_EXTEND;
+/// The notes for a change of attributes or of the number of links.
 pub(super) const ATTRIBUTES: u32 = libc::NOTE_ATTRIB | libc::NOTE_LINK;
 
+/// One watched inode.
 struct Vnode {
     fd: OwnedFd,
+    /// The device and inode numbers.
     identity: (u64, u64),
-    what: u32,
+    /// Every note that any holder has asked for.
+    notes: u32,
     holders: usize,
 }
 
+/// A set of counted watches on one kqueue. One inode has one id for as long as it is watched.
 pub(super) struct Vnodes {
     queue: Kqueue,
     vnodes: Slab<Vnode>,
@@ -33,11 +38,12 @@ pub(super) struct Vnodes {
 
 impl Vnodes {
     pub(super) fn new() -> Result<Self, Errno> {
-        // A process begins with 256.
+        // A process starts with a limit of only 256 descriptors.
         crate::process::raise_descriptor_limit();
         Ok(Self { queue: Kqueue::new()?, vnodes: Slab::new() })
     }
 
+    /// Returns the descriptor of a watched inode.
     pub(super) fn descriptor(&self, WatchId(key): WatchId) -> BorrowedFd<'_> {
         self.vnodes[key as usize].fd.as_fd()
     }
@@ -46,25 +52,34 @@ impl Vnodes {
         self.vnodes.len()
     }
 
-    /// Adds to what is watched of the inode at an absolute path. With `is_link`, a link at its end is not followed.
-    pub(super) fn watch(&mut self, path: &[u8], is_link: bool, what: u32) -> Result<WatchId, Errno> {
-        let flags = OFlags::from_bits_retain((libc::O_EVTONLY | if is_link { libc::O_SYMLINK } else { 0 }) as u32);
+    /// Adds `notes` to what is watched of the inode at an absolute path. With `no_follow`, a symbolic link at the end of
+    /// the path is itself watched.
+    pub(super) fn watch(&mut self, path: &[u8], no_follow: bool, notes: u32) -> Result<WatchId, Errno> {
+        let flags = OFlags::from_bits_retain((libc::O_EVTONLY | if no_follow { libc::O_SYMLINK } else { 0 }) as u32);
         let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
         let fd = with_c_path(path, c"/", |path| rustix::fs::open(path, flags, Mode::empty()))?;
-        let identity = rustix::fs::fstat(&fd).map(|raw| convert(&raw)).map(|stat| (stat.device, stat.inode))?;
-        // Waiting takes a descriptor too, and reading takes more.
+        let stat = convert(&rustix::fs::fstat(&fd)?);
+        let identity = (stat.device, stat.inode);
+        // Watches may use only a quarter of the descriptors, since waiting and reading need some too.
         if self.len() as u64 >= getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4 {
             return Err(Errno::MFILE);
         }
-        let known = self.vnodes.iter().find(|(_, vnode)| vnode.identity == identity).map(|(key, _)| key);
-        let key = known.unwrap_or_else(|| self.vnodes.insert(Vnode { fd, identity, what: 0, holders: 0 }));
-        let (vnode, id) = (&mut self.vnodes[key], WatchId(key as u32));
-        (vnode.what, vnode.holders) = (vnode.what | what, vnode.holders + 1);
-        let added =
-            self.queue.change(vnode.fd.as_raw_fd(), libc::EVFILT_VNODE, libc::EV_ADD | libc::EV_CLEAR, vnode.what, key);
-        added.map(|()| id).inspect_err(|_| self.unwatch(id))
+        let key = match self.vnodes.iter().find(|(_, vnode)| vnode.identity == identity) {
+            Some((key, _)) => key,
+            None => self.vnodes.insert(Vnode { fd, identity, notes: 0, holders: 0 }),
+        };
+        let vnode = &mut self.vnodes[key];
+        vnode.notes |= notes;
+        vnode.holders += 1;
+        let (id, flags) = (WatchId(key as u32), libc::EV_ADD | libc::EV_CLEAR);
+        if let Err(errno) = self.queue.change(vnode.fd.as_raw_fd(), libc::EVFILT_VNODE, flags, vnode.notes, key) {
+            self.unwatch(id);
+            return Err(errno);
+        }
+        Ok(id)
     }
 
+    /// Releases one hold on a watch. The last release closes its descriptor.
     pub(super) fn unwatch(&mut self, WatchId(key): WatchId) {
         if let Some(vnode) = self.vnodes.get_mut(key as usize) {
             vnode.holders -= 1;
@@ -74,12 +89,12 @@ impl Vnodes {
         }
     }
 
-    /// Some of the watches that have been hit by `deadline`, and by what.
+    /// Waits for events until `deadline`, and returns some of the watches that fired, each with its notes.
     pub(super) fn take(
         &self,
         deadline: Option<Duration>,
     ) -> Result<impl Iterator<Item = (WatchId, u32)> + use<>, Errno> {
-        Ok(self.queue.take(deadline)?.map(|note| (WatchId(note.key as u32), note.what)))
+        Ok(self.queue.take(deadline)?.map(|event| (WatchId(event.key as u32), event.notes)))
     }
 }
 
@@ -89,12 +104,10 @@ impl AsFd for Vnodes {
     }
 }
 
-/// For a caller that cannot poll instead.
-pub(super) fn refusal(errno: Errno) -> WatchFault {
+/// Classifies an error of [`Vnodes::watch`].
+pub(super) fn watch_error(errno: Errno) -> WatchError {
     match errno {
-        Errno::MFILE | Errno::NFILE => WatchFault::Fatal(Error::WatchBudget(format!(
-            "cannot watch: {errno}; each watch takes a descriptor, so raise `ulimit -n`"
-        ))),
-        _ => WatchFault::Path(fault(errno)),
+        Errno::MFILE | Errno::NFILE => WatchError::Refused(Shortage::Descriptors),
+        _ => WatchError::Path(fault(errno)),
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::FileType;
+use treewake_engine::Error;
 use treewake_engine::platform::{
     ChurnCounter, ChurnWatches, ChurnWork, Event, Fault, Hint, Interest, Place, WatchFault, WatchId, WatchMode,
 };
@@ -16,15 +17,14 @@ use treewake_engine::platform::{
 use super::churn::ChurnWatcher;
 use super::mounts::{MountTops, Mounts};
 use super::reach::open_outside;
-use super::refusal::Shortage;
 use super::remote::remote_filesystem;
-use super::watcher::{Miss, Watcher};
+use super::watcher::Watcher;
 use super::{KernelApi, Mask};
 use crate::fs::root::Root;
 use crate::fs::stat::{fault, transient};
 use crate::ipc::wait::{PollFor, PollRequest, Poller};
 use crate::os::files::PASSAGE;
-use crate::watch::WatchOptions;
+use crate::watch::{Shortage, WatchError, WatchOptions};
 
 pub(crate) struct WatchManager {
     root: Arc<Root>,
@@ -70,8 +70,8 @@ impl WatchManager {
         self.source.watches() + self.churn.as_ref().map_or(0, ChurnWatcher::watches)
     }
 
-    pub(crate) fn polling_reason(&self) -> Option<String> {
-        self.shortage.as_ref().map(Shortage::describe)
+    pub(crate) fn shortage(&self) -> Option<&Shortage> {
+        self.shortage.as_ref()
     }
 
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollRequest<'_>> {
@@ -101,19 +101,20 @@ impl WatchManager {
                 self.mount_tops.note(dir.as_fd(), &spelt);
                 return Ok(WatchMode::Watch(watch));
             }
-            Err(Miss::Path(fault)) => return Err(WatchFault::Path(fault)),
-            Err(Miss::Refused(shortage)) => shortage,
+            Err(WatchError::Path(fault)) => return Err(WatchFault::Path(fault)),
+            Err(WatchError::Refused(shortage)) => shortage,
         };
         // A named backend that gives not even the first watch has not been used.
-        let is_named = self.options.kernel_api.is_some();
-        let is_unused = is_named && is_first && !matches!(shortage, Shortage::Cap(_));
+        let is_unused = self.options.kernel_api.is_some() && is_first && !matches!(shortage, Shortage::Cap(_));
         if is_unused || !self.options.may_poll {
-            return Err(WatchFault::Fatal(shortage.error(is_named)));
+            self.shortage = Some(shortage);
+            return Err(WatchFault::Fatal(Error::NoWatch));
         }
         if matches!(shortage, Shortage::Remote(_)) {
             root.note_remote();
         }
-        (self.is_spent, self.shortage) = (self.is_spent || shortage.is_of_budget(), Some(shortage));
+        self.is_spent |= shortage.is_budget();
+        self.shortage = Some(shortage);
         Ok(WatchMode::Poll)
     }
 
@@ -133,21 +134,23 @@ impl WatchManager {
         };
         match self.place(inode.as_fd(), mask, &[path]) {
             Ok(watch) => Ok(Some(watch)),
-            Err(Miss::Path(fault)) => Err(fault),
-            Err(Miss::Refused(_)) => Ok(None),
+            Err(WatchError::Path(fault)) => Err(fault),
+            Err(WatchError::Refused(_)) => Ok(None),
         }
     }
 
-    fn place(&mut self, inode: BorrowedFd<'_>, mask: Mask, path: &[&[u8]]) -> Result<WatchId, Miss> {
+    fn place(&mut self, inode: BorrowedFd<'_>, mask: Mask, path: &[&[u8]]) -> Result<WatchId, WatchError> {
         if let Some(kind) = remote_filesystem(inode) {
-            return Err(Miss::Refused(Shortage::Remote(kind)));
+            return Err(WatchError::Refused(Shortage::Remote(kind)));
         }
         loop {
             let has_room = self.watches() < self.options.most;
             match self.source.place(inode, mask, path, has_room) {
-                Err(Miss::Refused(shortage))
-                    if shortage.is_of_budget() && self.churn.as_mut().is_some_and(ChurnWatcher::give_way) => {}
-                Err(Miss::Refused(_)) if !has_room => return Err(Miss::Refused(Shortage::Cap(self.options.most))),
+                Err(WatchError::Refused(shortage))
+                    if shortage.is_budget() && self.churn.as_mut().is_some_and(ChurnWatcher::give_way) => {}
+                Err(WatchError::Refused(_)) if !has_room => {
+                    return Err(WatchError::Refused(Shortage::Cap(self.options.most)));
+                }
                 placed => return placed,
             }
         }

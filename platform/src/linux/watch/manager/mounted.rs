@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 use treewake_engine::platform::{Event, Fault, Kind, WatchId};
 
-use super::{ChurnWatcher, Mask, Miss, Mounts, Shortage, WatchManager};
+use super::{ChurnWatcher, Mask, Mounts, Shortage, WatchError, WatchManager};
 use crate::fs::root::split;
 use crate::fs::stat::fault;
 
@@ -20,22 +20,22 @@ pub(super) fn hit_by<'a>(files: &'a BTreeMap<Vec<u8>, WatchId>, event: Event<'a>
 
 impl WatchManager {
     /// A refusal is the directory's, which is then polled.
-    pub(super) fn watch_mounted_files(&mut self, dir: &[u8]) -> Result<(), Miss> {
+    pub(super) fn watch_mounted_files(&mut self, dir: &[u8]) -> Result<(), WatchError> {
         for path in self.mounts.as_ref().map(|mounts| mounts.points_in(dir)).unwrap_or_default() {
             match self.watch_if_file(&path) {
                 // That says nothing of the directory.
-                Ok(()) | Err(Miss::Path(Fault::Absent | Fault::TooLong)) => {}
-                Err(Miss::Path(Fault::Denied)) => return Err(Miss::Refused(Shortage::UnreadableMount)),
+                Ok(()) | Err(WatchError::Path(Fault::Absent | Fault::TooLong)) => {}
+                Err(WatchError::Path(Fault::Denied)) => return Err(WatchError::Refused(Shortage::UnreadableMount)),
                 Err(miss) => return Err(miss),
             }
         }
         Ok(())
     }
 
-    fn watch_if_file(&mut self, path: &[u8]) -> Result<(), Miss> {
+    fn watch_if_file(&mut self, path: &[u8]) -> Result<(), WatchError> {
         let root = Arc::clone(&self.root);
-        let inode = root.open_inside(path, OFlags::PATH).map_err(|errno| Miss::Path(fault(errno)))?;
-        if let Kind::File(_) = root.stat_open(inode.as_fd()).map_err(Miss::Path)?.kind {
+        let inode = root.open_inside(path, OFlags::PATH).map_err(|errno| WatchError::Path(fault(errno)))?;
+        if let Kind::File(_) = root.stat_open(inode.as_fd()).map_err(WatchError::Path)?.kind {
             let spelt = [root.path(), b"/", path];
             let watch = self.place(inode.as_fd(), Mask::File, &spelt)?;
             self.mount_tops.note(inode.as_fd(), &spelt);
