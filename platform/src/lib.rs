@@ -36,6 +36,7 @@ pub use fs::lock::Lock;
 pub use fs::read::hash_regular_file;
 pub use fs::regular::open_regular_file;
 pub use fs::root::Progress;
+pub use fs::space::is_disk_full;
 pub use fs::stat::io_error;
 pub use fs::store::Folder;
 pub use git::GitVariables;

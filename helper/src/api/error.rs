@@ -245,8 +245,14 @@ impl Error {
     }
 
     /// Marks the error as transient: the operation may be retried this many times.
-    pub(crate) fn passing(self, retries: u32) -> Self {
+    pub(crate) fn retryable(self, retries: u32) -> Self {
         Self { retries, ..self }
+    }
+
+    /// Does what [`Self::retryable`] does.
+    #[allow(dead_code, reason = "its callers are moving to the other name")]
+    pub(crate) fn passing(self, retries: u32) -> Self {
+        self.retryable(retries)
     }
 
     /// Serializes the error with its errno and path, for `#[serde(serialize_with)]` in the messages between processes.

@@ -110,8 +110,8 @@ impl CommitObserver {
             committed: VecDeque::new(),
             failure: None,
             cancel: CancelHandle::new(Arc::clone(&waker)),
+            poll_handle: PollHandle::new(Arc::clone(&waker)),
             waker,
-            poll_handle: PollHandle::new().map_err(|error| wait_failed(&error))?,
         };
         for (given, path) in given.into_iter().zip(observer.wanted.clone()) {
             let own = observer.watch(&path)?;
@@ -151,6 +151,9 @@ impl CommitObserver {
     fn next(&mut self, deadline: Duration) -> Result<Option<CommitEvent>> {
         loop {
             self.cancel.check()?;
+            if let Some(error) = self.poll_handle.error() {
+                return Err(Error::io("make a descriptor to poll", error));
+            }
             while let Some(index) = self.committed.pop_front() {
                 // A file that has gone again has nothing to report.
                 if let Some(event) = self.read(&self.files[index])? {

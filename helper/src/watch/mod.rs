@@ -40,6 +40,12 @@ impl StopHandle {
     pub fn is_stopped(&self) -> bool {
         self.0.is_raised()
     }
+
+    /// Returns the flag behind the handle, which the `treewake` command also waits on while its output is blocked.
+    #[doc(hidden)]
+    pub fn into_flag(self) -> Stop {
+        self.0
+    }
 }
 
 /// The stages of a watcher's life.
@@ -123,8 +129,8 @@ impl Watcher {
             SystemOptions { hide_own_output: is_foreground, git: options.git.clone(), ..options.tuning.system()? };
         let settings = options.tuning.settings(session::settings(options.policy.clone().unwrap_or_default(), home));
         let session = Session::open(root, &system, settings)?;
-        let cancel = CancelHandle::new(Arc::clone(session.engine.platform().waker()));
-        let poll_handle = PollHandle::new().map_err(|error| Error::io("wait for events", &error))?;
+        let waker = session.engine.platform().waker();
+        let (cancel, poll_handle) = (CancelHandle::new(Arc::clone(waker)), PollHandle::new(Arc::clone(waker)));
         Ok(Self { session, phase: Phase::Scanning, stop, cancel, poll_handle, is_foreground, sync: None, seq: 0 })
     }
 
@@ -229,6 +235,9 @@ impl Watcher {
     fn advance(&mut self) -> Result<Advance> {
         if !matches!(self.phase, Phase::Failed(_) | Phase::Stopped { .. }) {
             self.cancel.check()?;
+            if let Some(error) = self.poll_handle.error() {
+                return Err(Error::io("make a descriptor to poll", error));
+            }
         }
         let engine = &mut self.session.engine;
         if self.sync.take_if(|ticket| engine.has_passed(*ticket)).is_some() {
@@ -296,6 +305,9 @@ fn stop_sources<'a>(phase: &Phase, stop: &'a Stop, is_foreground: bool) -> [Opti
 
 impl AsFd for Watcher {
     /// Returns a descriptor that is readable whenever [`Watcher::try_next_event`] would make progress.
+    ///
+    /// The descriptor is made at the first call, and is the same from then on. If the process has none to spare, the one
+    /// returned is readable at once, and the next call for an event gives the error.
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poll_handle.as_fd()
     }

@@ -5,6 +5,7 @@ pub(crate) mod lock;
 pub(crate) mod read;
 pub(crate) mod regular;
 pub(crate) mod root;
+pub(crate) mod space;
 pub(crate) mod stat;
 pub(crate) mod store;
 

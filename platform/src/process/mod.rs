@@ -1,6 +1,7 @@
 //! Exact processes. A pid alone may by now be another process's, or mean another in our namespace.
 
 pub mod child;
+pub mod crash;
 pub mod inspect;
 mod own;
 pub mod signals;
