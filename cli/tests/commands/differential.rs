@@ -6,7 +6,7 @@ use treewake_testkit::{Lab, for_seeds};
 use crate::support::{Watch, assert_same, backends, manifest};
 
 const NAMES: [&str; 14] = ["a", "a", "b", "b", "ab", "a.o", "B.O", "a b", "a ", "#c", "!d", "[e]", "é", ".h"];
-const PIECES: [&str; 22] = [
+const PIECES: [&str; 24] = [
     "a",
     "a",
     "b",
@@ -22,6 +22,8 @@ const PIECES: [&str; 22] = [
     "[a-c]",
     "[!a]*",
     "[[:upper:]]*",
+    "[B-a]*",
+    "[B]*",
     "a\\ ",
     "a b",
     "\\#c",
@@ -139,4 +141,58 @@ fn both_backends_follow_the_same_work() {
             assert_same(&watch.source, &lab.git_source(&lab.root));
         }
     });
+}
+
+/// Globs that test the corners of bracket expressions, escapes and stars, separated by spaces.
+const AWKWARD_GLOBS: &str = r"[B-a] [A-z] [Z-y] [a-Z] [A-Z] [a-z] [D] [d] [!D] [!d] [^B-a] [_-d] [D-D] [z-a] \D \d D [\D] [\A-\D]
+    [[:upper:]] [[:lower:]] [![:upper:]] [[:alpha:][:digit:]] [[:xdigit:]] [[:punct:]] [[:space:]] [[:blank:]] [[:print:]]
+    [[:graph:]] [[:cntrl:]] [[:alnum:]] [[:word:]] [d[:word:]] [[:upper:]-z] [a-[:digit:]] [[:] [[::]] [[:d] [[:upper:]
+    []] [!]] []-a] [-] [--A] [a-] [a-d-z] [\]] [\\] [[-\]] [d [ [! [] d\ ? ?? *[D] *D *\D D* [D]* d[/]d d?d d*d
+    d/** **/D d/**/d d/**\/d **\/d **/**/d d/*** d/**d */d **/*/d/ /* d/[!a] [[:alpha:]]/D";
+
+/// Returns a random glob that is dense in brackets. It never has `**` after a letter, where gits disagree among themselves.
+fn random_glob(random: &mut Rng) -> String {
+    let members = ["a", "d", "z", "A", "D", "Z", "_", "-", "-", "]", "[", "!", "\\", "[:upper:]", "[:lower:]", ":"];
+    let mut glob = String::new();
+    for _ in 0..random.usize(1..3) {
+        if random.u8(..3) == 0 {
+            glob += pick(random, &["d", "D", "?", "*d", "d/", "/**/", "\\D"]);
+        } else {
+            glob += &format!("[{}]", (0..random.usize(1..5)).map(|_| pick(random, &members)).collect::<String>());
+        }
+    }
+    glob
+}
+
+#[test]
+fn awkward_globs_agree_with_git_with_and_without_ignore_case() {
+    let names = "a d z A D Z _ - ] [ : \\ ^ 5 \t \x0b \x0c é dd dD Dd ad] d\\".split(' ').chain([" "]);
+    for_seeds(1, |seed| {
+        let mut random = Rng::with_seed(seed);
+        let lab = repository(&mut random);
+        let globs = AWKWARD_GLOBS.split_ascii_whitespace().map(String::from);
+        for (number, glob) in globs.chain((0..120).map(|_| random_glob(&mut random))).enumerate() {
+            let [flat, deep] = ["flat", "deep"].map(|kind| lab.root.join(format!("{number}-{kind}")));
+            let files = names.clone().map(|name| flat.join(name));
+            for file in files.chain(["d/D", "d/a/d", "d/d/d", "D/d"].map(|path| deep.join(path))) {
+                std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(file, "")).unwrap();
+            }
+            for dir in [flat, deep] {
+                std::fs::write(dir.join(".gitignore"), &glob).unwrap();
+            }
+        }
+        for ignore_case in [false, true] {
+            lab.sh(&format!("git config core.ignoreCase {ignore_case}"));
+            assert_same(&manifest(&lab, &[]), &lab.git_source(&lab.root));
+        }
+    });
+}
+
+#[test]
+fn an_ignore_file_of_many_patterns_agrees_with_git() {
+    let lab = Lab::repo();
+    lab.sh("for i in {1..300}; do mkdir -p gen$i/in; touch gen$i/{in/a.tmp,keep$i.tmp,b$i.log}; done
+        seq 1 2 40000 | sed 's|.*|**/gen&/**/*.tmp\\n*b&0.log|' >>.gitignore; seq 1 3 300 | sed 's|.*|!keep&.*|' >>.gitignore");
+    let mut watch = Watch::start(&lab, &[]);
+    watch.follow(&["echo '**/in' >>.gitignore", "echo '# why' >>.gitignore; touch gen2/new; git add -f gen1"]);
 }

@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use super::pattern::{Pattern, Subject, deciding, without_trailing_spaces};
+use super::pattern::{Pattern, Subject, without_trailing_spaces};
+use super::pattern_list::PatternList;
 use crate::entry::Digest;
 use crate::path::{below, file_name};
 
+/// One ignore file that is in force.
 pub(super) struct IgnoreFile {
-    /// Absolute.
+    /// The file's absolute path.
     pub(super) path: Box<[u8]>,
-    patterns: Box<[Pattern]>,
+    patterns: PatternList,
     /// The length of the absolute path that the patterns are relative to.
     base_len: usize,
+    /// The files that are consulted when no line of this one matches.
     weaker: Ignores,
-    /// Stands for the patterns of this file and all weaker ones.
+    /// A digest of the patterns of this file and all weaker ones, by which two scopes are compared.
     digest: Digest,
     /// The cost of a verdict by this file and all weaker ones.
     match_cost: usize,
@@ -30,7 +33,7 @@ impl PartialEq for Ignores {
 }
 
 impl Ignores {
-    /// Puts a file in force, above those that are.
+    /// Puts a file in force, with precedence over those that already are.
     pub(super) fn push(&mut self, path: &[u8], base_len: usize, text: &[u8]) {
         let patterns: Box<[_]> = parse(text).collect();
         if patterns.is_empty() {
@@ -42,7 +45,8 @@ impl Ignores {
             hasher.update(&pattern.text).update(b"\n");
         }
         let (digest, weaker) = (Digest::from_bytes(hasher.finalize().into()), std::mem::take(self));
-        let match_cost = patterns.len() + weaker.match_cost();
+        let patterns = PatternList::new(patterns);
+        let match_cost = patterns.match_cost() + weaker.match_cost();
         self.0 = Some(Arc::new(IgnoreFile { path: path.into(), patterns, base_len, weaker, digest, match_cost }));
     }
 
@@ -55,12 +59,12 @@ impl Ignores {
         self.0.as_ref().map(|file| &file.digest)
     }
 
-    /// The line that decides about an absolute path, if any does.
+    /// Returns the line that decides about an absolute path, if any does.
     pub(super) fn deciding(&self, path: &[u8], is_dir: bool, ignore_case: bool) -> Option<(&IgnoreFile, &Pattern)> {
         let name = file_name(path);
         std::iter::successors(self.0.as_deref(), |file| file.weaker.0.as_deref()).find_map(|file| {
             let subject = Subject { path: below(path, file.base_len), name, is_dir, ignore_case };
-            Some((file, deciding(&file.patterns, subject)?))
+            Some((file, file.patterns.deciding(subject)?))
         })
     }
 }
@@ -83,7 +87,7 @@ mod tests {
 
     use super::*;
 
-    /// A path that ends in a slash is a directory.
+    /// Returns whether a file with this text ignores `path`, which is a directory if it ends in a slash.
     fn ignores(text: &[u8], path: &[u8], ignore_case: bool) -> bool {
         let mut ignores = Ignores::default();
         ignores.push(b"/r/.gitignore", 2, text);
@@ -150,7 +154,7 @@ mod tests {
         #[test]
         fn the_fast_shapes_agree_with_the_glob(line in r"[ab*?\[\]\\:!^-]{1,8}", name in r"[ab\[\]\\-]{1,5}") {
             let line = line.trim_start_matches('!');
-            let slow = gix_glob::wildmatch(line.into(), name.as_str().into(), Default::default());
+            let slow = super::super::glob::matches(line.as_bytes(), name.as_bytes(), false);
             prop_assert_eq!(ignores(line.as_bytes(), name.as_bytes(), false), slow);
         }
     }

@@ -5,8 +5,10 @@
 
 mod builtin;
 mod explain;
+mod glob;
 mod ignore;
 mod pattern;
+mod pattern_list;
 mod policy;
 mod scope;
 
@@ -15,7 +17,8 @@ use std::collections::BTreeMap;
 pub(crate) use self::builtin::BUILD_MANIFESTS;
 pub use self::explain::{Explainer, Explanation, RuleSource};
 use self::ignore::IgnoreFile;
-use self::pattern::{Pattern, Subject, deciding};
+use self::pattern::{Pattern, Subject};
+use self::pattern_list::PatternList;
 pub use self::policy::Policy;
 pub(crate) use self::scope::{Markers, Scope};
 use crate::churn::Category;
@@ -111,7 +114,12 @@ impl Verdict<'_> {
 
 /// The policy, and the repositories that are loaded under one root.
 pub(crate) struct Rules {
-    policy: Policy,
+    force_includes: PatternList,
+    excludes: PatternList,
+    /// Whether rule 6 applies.
+    builtin: bool,
+    /// Whether rule 7 applies.
+    gitignore: bool,
     /// The absolute path of treewake's state.
     state_dir: Option<Vec<u8>>,
     /// The repositories, keyed by the directory that loaded each: the root, or the top of a submodule.
@@ -120,12 +128,19 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub(crate) fn new(policy: Policy, state_dir: Option<Vec<u8>>) -> Self {
-        Self { policy, state_dir, repos: BTreeMap::new() }
+        Self {
+            force_includes: PatternList::new(policy.force_includes.into()),
+            excludes: PatternList::new(policy.excludes.into()),
+            builtin: policy.builtin,
+            gitignore: policy.gitignore,
+            state_dir,
+            repos: BTreeMap::new(),
+        }
     }
 
     /// Returns the exclusion of a tree whose top is excluded under `category`.
     pub(crate) fn exclusion(&self, category: Category) -> Exclusion {
-        Exclusion { category, names_matter: category == Category::Ignored && self.policy.builtin }
+        Exclusion { category, names_matter: category == Category::Ignored && self.builtin }
     }
 
     /// Takes the output of the git processes that have ended. Returns true if a call that gave [`Error::GitPending`]
@@ -152,7 +167,7 @@ impl Rules {
     /// Returns about how many pattern matches one verdict under `scope` may take.
     #[allow(dead_code)]
     pub(crate) fn match_cost(&self, scope: &Scope) -> usize {
-        self.policy.force_includes.len() + self.policy.excludes.len() + scope.ignores.match_cost()
+        self.force_includes.patterns().len() + self.excludes.match_cost() + scope.ignores.match_cost()
     }
 
     /// Returns the number of paths in all loaded indexes.
@@ -188,7 +203,7 @@ impl Rules {
 
     /// Returns whether a `--force-include` glob could match something below `dir`.
     fn is_forced_below(&self, dir: &PathBuffer) -> bool {
-        self.policy.force_includes.iter().any(|pattern| !pattern.negated && pattern.reaches_below(dir.relative()))
+        self.force_includes.patterns().iter().any(|pattern| !pattern.negated && pattern.reaches_below(dir.relative()))
     }
 
     fn is_submodule(&self, scope: &Scope, path: &PathBuffer) -> bool {
@@ -213,7 +228,7 @@ impl Rules {
     fn judge<'a>(&'a self, scope: &'a Scope, path: &PathBuffer, is_dir: bool, use_index: bool) -> Verdict<'a> {
         let (name, inherited) = (path.name(), Verdict::Inherited(scope.class));
         let subject = Subject { path: path.relative(), name, is_dir, ignore_case: false };
-        let flagged = |patterns| deciding(patterns, subject).filter(|pattern| !pattern.negated);
+        let flagged = |list: &'a PatternList| list.deciding(subject).filter(|pattern| !pattern.negated);
         if builtin::is_version_control(name) {
             return Verdict::VersionControl;
         }
@@ -223,13 +238,13 @@ impl Rules {
         if matches!(scope.class, Class::Control | Class::Forced) {
             return inherited;
         }
-        if let Some(pattern) = flagged(&self.policy.force_includes) {
+        if let Some(pattern) = flagged(&self.force_includes) {
             return Verdict::ForceInclude(pattern);
         }
         if scope.class == Class::Generated {
             return inherited;
         }
-        if let Some(pattern) = flagged(&self.policy.excludes) {
+        if let Some(pattern) = flagged(&self.excludes) {
             return Verdict::Exclude(pattern);
         }
         if use_index && self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.contains(path)) {
@@ -239,7 +254,7 @@ impl Rules {
             return inherited;
         }
         let builtin = if is_dir { builtin::directory(name, scope.builds_here) } else { builtin::file(name) };
-        if self.policy.builtin
+        if self.builtin
             && let Some((category, rule)) = builtin
         {
             return Verdict::Builtin(category, rule);

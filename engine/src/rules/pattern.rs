@@ -1,28 +1,31 @@
 //! One line of gitignore syntax.
 
-use gix_glob::wildmatch;
+use super::glob;
 
 /// The cheapest way to match a pattern's body.
 #[derive(Clone, Copy, Debug)]
 enum Shape {
+    /// The body has no wildcard.
     Literal,
-    /// A star and then a literal, matched against a name.
+    /// The body is a star and then a literal, and is matched against a name.
     Suffix,
-    /// Anything else, with the length of its literal start.
+    /// The body is any other glob, and starts with this many literal bytes.
     Glob(u32),
 }
 
+/// One parsed line of an ignore file, or one glob of the policy.
 #[derive(Clone, Debug)]
 pub(super) struct Pattern {
-    /// As it was written.
+    /// The line as it was written.
     pub(super) text: Box<[u8]>,
+    /// The line's number in its file, counted from one.
     pub(super) line: u32,
-    /// It began with `!`.
+    /// Whether the line begins with `!`.
     pub(super) negated: bool,
-    /// The text without its `!`, and without its leading and trailing slash.
+    /// The range of `text` without its `!`, and without its leading and trailing slash.
     body: (u32, u32),
     shape: Shape,
-    /// It matches a path from its base, and not a name at any depth.
+    /// Whether the pattern matches a path from its base, rather than a name at any depth.
     anchored: bool,
     only_dirs: bool,
 }
@@ -31,6 +34,7 @@ pub(super) struct Pattern {
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
     pub(super) path: &'a [u8],
+    /// The last component of `path`.
     pub(super) name: &'a [u8],
     pub(super) is_dir: bool,
     pub(super) ignore_case: bool,
@@ -41,7 +45,7 @@ fn is_special(byte: &u8) -> bool {
 }
 
 impl Pattern {
-    /// `None` if nothing is left to match.
+    /// Parses a line, or returns `None` if it leaves nothing to match.
     pub(super) fn new(text: &[u8], line: u32, always_anchored: bool) -> Option<Self> {
         let negated = text.starts_with(b"!");
         let only_dirs = text.ends_with(b"/");
@@ -57,6 +61,7 @@ impl Pattern {
         Some(Self { text: text.into(), line, negated, body: (start as u32, end as u32), shape, anchored, only_dirs })
     }
 
+    /// Returns the glob itself, without the `!` and the slashes that modify it.
     pub(super) fn body(&self) -> &[u8] {
         &self.text[self.body.0 as usize..self.body.1 as usize]
     }
@@ -73,18 +78,19 @@ impl Pattern {
             Shape::Suffix => text.len().checked_sub(body.len() - 1).is_some_and(|at| same(&body[1..], &text[at..])),
             Shape::Glob(literal) => {
                 let start = ..literal as usize;
-                text.get(start).is_some_and(|text| same(&body[start], text)) && glob(body, text, subject.ignore_case)
+                text.get(start).is_some_and(|text| same(&body[start], text))
+                    && glob::matches(body, text, subject.ignore_case)
             }
         }
     }
 
-    /// Whether this anchored pattern could match something below `dir`.
+    /// Returns whether this anchored pattern could match something below `dir`.
     pub(super) fn reaches_below(&self, dir: &[u8]) -> bool {
         let mut parts = self.body().split(|&byte| byte == b'/');
         for name in dir.split(|&byte| byte == b'/') {
             match parts.next() {
                 Some(part) if spans_directories(part) => return true,
-                Some(part) if glob(part, name, false) => {}
+                Some(part) if glob::matches(part, name, false) => {}
                 _ => return false,
             }
         }
@@ -92,17 +98,12 @@ impl Pattern {
     }
 }
 
+/// Returns whether one component of a glob is `**`, or more stars than that.
 pub(super) fn spans_directories(part: &[u8]) -> bool {
     part.len() > 1 && part.iter().all(|&byte| byte == b'*')
 }
 
-fn glob(pattern: &[u8], text: &[u8], ignore_case: bool) -> bool {
-    let mut mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
-    mode.set(wildmatch::Mode::IGNORE_CASE, ignore_case);
-    wildmatch(pattern.into(), text.into(), mode)
-}
-
-/// Git drops spaces at a line's end, unless a backslash protects them.
+/// Drops the spaces at a line's end, as git does, unless a backslash protects them.
 pub(super) fn without_trailing_spaces(line: &[u8]) -> &[u8] {
     let (mut kept, mut at) = (0, 0);
     while let Some(&byte) = line.get(at) {
@@ -112,9 +113,4 @@ pub(super) fn without_trailing_spaces(line: &[u8]) -> &[u8] {
         }
     }
     &line[..kept]
-}
-
-/// The pattern that decides: the last one that matches.
-pub(super) fn deciding<'a>(patterns: &'a [Pattern], subject: Subject<'_>) -> Option<&'a Pattern> {
-    patterns.iter().rev().find(|pattern| pattern.matches(subject))
 }

@@ -1,12 +1,9 @@
 //! The four choices that a user makes about what is source.
 
+use super::glob;
 use super::pattern::{Pattern, spans_directories, without_trailing_spaces};
 use crate::error::Error;
 use crate::path::Printable;
-
-/// The character classes that a bracket expression may name.
-const CLASSES: [&str; 12] =
-    ["alnum", "alpha", "blank", "cntrl", "digit", "graph", "lower", "print", "punct", "space", "upper", "xdigit"];
 
 /// A policy whose globs have been checked.
 #[derive(Clone, Debug)]
@@ -83,7 +80,7 @@ fn check_syntax(mut part: &[u8]) -> Result<(), &'static str> {
             b'[' if part.starts_with(b":") => {
                 let end = memchr::memchr(b']', part).ok_or(UNCLOSED)?;
                 if let Some(class) = part[1..end].strip_suffix(b":") {
-                    if !CLASSES.iter().any(|known| known.as_bytes() == class) {
+                    if glob::class(class).is_none() {
                         return Err("it names an unknown character class; use one such as [:alpha:] or [:digit:]");
                     }
                     part = &part[end + 1..];

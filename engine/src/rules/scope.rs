@@ -140,7 +140,7 @@ impl Rules {
             scope.sparse_files =
                 holder.sparse_files(tracer.platform, below(path.absolute(), holder.layout.top.len()))?;
         }
-        if !self.policy.gitignore {
+        if !self.gitignore {
             scope.ignores = Ignores::default();
         } else if scope.class == Class::Source {
             let base_len = path.absolute().len();
@@ -200,7 +200,7 @@ impl Rules {
         if !ignored || index.tracked.has_below(prefix) {
             scope.adopt(DirId::ROOT, &repo);
             scope.ignores = ignores;
-            if ignored && self.policy.gitignore {
+            if ignored && self.gitignore {
                 scope.class = Class::Ignored;
             }
         }
