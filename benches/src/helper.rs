@@ -1,50 +1,99 @@
 //! Starting and querying a helper.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use treewake_testkit::{Source, digest, replay};
 
 use crate::Rig;
 use crate::probe::Sample;
-use crate::timing::time_of;
+use crate::timing::{await_state, time_of};
 
 /// A running helper, which is stopped on drop.
 pub(crate) struct Helper<'a> {
-    rig: &'a Rig<'a>,
+    pub(crate) rig: &'a Rig<'a>,
     pub(crate) root: PathBuf,
     pub(crate) pid: u32,
     pub(crate) token: String,
+    /// The `PATH` of its commands, if that is not the rig's own.
+    path: Option<OsString>,
+    /// The helper's process, if it runs in the foreground.
+    foreground: Option<Child>,
 }
 
 impl<'a> Helper<'a> {
+    /// Returns a handle on a root's helper without starting it.
+    pub(crate) fn unstarted(rig: &'a Rig, root: &Path) -> Self {
+        Self { rig, root: root.into(), pid: 0, token: String::new(), path: None, foreground: None }
+    }
+
+    /// Gives the helper and all commands on it this `PATH`.
+    pub(crate) fn with_path(mut self, path: OsString) -> Self {
+        self.path = Some(path);
+        self
+    }
+
     pub(crate) fn start(rig: &'a Rig, root: &Path, flags: &[&str]) -> Result<Self> {
-        let mut helper = Self { rig, root: root.into(), pid: 0, token: String::new() };
-        helper.token = helper.restart(flags)?["token"].as_str().unwrap_or_default().into();
+        let mut helper = Self::unstarted(rig, root);
+        let started = helper.restart(flags)?;
+        helper.adopt(&started);
         Ok(helper)
     }
 
-    /// Runs `start`, and returns its answer. The rig is the helper's owner, so the helper ends with it, however it
-    /// ends.
+    /// Takes the baseline, and then runs the helper in the foreground under a command prefix. Returns when it is healthy.
+    pub(crate) fn start_under(rig: &'a Rig, root: &Path, prefix: &[String]) -> Result<Self> {
+        let mut helper = Self::unstarted(rig, root);
+        helper.ask("prepare", &[])?;
+        let start = helper.start_command(&["--foreground"]);
+        let (program, arguments) = prefix.split_first().context("a program")?;
+        let mut command = rig.lab.command(program);
+        command.args(arguments).arg(start.get_program()).args(start.get_args()).stdout(Stdio::null());
+        helper.foreground = Some(command.spawn()?);
+        let status = await_state("the helper became healthy", || helper.ask("status", &[]).ok())?;
+        helper.adopt(&status);
+        Ok(helper)
+    }
+
+    /// Takes the helper's pid and token from an answer of `start` or `status`.
+    pub(crate) fn adopt(&mut self, answer: &Value) {
+        self.pid = answer["pid"].as_u64().unwrap_or_default() as u32;
+        self.token = answer["token"].as_str().unwrap_or_default().into();
+    }
+
+    /// Runs `start`, and returns its answer. The token stays as it was.
     pub(crate) fn restart(&mut self, flags: &[&str]) -> Result<Value> {
-        let started = self.ask("start", &[flags, &["--owner-pid", &std::process::id().to_string()]].concat())?;
+        let started = answer_of(self.start_command(flags))?;
         self.pid = started["pid"].as_u64().unwrap_or_default() as u32;
         Ok(started)
+    }
+
+    /// Returns the `start` command. The rig is the helper's owner, so the helper ends with it, however it ends.
+    pub(crate) fn start_command(&self, flags: &[&str]) -> Command {
+        self.command("start", &[flags, &["--owner-pid", &std::process::id().to_string()]].concat())
+    }
+
+    /// Kills a helper that runs in the foreground.
+    pub(crate) fn kill_foreground(&mut self) {
+        if let Some(mut child) = self.foreground.take() {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
     }
 
     pub(crate) fn command(&self, name: &str, flags: &[&str]) -> Command {
         let mut command = self.rig.treewake();
         command.args([name, "--json"]).arg(&self.root).args(flags);
+        if let Some(path) = &self.path {
+            command.env("PATH", path);
+        }
         command
     }
 
     /// Runs a command on the helper's root, which must succeed, and returns its JSON.
     pub(crate) fn ask(&self, name: &str, flags: &[&str]) -> Result<Value> {
-        let output = self.command(name, flags).output()?;
-        ensure!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(serde_json::from_slice(&output.stdout)?)
+        answer_of(self.command(name, flags))
     }
 
     /// Returns how many seconds one `changes --since` takes.
@@ -74,8 +123,17 @@ impl<'a> Helper<'a> {
     }
 }
 
+/// Runs a command, which must succeed, and returns its JSON.
+fn answer_of(mut command: Command) -> Result<Value> {
+    let output = command.output()?;
+    let name = command.get_args().next().unwrap_or_default().display();
+    ensure!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
 impl Drop for Helper<'_> {
     fn drop(&mut self) {
+        self.kill_foreground();
         let _ = self.ask("stop", &[]);
     }
 }

@@ -43,11 +43,11 @@ struct Arguments {
     /// Multiplies each count, size and duration
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// Only the scenarios that check exactness and bounded memory
+    /// Only the scenarios that check exactness and bounded memory; no target for time fails one
     #[arg(long)]
     untimed: bool,
-    /// The scenarios to run [default: all]
-    #[arg(value_parser = clap::builder::PossibleValuesParser::new(SCENARIOS.iter().map(|(name, ..)| *name)))]
+    /// The scenarios to run; `busy` stands for all that start with it [default: all]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(scenarios::names()))]
     scenarios: Vec<String>,
 }
 
@@ -107,7 +107,7 @@ pub fn run() -> Result<()> {
     let is_wanted = |&&(name, scenario_kind, _): &&(&str, ScenarioKind, _)| match &arguments.scenarios[..] {
         [] if arguments.untimed => scenario_kind == ScenarioKind::Untimed,
         [] => scenario_kind != ScenarioKind::OnLinux || arguments.tree.is_some(),
-        named => named.iter().any(|wanted| wanted == name),
+        named => named.iter().any(|wanted| scenarios::selects(wanted, name)),
     };
     let wanted: Vec<_> = SCENARIOS.iter().filter(is_wanted).collect();
     let bar = ProgressBar::new(wanted.len() as u64);

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use serde::Serialize;
 
@@ -76,6 +77,17 @@ impl Sample {
         }
         sample
     }
+}
+
+/// Returns the highest RSS that a process has had since [`reset_peak_rss`], or NaN if it has ended.
+pub(crate) fn peak_rss(pid: u32) -> f64 {
+    let kibibytes = field(&text(format!("/proc/{pid}/status")), "VmHWM:");
+    if kibibytes > 0.0 { kibibytes * 1024.0 } else { f64::NAN }
+}
+
+/// Sets a process's peak RSS back to its current RSS.
+pub(crate) fn reset_peak_rss(pid: u32) -> Result<()> {
+    std::fs::write(format!("/proc/{pid}/clear_refs"), "5").context("cannot reset the peak RSS")
 }
 
 /// Does `work`, and samples each process before it, at each interval during it, and after it.

@@ -26,6 +26,9 @@ pub(crate) enum Unit {
 
 impl Unit {
     pub(crate) fn show(self, value: f64) -> String {
+        if value.is_nan() {
+            return "none".into();
+        }
         let (value, unit) = match (self, value.abs()) {
             (Self::Count, _) => return HumanCount(value as u64).to_string(),
             (_, 0.0) => return "0".into(),
@@ -97,7 +100,8 @@ impl Row {
         }
     }
 
-    fn ours(&self) -> f64 {
+    /// Returns treewake's figure, or NaN if it has none.
+    pub(crate) fn ours(&self) -> f64 {
         self.cells[0].1.clone().unwrap_or(f64::NAN)
     }
 

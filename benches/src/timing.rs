@@ -16,11 +16,24 @@ pub(crate) fn time_of(command: &mut Command) -> Result<f64> {
     Ok(began.elapsed().as_secs_f64())
 }
 
-/// Returns a percentile of `samples`, or NaN if there is none.
+/// Returns a percentile of `samples`, or NaN if there is none. The 100th is the largest sample.
 pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted.get(sorted.len() * percent / 100).copied().unwrap_or(f64::NAN)
+    sorted.get(sorted.len() * percent / 100).or(sorted.last()).copied().unwrap_or(f64::NAN)
+}
+
+/// Polls until `state` returns something, for a state that the kernel announces to nobody.
+pub(crate) fn await_state<T>(what: &str, mut state: impl FnMut() -> Option<T>) -> Result<T> {
+    const TIMEOUT: Duration = Duration::from_secs(120);
+    let began = Instant::now();
+    loop {
+        if let Some(found) = state() {
+            return Ok(found);
+        }
+        ensure!(began.elapsed() < TIMEOUT, "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }
 
 /// Returns the median of each measurement. They take turns, so that a noisy neighbour slows them all alike.

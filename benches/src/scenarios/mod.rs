@@ -1,6 +1,7 @@
 //! The scenarios, and the trial that most of them share.
 
 mod budget;
+mod busy;
 mod exactness;
 mod fleet;
 mod host;
@@ -47,6 +48,14 @@ pub(crate) const SCENARIOS: &[(&str, ScenarioKind, Scenario)] = &[
     ("huge-file", ScenarioKind::Untimed, latency::beside_huge_file),
     ("scale", ScenarioKind::Timed, scale::sizes),
     ("fleet", ScenarioKind::Untimed, fleet::fleet),
+    ("busy-cursors", ScenarioKind::Untimed, busy::stale_cursors),
+    ("busy-syncs", ScenarioKind::Untimed, busy::slow_syncs),
+    ("busy-git", ScenarioKind::Untimed, busy::slow_git),
+    ("busy-sparse", ScenarioKind::Untimed, busy::sparse_checkout),
+    ("busy-patterns", ScenarioKind::Untimed, busy::many_patterns),
+    ("busy-removal", ScenarioKind::Untimed, busy::removal),
+    ("busy-writes", ScenarioKind::Untimed, busy::steady_writes),
+    ("busy-audit", ScenarioKind::Untimed, busy::audit),
     ("linux", ScenarioKind::OnLinux, linux::watching),
     ("linux-manifest", ScenarioKind::OnLinux, linux::manifest),
     ("linux-helper", ScenarioKind::OnLinux, linux::helper),
@@ -55,6 +64,19 @@ pub(crate) const SCENARIOS: &[(&str, ScenarioKind, Scenario)] = &[
     ("forks", ScenarioKind::Timed, host::forks),
     ("quiet", ScenarioKind::Timed, host::quiet),
 ];
+
+/// The names that stand for every scenario whose name starts with them.
+const GROUPS: [&str; 1] = ["busy"];
+
+/// Returns each name that the command line accepts.
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    SCENARIOS.iter().map(|(name, ..)| *name).chain(GROUPS)
+}
+
+/// Returns whether a name on the command line selects a scenario.
+pub(crate) fn selects(wanted: &str, scenario: &str) -> bool {
+    wanted == scenario || (GROUPS.contains(&wanted) && scenario.starts_with(wanted))
+}
 
 /// Gives each watcher in turn a tree from `tree` and the same `work`, and returns what that gave and how many changes
 /// were missed.
