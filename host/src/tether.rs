@@ -7,10 +7,9 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, io};
 
-use treewake_engine::platform::{Fault, WatchFault};
-use treewake_platform::HeldDirectory;
 use treewake_platform::process::Process;
-use treewake_platform::watch::DirectoryMonitor;
+use treewake_platform::watch::{DirectoryMonitor, Shortage, WatchError};
+use treewake_platform::{HeldDirectory, io_error};
 
 use crate::error::{Error, ErrorKind, Result, shown};
 use crate::group::{GroupEvent, ProcessGroup};
@@ -126,7 +125,7 @@ impl GuardedDir {
         let opened = std::path::absolute(given).and_then(|path| Ok(Self { held: HeldDirectory::open(&path)?, path }));
         let dir =
             opened.map_err(|error| refused(format!("cannot be opened as a directory: {error}")).with_source(error))?;
-        dir.watch(monitor).map_err(|fault| dir.unwatchable(fault))?;
+        dir.watch(monitor).map_err(|error| dir.unwatchable(error))?;
         match dir.violation() {
             Some(violation) => Err(refused(violation.into())),
             None => Ok(dir),
@@ -134,23 +133,29 @@ impl GuardedDir {
     }
 
     /// Watches the directory, and each directory and link on the way to it.
-    fn watch(&self, monitor: &mut DirectoryMonitor) -> Result<(), WatchFault> {
-        let physical = self.path.canonicalize().map_err(|error| WatchFault::Path((&error).into()))?;
-        monitor.guard(&physical, lookup_steps(&self.path).iter().map(PathBuf::as_path))
+    fn watch(&self, monitor: &mut DirectoryMonitor) -> Result<(), WatchError> {
+        let physical = self.path.canonicalize().map_err(|error| WatchError::Path((&error).into()))?;
+        monitor.watch(&physical, lookup_steps(&self.path).iter().map(PathBuf::as_path))
     }
 
     /// Returns the error for a directory that could not be watched.
-    fn unwatchable(&self, fault: WatchFault) -> Error {
-        let error = match fault {
-            WatchFault::Fatal(error) => Error::new(ErrorKind::WatchBudget, error.to_string()),
-            WatchFault::Path(fault) => {
-                let message = format!("'{}' cannot be watched: {fault}; give this user read access", shown(&self.path));
-                let error = Error::new(ErrorKind::UnsafeDir, message);
-                // Only a transient fault keeps its error number. For the others, listing the directory fails alike.
-                match (fault, fs::read_dir(&self.path)) {
-                    (Fault::Transient(errno), _) => error.with_source(io::Error::from_raw_os_error(errno)),
-                    (_, Err(cause)) => error.with_source(cause),
-                    (_, Ok(_)) => error,
+    fn unwatchable(&self, error: WatchError) -> Error {
+        let path = shown(&self.path);
+        let error = match error {
+            WatchError::Path(fault) => {
+                let message = format!("'{path}' cannot be watched: {fault}; give this user read access");
+                Error::new(ErrorKind::UnsafeDir, message).with_source(io_error(fault))
+            }
+            WatchError::Refused(shortage) => {
+                let remedy = match shortage {
+                    Shortage::Descriptors => "raise `ulimit -n`",
+                    _ if shortage.is_budget() => "`treewake budget` shows who holds them",
+                    _ => "run this where the sandbox allows inotify or fanotify",
+                };
+                let error = Error::new(ErrorKind::WatchBudget, format!("cannot watch '{path}': {shortage}; {remedy}"));
+                match shortage.io_error() {
+                    Some(cause) => error.with_source(cause),
+                    None => error,
                 }
             }
         };

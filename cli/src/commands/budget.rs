@@ -5,8 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::Args;
-use treewake::{Result, Root, Worktree};
-use treewake_engine::Printable;
+use treewake::{Printable, Result, Root, Worktree};
 use treewake_host::Budget;
 
 use crate::console::{Console, Outcome};

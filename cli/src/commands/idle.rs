@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use treewake::StateHome;
-use treewake_engine::Printable;
+use treewake::{Printable, StateHome};
 use treewake_host::{Idle, IdleReport, Notifier, Verdict};
 
 use crate::arguments::duration;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use treewake_engine::Printable;
+use treewake::Printable;
 use treewake_host::{Account, Comparison, HostRate, Share, Side};
 
 use super::style::{BAD, DIM, GOOD, Palette, STRONG, WARNING};

@@ -5,8 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use treewake::{Churn, Digest, Identity};
-use treewake_engine::Printable;
+use treewake::{Churn, Digest, Identity, Printable};
 
 /// Shows a path with its control characters escaped.
 pub(crate) fn path(path: &Path) -> Printable<'_> {

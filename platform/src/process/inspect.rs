@@ -8,8 +8,6 @@ pub use crate::os::inspect::{
     boot_id, command_line, cwd, is_working, last_input, pids, process_info, terminal_path, uptime, user,
 };
 
-pub use self::process_info as look;
-
 /// A process's short name, which the kernel cuts at 15 bytes.
 pub type Name = ArrayVec<u8, 16>;
 

@@ -7,8 +7,6 @@ use std::time::Duration;
 pub use crate::os::trace::{follow, follow_host, host_counters};
 use crate::process::inspect::Name;
 
-pub use self::{TraceError as NotFollowed, TraceMethod as Means};
-
 /// A kernel facility that reports on a process tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TraceMethod {

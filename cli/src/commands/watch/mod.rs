@@ -8,7 +8,6 @@ use std::io::{self, Write};
 use clap::Args;
 use treewake::{Backend, Event, Problem, Root, Summary, View, Watcher};
 use treewake_platform::clock;
-use treewake_platform::process::signals;
 
 use crate::arguments::{ObserveArguments, RootArgument};
 use crate::console::{Answer, Console, Outcome};
@@ -36,7 +35,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let root = arguments.root.resolve()?;
     let options = arguments.observe.options(&root, console)?;
     let mut watcher = Watcher::foreground(&root, &options)?;
-    console.give_up_after(signals::stop_on_termination()?);
+    console.give_up_after(watcher.stop_handle().into_flag());
     if !arguments.command.is_empty() {
         return rerun::run(watcher, &arguments.command, console);
     }
