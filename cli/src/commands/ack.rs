@@ -1,4 +1,4 @@
-//! `treewake ack`.
+//! `treewake ack`, which moves a durable cursor forward.
 
 use clap::Args;
 

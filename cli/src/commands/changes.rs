@@ -1,4 +1,4 @@
-//! `treewake changes`.
+//! `treewake changes`, which prints the net change since the baseline, a token or a cursor.
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -33,22 +33,29 @@ pub(crate) struct Arguments {
     /// Print only the paths; exit 1 after a reset or with problems
     #[arg(long)]
     name_only: bool,
-    /// The same, each exact and ended by a NUL
+    /// Like --name-only, with each path exact and ended by a NUL
     #[arg(short = 'z')]
     nul: bool,
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
-    let query = match (&arguments.since, &arguments.cursor, arguments.wait) {
-        (Some(token), ..) => Query::since(token),
-        (_, Some(cursor), _) => Query::cursor(cursor),
-        (.., Some(_)) => Query::now(),
-        _ => Query::baseline(),
+    let mut query = if let Some(token) = &arguments.since {
+        Query::since(token)
+    } else if let Some(cursor) = &arguments.cursor {
+        Query::cursor(cursor)
+    } else if arguments.wait.is_some() {
+        Query::now()
+    } else {
+        Query::baseline()
     };
-    let query = arguments.wait.map(|timeout| timeout.unwrap_or(Duration::MAX)).into_iter().fold(query, Query::wait);
+    if let Some(timeout) = arguments.wait {
+        query = query.wait(timeout.unwrap_or(Duration::MAX));
+    }
     let worktree = arguments.worktree.open(console)?;
     let root = worktree.root().path();
-    if let (Some(None), Some(name)) = (arguments.wait, root.file_name().and_then(|name| name.to_str()))
+    // In `--wait 5s` the duration is taken for the root.
+    if arguments.wait == Some(None)
+        && let Some(name) = root.file_name().and_then(|name| name.to_str())
         && duration(name).is_ok()
         && !root.exists()
     {
@@ -67,7 +74,11 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let is_misleading = only_names && (answer.reset || !answer.problems.is_empty());
     let verdict = console.decide(!timed_out && !is_misleading);
     console.answer(&answer, |console| {
-        if only_names { print_names(console, &answer, arguments.nul) } else { print(console, &answer) }?;
+        if only_names {
+            print_names(console, &answer, arguments.nul)?;
+        } else {
+            print(console, &answer)?;
+        }
         if answer.reset {
             console.warn("the starting point is unknown, foreign or too old, so every file is listed as added");
         }
@@ -78,10 +89,15 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
 }
 
 fn print_names(console: &mut Console, answer: &Changes, nul: bool) -> io::Result<()> {
-    answer.changes.iter().try_for_each(|change| match nul {
-        true => console.out.write_all(&[change.path.as_os_str().as_bytes(), b"\0"].concat()),
-        false => writeln!(console.out, "{}", git_quoted(&change.path)),
-    })
+    for change in &answer.changes {
+        if nul {
+            console.out.write_all(change.path.as_os_str().as_bytes())?;
+            console.out.write_all(b"\0")?;
+        } else {
+            writeln!(console.out, "{}", git_quoted(&change.path))?;
+        }
+    }
+    Ok(())
 }
 
 fn print(console: &mut Console, answer: &Changes) -> io::Result<()> {

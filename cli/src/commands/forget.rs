@@ -1,4 +1,4 @@
-//! `treewake forget`.
+//! `treewake forget`, which deletes a cursor or stored state.
 
 use std::io::Write;
 
@@ -29,9 +29,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     if arguments.gone {
-        for forgetting in
-            StateHome::from_env()?.forget_gone(&arguments.worktree.identity.identity()?, arguments.force)?
-        {
+        let filter = arguments.worktree.identity.identity()?;
+        for forgetting in StateHome::from_env()?.forget_gone(&filter, arguments.force)? {
             let root = path(forgetting.root.path());
             console.answer(&forgetting, |console| match &forgetting.kept {
                 None => writeln!(console.out, "forgot {root}"),
@@ -43,11 +42,13 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.worktree.open(console)?.force(arguments.force);
     if let Some(cursor) = &arguments.cursor {
         let forgotten = worktree.forget_cursor(cursor)?;
-        let (verb, name) = (if forgotten { "forgot the" } else { "there was no" }, Printable(cursor.as_bytes()));
+        let verb = if forgotten { "forgot the" } else { "there was no" };
+        let name = Printable(cursor.as_bytes());
         let answer = json!({"cursor": cursor, "forgotten": forgotten});
         console.answer(&answer, |console| writeln!(console.out, "{verb} cursor {name}"))?;
     } else {
-        let (forgotten, root) = (worktree.forget()?, path(worktree.root().path()));
+        let forgotten = worktree.forget()?;
+        let root = path(worktree.root().path());
         let verb = if forgotten { "forgot" } else { "there was no state for" };
         console.answer(&json!({"forgotten": forgotten}), |console| writeln!(console.out, "{verb} {root}"))?;
     }

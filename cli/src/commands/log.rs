@@ -1,4 +1,4 @@
-//! `treewake log`.
+//! `treewake log`, which prints the retained journal.
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -32,7 +32,8 @@ fn print(
     console: &mut Console,
     LogRecord { event, time, seq, incarnation, token, digest, .. }: &LogRecord,
 ) -> io::Result<()> {
-    let (out, palette) = (&mut console.out, console.palette);
+    let palette = console.palette;
+    let out = &mut console.out;
     write!(out, "{}  ", palette.paint(DIM, humantime::format_rfc3339_seconds(*time)))?;
     match event {
         LogEvent::Changes { late, changes, .. } => {

@@ -1,4 +1,4 @@
-//! `treewake ls`.
+//! `treewake ls`, which lists every root with state.
 
 use std::io::{self, Write};
 
@@ -32,7 +32,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     if arguments.prometheus {
         write_metrics(&mut console.out, &statuses, total - statuses.len())?;
     } else if console.json {
-        statuses.iter().try_for_each(|status| console.print_json(status))?;
+        for status in &statuses {
+            console.print_json(status)?;
+        }
     } else {
         print(console, &statuses)?;
     }
@@ -40,7 +42,8 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
 }
 
 fn print(console: &mut Console, statuses: &[Status]) -> io::Result<()> {
-    let (out, palette) = (&mut console.out, console.palette);
+    let palette = console.palette;
+    let out = &mut console.out;
     let cells = |cells: [&str; 5]| {
         format!("{:>7}  {:>10}  {:>7}  {:>9}  {:>11}", cells[0], cells[1], cells[2], cells[3], cells[4])
     };
@@ -68,14 +71,16 @@ fn print(console: &mut Console, statuses: &[Status]) -> io::Result<()> {
             cells(row.each_ref().map(|cell| cell.as_deref().unwrap_or("-"))),
             path(status.root.path())
         )?;
-        let owner =
-            status.identity.as_ref().filter(|owner| owner.is_owned()).map(|owner| palette.paint(DIM, identity(owner)));
-        let seal = if status.quarantined {
-            palette.paint(BAD, "quarantined".into())
-        } else {
-            palette.paint(DIM, "sealed".into())
-        };
-        owner.into_iter().chain(status.sealed.then_some(seal)).try_for_each(|note| write!(out, "  {note}"))?;
+        if let Some(owner) = &status.identity
+            && owner.is_owned()
+        {
+            write!(out, "  {}", palette.paint(DIM, identity(owner)))?;
+        }
+        if status.sealed {
+            let seal =
+                if status.quarantined { palette.paint(BAD, "quarantined") } else { palette.paint(DIM, "sealed") };
+            write!(out, "  {seal}")?;
+        }
         writeln!(out)?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `treewake prepare`.
+//! `treewake prepare`, which takes or reconciles the state and starts nothing.
 
 use std::io::{self, Write};
 
@@ -27,6 +27,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     Ok(Answer::Yes)
 }
 
+/// Prints the one line that `prepare` and `start` end with. `lead` comes first among its details.
 pub(super) fn print(console: &mut Console, verb: &str, root: &Root, lead: &str, prepared: &Prepared) -> io::Result<()> {
     let state = if prepared.opening == Opening::Reopened { "state reopened" } else { "baseline taken" };
     let details = format_args!("{lead}{state}, digest {}, token {}", short(prepared.digest), prepared.token);
@@ -40,6 +41,7 @@ pub(super) fn print(console: &mut Console, verb: &str, root: &Root, lead: &str, 
     )
 }
 
+/// Warns of state that was archived, and of problems that the output does not list.
 pub(super) fn warn(console: &mut Console, prepared: &Prepared) {
     if prepared.opening == Opening::Replaced {
         console.warn("the stored state had another identity, and was archived; its tokens now give a reset, and its cursors and any seal are gone");

@@ -1,4 +1,4 @@
-//! `treewake seal`.
+//! `treewake seal`, which records the source's digest for good.
 
 use std::io::Write;
 
@@ -21,7 +21,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let sealing = arguments.worktree.open(console)?.seal(arguments.expect)?;
-    let (palette, digest) = (console.palette, sealing.digest);
+    let palette = console.palette;
+    let digest = sealing.digest;
     let verdict = console.decide(sealing.unsealed.is_none());
     console.answer(&sealing, |console| {
         console.warn_of(&sealing.problems);

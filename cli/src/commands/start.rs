@@ -1,4 +1,4 @@
-//! `treewake start`.
+//! `treewake start`, which starts a root's helper or attaches to it.
 
 use std::io;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "PID")]
     owner_pid: Option<u32>,
     /// End a helper that shows no progress for this long [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = patience, allow_hyphen_values = true)]
+    #[arg(long, value_name = "DURATION", value_parser = phase_timeout, allow_hyphen_values = true)]
     phase_timeout: Option<Duration>,
     /// Stop waiting after this long, and exit 1; a helper that is progressing lives on
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
@@ -34,20 +34,29 @@ pub(crate) struct Arguments {
     observe: ObserveArguments,
 }
 
-fn patience(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|time| !time.is_zero())
-        .ok_or_else(|| "no helper could start in no time; give more".into())
+fn phase_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = duration(text)?;
+    if timeout.is_zero() { Err("no helper could start in no time; give more".into()) } else { Ok(timeout) }
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.worktree.open(console)?.state_home(StateHome::from_env()?);
-    let options = StartOptions::new().options(arguments.observe.options(worktree.root(), console)?);
-    let options = std::env::current_exe().into_iter().fold(options, StartOptions::program);
-    let options = arguments.cpu.into_iter().fold(options, StartOptions::cpu);
-    let options = arguments.owner_pid.into_iter().fold(options, StartOptions::owner_pid);
-    let options = arguments.phase_timeout.into_iter().fold(options, StartOptions::phase_timeout);
-    let options = arguments.timeout.into_iter().fold(options, StartOptions::timeout);
+    let mut options = StartOptions::new().options(arguments.observe.options(worktree.root(), console)?);
+    if let Ok(program) = std::env::current_exe() {
+        options = options.program(program);
+    }
+    if let Some(cpu) = arguments.cpu {
+        options = options.cpu(cpu);
+    }
+    if let Some(pid) = arguments.owner_pid {
+        options = options.owner_pid(pid);
+    }
+    if let Some(timeout) = arguments.phase_timeout {
+        options = options.phase_timeout(timeout);
+    }
+    if let Some(timeout) = arguments.timeout {
+        options = options.timeout(timeout);
+    }
     if arguments.foreground {
         // A helper keeps no directory busy, and serves whether or not anyone reads what it prints.
         let _ = std::env::set_current_dir("/");

@@ -1,5 +1,6 @@
-//! `treewake status`.
+//! `treewake status`, which says how a root's helper is.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -36,49 +37,71 @@ fn print(console: &mut Console, status: &Status) -> io::Result<()> {
         palette.paint(STRONG, path(status.root.path())),
         palette.paint(DIM, &status.reason)
     )?;
-    let figures = status.figures.as_ref();
-    let source = status
-        .files
-        .zip(status.digest)
-        .map(|(files, digest)| format!("{}, digest {}", counted(files, "file"), short(digest)));
-    let last_change = status.last_change.map(|time| format!(", the last {}", ago(time))).unwrap_or_default();
-    let seal = if status.quarantined { "quarantined: the source changed after it was sealed" } else { "sealed" };
-    let rows = [
-        ("helper", status.pid.map(|pid| helper(pid, status))),
-        ("identity", status.identity.as_ref().filter(|owner| owner.is_owned()).map(identity)),
-        ("source", source),
-        ("changes", status.seq.map(|seq| counted(seq, "batch") + &last_change)),
-        ("token", status.token.as_ref().map(ToString::to_string)),
-        ("seal", status.sealed.then(|| seal.into())),
-        ("coverage", figures.map(coverage)),
-        ("excluded", figures.and_then(|figures| excluded_events(&figures.churn))),
-        ("state", status.identity.as_ref().map(|_| path(&status.state_dir).to_string())),
-        ("recovery", status.recovery.as_ref().map(ToString::to_string)),
-    ];
-    for (label, text) in rows {
-        text.into_iter().try_for_each(|text| writeln!(console.out, "  {:9} {text}", palette.paint(DIM, label)))?;
+    let mut row = |label: &str, text: &dyn Display| writeln!(console.out, "  {:9} {text}", palette.paint(DIM, label));
+    if let Some(pid) = status.pid {
+        row("helper", &helper(pid, status))?;
+    }
+    if let Some(owner) = &status.identity
+        && owner.is_owned()
+    {
+        row("identity", &identity(owner))?;
+    }
+    if let (Some(files), Some(digest)) = (status.files, status.digest) {
+        row("source", &format_args!("{}, digest {}", counted(files, "file"), short(digest)))?;
+    }
+    if let Some(seq) = status.seq {
+        let last_change = status.last_change.map(|time| format!(", the last {}", ago(time))).unwrap_or_default();
+        row("changes", &(counted(seq, "batch") + &last_change))?;
+    }
+    if let Some(token) = &status.token {
+        row("token", token)?;
+    }
+    if status.sealed {
+        let seal = if status.quarantined { "quarantined: the source changed after it was sealed" } else { "sealed" };
+        row("seal", &seal)?;
+    }
+    if let Some(figures) = &status.figures {
+        row("coverage", &coverage(figures))?;
+        if let Some(events) = excluded_events(&figures.churn) {
+            row("excluded", &events)?;
+        }
+    }
+    if status.identity.is_some() {
+        row("state", &path(&status.state_dir))?;
+    }
+    if let Some(recovery) = &status.recovery {
+        row("recovery", recovery)?;
     }
     console.warn_of(status.problems.as_deref().unwrap_or_default());
     Ok(())
 }
 
+/// Describes the helper's process, and what it has cost.
 fn helper(pid: u32, status: &Status) -> String {
-    let figures = status.figures.as_ref();
-    let parts = [
-        Some(format!("pid {pid}")),
-        status.incarnation.map(|incarnation| format!("start {}", grouped(incarnation))),
-        figures.and_then(|figures| figures.rss_bytes).map(|size| bytes(size).to_string()),
-        figures.map(|figures| format!("{:.1?} of CPU", Duration::from_millis(figures.cpu_ms))),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let mut parts = vec![format!("pid {pid}")];
+    if let Some(incarnation) = status.incarnation {
+        parts.push(format!("start {}", grouped(incarnation)));
+    }
+    if let Some(figures) = &status.figures {
+        if let Some(size) = figures.rss_bytes {
+            parts.push(bytes(size).to_string());
+        }
+        parts.push(format!("{:.1?} of CPU", Duration::from_millis(figures.cpu_ms)));
+    }
+    parts.join(", ")
 }
 
+/// Describes how the source is covered, and leaves out the counts that are zero.
 fn coverage(Figures { coverage, overflows, rescans, .. }: &Figures) -> String {
-    let parts = [
-        Some(format!("{}, {}", coverage.backend.as_str(), counted(coverage.watches, "watch"))),
-        (coverage.polled_dirs > 0).then(|| format!("{} polled", counted(coverage.polled_dirs, "directory"))),
-        (*overflows > 0).then(|| counted(*overflows, "overflow")),
-        (*rescans > 0).then(|| counted(*rescans, "rescan")),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let mut parts = vec![coverage.backend.as_str().into(), counted(coverage.watches, "watch")];
+    if coverage.polled_dirs > 0 {
+        parts.push(format!("{} polled", counted(coverage.polled_dirs, "directory")));
+    }
+    if *overflows > 0 {
+        parts.push(counted(*overflows, "overflow"));
+    }
+    if *rescans > 0 {
+        parts.push(counted(*rescans, "rescan"));
+    }
+    parts.join(", ")
 }

@@ -1,4 +1,4 @@
-//! `treewake stop`.
+//! `treewake stop`, which ends a root's helper.
 
 use std::io::Write;
 
@@ -20,10 +20,9 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.worktree.open(console)?.force(arguments.force);
-    let (stopped, root) = (worktree.stop()?, path(worktree.root().path()));
-    console.answer(&serde_json::json!({"stopped": stopped}), |console| match stopped {
-        true => writeln!(console.out, "stopped the helper of {root}"),
-        false => writeln!(console.out, "no helper was running for {root}"),
-    })?;
+    let stopped = worktree.stop()?;
+    let root = path(worktree.root().path());
+    let verb = if stopped { "stopped the helper of" } else { "no helper was running for" };
+    console.answer(&serde_json::json!({"stopped": stopped}), |console| writeln!(console.out, "{verb} {root}"))?;
     Ok(Answer::Yes)
 }

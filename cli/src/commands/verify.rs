@@ -1,4 +1,4 @@
-//! `treewake verify`.
+//! `treewake verify`, which checks the stored state and the source.
 
 use std::io::Write;
 
@@ -17,14 +17,14 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
-    let (verification, palette) = (arguments.worktree.open(console)?.verify()?, console.palette);
+    let verification = arguments.worktree.open(console)?.verify()?;
+    let palette = console.palette;
     let verdict = console.decide(verification.ok);
     console.answer(&verification, |console| {
         for finding in &verification.findings {
-            finding
-                .path
-                .iter()
-                .try_for_each(|subject| write!(console.out, "{} ", palette.paint(STRONG, path(subject))))?;
+            if let Some(subject) = &finding.path {
+                write!(console.out, "{} ", palette.paint(STRONG, path(subject)))?;
+            }
             writeln!(console.out, "{}", finding.message)?;
         }
         let verdict = match verification.findings.len() {

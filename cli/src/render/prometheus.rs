@@ -1,4 +1,4 @@
-//! Statuses in Prometheus's text format.
+//! Rendering statuses in Prometheus's text format.
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +8,7 @@ use treewake::{Counts, Health, Status};
 
 use super::units::path;
 
-/// A name, its help, and its value for one root. A name that ends in `_total` is a counter's.
+/// A metric's name, its help, and the function that gives its value for one root. A name that ends in `_total` is a counter's.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 const METRICS: [Metric<Status>; 14] = [
@@ -21,7 +21,7 @@ const METRICS: [Metric<Status>; 14] = [
     }),
     ("sealed", "Whether the source is sealed.", |status| Some(status.sealed.into())),
     ("quarantined", "Whether the source changed after its seal.", |status| Some(status.quarantined.into())),
-    ("problems", "Paths that cannot be vouched for.", |status| Some(status.problems.as_ref()?.len() as f64)),
+    ("problems", "Paths whose entries may not be exact.", |status| Some(status.problems.as_ref()?.len() as f64)),
     ("watches", "Kernel watches and marks held.", |status| Some(status.figures.as_ref()?.coverage.watches as f64)),
     ("polled_directories", "Directories that only polling covers.", |status| {
         Some(status.figures.as_ref()?.coverage.polled_dirs as f64)
@@ -43,30 +43,32 @@ const CHURN: [Metric<Counts>; 3] = [
 const HEALTHS: [Health; 7] =
     [Health::Healthy, Health::Degraded, Health::Starting, Health::Stalled, Health::Dead, Health::Stopped, Health::Held];
 
+/// Writes every metric of every root. `unreadable` is the number of roots that have no status.
 pub(crate) fn write_metrics(out: &mut impl Write, statuses: &[Status], unreadable: usize) -> io::Result<()> {
     write_header(out, "unreadable_roots", "Roots whose state or helper could not be read.")?;
     writeln!(out, "treewake_unreadable_roots {unreadable}")?;
     write_header(out, "health", "One for the health that the root has, and zero for the others.")?;
-    for (status, health) in statuses.iter().flat_map(|status| HEALTHS.map(|health| (status, health))) {
-        writeln!(
-            out,
-            "treewake_health{{{},health=\"{}\"}} {}",
-            root_label(status),
-            health.as_str(),
-            u8::from(status.health == health)
-        )?;
+    for status in statuses {
+        for health in HEALTHS {
+            let value = u8::from(status.health == health);
+            writeln!(out, "treewake_health{{{},health=\"{}\"}} {value}", root_label(status), health.as_str())?;
+        }
     }
     for (name, help, value) in METRICS {
         write_header(out, name, help)?;
-        for (status, value) in statuses.iter().filter_map(|status| Some((status, value(status)?))) {
-            writeln!(out, "treewake_{name}{{{}}} {value}", root_label(status))?;
+        for status in statuses {
+            if let Some(value) = value(status) {
+                writeln!(out, "treewake_{name}{{{}}} {value}", root_label(status))?;
+            }
         }
     }
     for (name, help, value) in CHURN {
         write_header(out, name, help)?;
         for status in statuses {
-            for (category, counts) in status.figures.iter().flat_map(|figures| &figures.churn.categories) {
-                let (category, value) = (category.as_str(), value(counts).unwrap_or_default());
+            let Some(figures) = &status.figures else { continue };
+            for (category, counts) in &figures.churn.categories {
+                let category = category.as_str();
+                let value = value(counts).unwrap_or_default();
                 writeln!(out, "treewake_{name}{{{},category=\"{category}\"}} {value}", root_label(status))?;
             }
         }
@@ -79,13 +81,15 @@ fn write_header(out: &mut impl Write, name: &str, help: &str) -> io::Result<()> 
     writeln!(out, "# HELP treewake_{name} {help}\n# TYPE treewake_{name} {kind}")
 }
 
+/// Returns a status's `root` label.
+///
 /// The format can carry only UTF-8 and, of the control characters, only a newline. Any other root is given as a terminal
 /// shows it, which keeps two such roots apart.
 fn root_label(status: &Status) -> String {
     let root = status.root.path();
-    let exact = str::from_utf8(root.as_os_str().as_bytes())
-        .ok()
-        .filter(|text| text.chars().all(|c| c == '\n' || !c.is_control()));
-    let text = exact.map_or_else(|| path(root).to_string(), String::from);
+    let text = match str::from_utf8(root.as_os_str().as_bytes()) {
+        Ok(text) if text.chars().all(|c| c == '\n' || !c.is_control()) => text.into(),
+        _ => path(root).to_string(),
+    };
     format!("root=\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }

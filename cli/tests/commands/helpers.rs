@@ -1,4 +1,4 @@
-//! A lab whose helpers end with the test.
+//! A lab for tests that start helpers, and ways to read their answers.
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -11,8 +11,10 @@ use treewake_testkit::{DEADLINE, Lab};
 
 use crate::support::{Ran, run};
 
+/// The flags of an identity that makes state owned.
 pub(crate) const OWNER: [&str; 4] = ["--id", "task=t1", "--epoch", "5"];
 
+/// A lab whose helpers are stopped when it is dropped.
 pub(crate) struct Site(pub(crate) Lab);
 
 impl Site {
@@ -20,11 +22,12 @@ impl Site {
         Self(Lab::repo())
     }
 
-    /// A command with `--json`, on the root unless the arguments name another.
+    /// Runs a command with `--json`, on the root unless the arguments name another.
     pub(crate) fn run(&self, name: &str, arguments: &[&str]) -> Ran {
         run(self, &[&[name, "--json"], arguments].concat())
     }
 
+    /// Runs a command that must succeed, and returns its JSON.
     #[track_caller]
     pub(crate) fn ask(&self, name: &str, arguments: &[&str]) -> Value {
         let ran = self.run(name, arguments);
@@ -32,6 +35,7 @@ impl Site {
         ran.json()
     }
 
+    /// Returns the root's status, whatever its health is and even if the root is gone.
     pub(crate) fn status(&self) -> Value {
         let line =
             self.command(crate::support::BINARY).args(["status", "--json"]).arg(&self.root).current_dir("/").output();
@@ -42,6 +46,7 @@ impl Site {
         self.status()["state_dir"].as_str().expect("a folder").into()
     }
 
+    /// Returns the library's view of the root.
     pub(crate) fn worktree(&self) -> Worktree {
         Worktree::new(Root::new(&self.root).expect("a root"))
             .state_home(StateHome::new(self.top.join("state")).expect("a home"))
@@ -75,6 +80,7 @@ impl Drop for Site {
     }
 }
 
+/// Returns a field of an answer that must be a string.
 pub(crate) fn text<'a>(answer: &'a Value, key: &str) -> &'a str {
     answer[key].as_str().unwrap_or_else(|| panic!("no {key} in {answer}"))
 }
@@ -83,6 +89,7 @@ pub(crate) fn pid_of(answer: &Value) -> Pid {
     answer["pid"].as_i64().and_then(|pid| Pid::from_raw(pid as i32)).expect("a pid")
 }
 
+/// Waits for a process to end.
 #[track_caller]
 pub(crate) fn await_end(pid: Pid) {
     if let Ok(process) = pidfd_open(pid, PidfdFlags::empty()) {
@@ -94,12 +101,13 @@ pub(crate) fn await_end(pid: Pid) {
     }
 }
 
+/// Kills the helper that an answer names, and waits for its end.
 pub(crate) fn kill(answer: &Value) {
     kill_process(pid_of(answer), Signal::KILL).expect("a kill");
     await_end(pid_of(answer));
 }
 
-/// Each change as `op path`.
+/// Returns each of an answer's changes as `op path`.
 pub(crate) fn ops(answer: &Value) -> Vec<String> {
     answer["changes"]
         .as_array()

@@ -11,6 +11,7 @@ use treewake_testkit::{DEADLINE, forbid_system_calls, limited, skip};
 use crate::helpers::{Site, ops, pid_of};
 use crate::support::{BINARY, Ran, command};
 
+/// Runs `test` on a thread on which these system calls fail, as they do for all that it starts.
 fn sandboxed(system_calls: &[i64], test: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -85,25 +86,30 @@ fn a_recycled_pid_is_not_the_helper_and_is_never_signalled() {
 fn clients_can_neither_stall_the_helper_nor_grow_it() {
     let site = Site::new();
     let pid = pid_of(&site.ask("start", &[])).as_raw_pid();
-    let (socket, worktree) = (site.state_dir().join("socket"), site.worktree());
-    let assault = || {
+    let socket = site.state_dir().join("socket");
+    let worktree = site.worktree();
+    let rss_after_flood = || {
         let mut held = Vec::new();
         for bytes in
             [&b"garbage\n"[..], b"\xff\0{", b"", &[b'x'; 100_000], b"{\"protocol\":1,\"body\":{}}\n"].repeat(80)
         {
             let mut client = UnixStream::connect(&socket).unwrap();
             let _ = client.write_all(bytes);
-            held.extend(fastrand::bool().then_some(client));
+            if fastrand::bool() {
+                held.push(client);
+            }
         }
         std::thread::scope(|scope| {
-            (0..200).for_each(|_| drop(scope.spawn(|| worktree.changes(&Query::baseline()).unwrap())))
+            for _ in 0..200 {
+                scope.spawn(|| worktree.changes(&Query::baseline()).unwrap());
+            }
         });
         assert_eq!(site.ask("status", &[])["health"], "healthy");
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
         status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<u64>().ok()).unwrap()
     };
-    let first = assault();
-    assert!((0..5).all(|_| assault() < first + 1024));
+    let first = rss_after_flood();
+    assert!((0..5).all(|_| rss_after_flood() < first + 1024));
 }
 
 #[test]
@@ -118,7 +124,8 @@ fn another_users_connection_is_refused() {
     site.sh("chmod go+x ../.. ../../state ../../state/*; chmod 777 ../../state/*/socket");
     let answer = std::thread::spawn(move || {
         rustix::thread::set_thread_uid(rustix::thread::Uid::from_raw(65_534)).unwrap();
-        let (mut client, mut answer) = (UnixStream::connect(socket).unwrap(), Vec::new());
+        let mut client = UnixStream::connect(socket).unwrap();
+        let mut answer = Vec::new();
         let _ = client.write_all(b"{\"stop\":\"a stranger\"}\n").and_then(|()| client.read_to_end(&mut answer));
         answer
     });
@@ -130,7 +137,8 @@ fn different_protocols_say_so() {
     let site = Site::new();
     site.ask("start", &[]);
     let socket = site.state_dir().join("socket");
-    let (mut later_client, mut answer) = (UnixStream::connect(&socket).unwrap(), String::new());
+    let mut later_client = UnixStream::connect(&socket).unwrap();
+    let mut answer = String::new();
     later_client.set_read_timeout(Some(DEADLINE)).unwrap();
     later_client
         .write_all(b"{\"protocol\":2,\"novel\":true}\n")

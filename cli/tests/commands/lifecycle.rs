@@ -1,4 +1,4 @@
-//! Identity, health and ending.
+//! A helper's life: the identity that it starts under, its health, and its end.
 
 use std::os::unix::net::UnixDatagram;
 use std::process::Stdio;
@@ -25,10 +25,10 @@ fn stored_state_is_met_as_the_table_says() {
         (&[], &["id task (stored 't1', given nothing)", "epoch"]),
         (&["--id", "task=t1", "--epoch", "6", "--no-builtin"], &["policy (stored --exclude src, given --no-builtin)"]),
     ];
-    for (name, (flags, words)) in
-        ["prepare", "start"].into_iter().flat_map(|name| refusals.map(|refusal| (name, refusal)))
-    {
-        site.run(name, flags).assert_error(3, "identity_mismatch", words);
+    for name in ["prepare", "start"] {
+        for (flags, words) in refusals {
+            site.run(name, flags).assert_error(3, "identity_mismatch", words);
+        }
     }
     for name in ["stop", "seal", "forget"] {
         site.run(name, &[]).assert_error(3, "identity_mismatch", &["task"]);
@@ -36,9 +36,9 @@ fn stored_state_is_met_as_the_table_says() {
     site.run("changes", &["--epoch", "5"]).assert_error(3, "identity_mismatch", &["epoch"]);
     assert_eq!(files(), before);
 
-    (7..12).for_each(|epoch| {
-        assert_eq!(prepared(&["--id", &format!("task={epoch}"), "--epoch", &epoch.to_string()]), "replaced")
-    });
+    for epoch in 7..12 {
+        assert_eq!(prepared(&["--id", &format!("task={epoch}"), "--epoch", &epoch.to_string()]), "replaced");
+    }
     assert_eq!(site.sh("ls -d ../../state/*/store-* | wc -l"), b"4\n", "the store and three archives");
 }
 
@@ -54,8 +54,10 @@ fn concurrent_starts_and_takeovers_give_one_helper() {
         assert!(starts.iter().all(|start| start["pid"] == starts[0]["pid"]));
         pids.push(pid_of(&starts[0]));
     }
-    // Its predecessors have gone, and left its socket alone.
-    pids[..2].iter().copied().for_each(await_end);
+    // The last helper's predecessors have gone, and left its socket alone.
+    for &pid in &pids[..2] {
+        await_end(pid);
+    }
     assert_eq!((pid_of(&site.status()), &site.status()["incarnation"]), (pids[2], &3.into()));
     assert_eq!(site.run("log", &[]).out.matches("took over").count(), 2);
 }
@@ -97,7 +99,7 @@ fn each_health_has_a_recovery_that_works() {
 }
 
 #[test]
-fn a_helper_that_scans_is_starting_and_one_that_is_blind_is_degraded() {
+fn a_helper_that_scans_is_starting_and_one_that_cannot_read_is_degraded() {
     let site = Site::new();
     site.sh("truncate -s 1T huge; chmod 0 docs");
     let start = |flags: &[&str]| Ran::of(command(&site, &unprivileged(), &["start", "--json"]).args(flags));
@@ -148,8 +150,10 @@ fn a_start_that_fails_leaves_no_state() {
 #[test]
 fn in_the_foreground_it_tells_systemd_and_ends_with_its_owner() {
     let site = Site::new();
-    let (path, mut owner) = (site.top.join("notify"), site.command("cat").stdin(Stdio::piped()).spawn().unwrap());
-    let (supervisor, mut message) = (UnixDatagram::bind(&path).unwrap(), [0; 200]);
+    let path = site.top.join("notify");
+    let mut owner = site.command("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let supervisor = UnixDatagram::bind(&path).unwrap();
+    let mut message = [0; 200];
     supervisor.set_read_timeout(Some(DEADLINE)).unwrap();
     let mut helper = command(&site, &[], &["start", "--foreground", "--owner-pid", &owner.id().to_string()]);
     let mut helper = helper.env("NOTIFY_SOCKET", &path).stdout(Stdio::null()).spawn().unwrap();

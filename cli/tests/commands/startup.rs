@@ -8,16 +8,18 @@ use treewake::{ErrorKind, Health, Phase, Result, StartOptions, Started};
 use crate::helpers::{Site, kill};
 use crate::support::BINARY;
 
+/// Starts a helper whose program is `script`, in which `say JSON` sends a report.
 fn start_with(site: &Site, script: &str, options: StartOptions) -> Result<Started> {
-    let (program, say) = (site.top.join("stand-in"), r#"say() { echo "{\"protocol\":1,\"body\":$1}"; }"#);
-    // Written by another process, so that no thread of this one can hold it open while it is run.
+    let program = site.top.join("stand-in");
+    let say = r#"say() { echo "{\"protocol\":1,\"body\":$1}"; }"#;
+    // The script is written by another process, so that no thread of this one can hold it open while it is run.
     site.sh(&format!(
         "cat >../../stand-in <<'END'\n#!/bin/sh\necho $$ >\"$0.pid\"\n{say}\n{script}\nEND\nchmod +x ../../stand-in"
     ));
     site.worktree().start(&options.program(program))
 }
 
-fn is_stand_in_there(site: &Site) -> bool {
+fn is_stand_in_alive(site: &Site) -> bool {
     let pid = std::fs::read_to_string(site.top.join("stand-in.pid")).expect("its pid");
     test_kill_process(pid.trim().parse().ok().and_then(Pid::from_raw).expect("a pid")).is_ok()
 }
@@ -49,7 +51,7 @@ fn a_stall_in_each_phase_is_reaped_and_named() {
             let options = StartOptions::new().phase_timeout(Duration::from_secs(1));
             let error = start_with(&site, &format!("{script}exec sleep 600"), options).unwrap_err();
             assert_eq!(
-                (error.kind(), error.phase(), is_stand_in_there(&site)),
+                (error.kind(), error.phase(), is_stand_in_alive(&site)),
                 (ErrorKind::ConfirmationTimeout, Some(phase), false)
             );
             assert_eq!(serde_json::to_value(&error).unwrap()["phase"], phase.as_str());
@@ -64,7 +66,7 @@ fn a_dead_helpers_leftovers_are_no_first_answer() {
     let script = r#"say '{"phase":"beacon"}'; say '{"ready":"reopened"}'; exec sleep 600"#;
     let error = start_with(&site, script, StartOptions::new().phase_timeout(Duration::from_secs(1))).unwrap_err();
     assert_eq!(
-        (error.kind(), error.phase(), is_stand_in_there(&site)),
+        (error.kind(), error.phase(), is_stand_in_alive(&site)),
         (ErrorKind::ConfirmationTimeout, Some(Phase::Beacon), false)
     );
 }
