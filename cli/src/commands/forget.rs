@@ -4,8 +4,7 @@ use std::io::Write;
 
 use clap::Args;
 use serde_json::json;
-use treewake::StateHome;
-use treewake_engine::Printable;
+use treewake::{Printable, StateHome};
 
 use crate::arguments::WorktreeArguments;
 use crate::console::{Answer, Console, Outcome};
@@ -19,7 +18,7 @@ pub(crate) struct Arguments {
     /// Delete only this cursor
     #[arg(long, value_name = "NAME")]
     cursor: Option<String>,
-    /// Delete the state of every root that no longer exists, but for what is owned or quarantined
+    /// Delete the state of every root that no longer exists, but for what is quarantined, or owned by another identity
     #[arg(long, conflicts_with_all = ["root", "cursor"])]
     gone: bool,
     /// Do without the identity of owned state; with --gone, skip nothing

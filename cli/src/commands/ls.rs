@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use treewake::{StateHome, Status};
+use treewake::{Error, ErrorKind, StateHome, Status};
 
 use crate::arguments::IdentityArguments;
 use crate::console::{Answer, Console, Outcome};
@@ -24,21 +24,43 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
-    treewake_platform::process::raise_descriptor_limit();
-    let listed = StateHome::from_env()?.list(&arguments.identity.identity()?)?;
-    let total = listed.len();
-    let statuses: Vec<_> =
-        listed.into_iter().filter_map(|status| status.map_err(|error| console.warn(error)).ok()).collect();
-    if arguments.prometheus {
-        write_metrics(&mut console.out, &statuses, total - statuses.len())?;
-    } else if console.json {
-        for status in &statuses {
-            console.print_json(status)?;
+    let mut statuses = Vec::new();
+    let mut errors = Vec::new();
+    for status in StateHome::from_env()?.list(&arguments.identity.identity()?)? {
+        match status {
+            Ok(status) => statuses.push(status),
+            Err(error) => errors.push(error),
         }
-    } else {
-        print(console, &statuses)?;
     }
-    Ok(Answer::Yes)
+    let mut failure = None;
+    if arguments.prometheus {
+        // The metrics count the roots that they leave out.
+        write_metrics(&mut console.out, &statuses, errors.len())?;
+    } else {
+        if let Some(index) = errors.iter().position(|error| !is_unusable_state(error)) {
+            failure = Some(errors.remove(index));
+        }
+        if console.json {
+            for status in &statuses {
+                console.print_json(status)?;
+            }
+        } else {
+            print(console, &statuses)?;
+        }
+    }
+    for error in errors {
+        console.warn(error);
+    }
+    match failure {
+        Some(error) => Err(error.into()),
+        None => Ok(Answer::Yes),
+    }
+}
+
+/// Returns whether an error is about a folder that no command can use, and that does not even name its root. Any other error
+/// means that a root is missing from the listing.
+fn is_unusable_state(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::StateDamaged | ErrorKind::StateTooNew | ErrorKind::UnsafeState)
 }
 
 fn print(console: &mut Console, statuses: &[Status]) -> io::Result<()> {

@@ -27,9 +27,14 @@ fn without_sockets_a_live_helper_is_unreachable_and_never_doubled() {
     let started = site.ask("start", &[]);
     for forbidden in [libc::SYS_socket, libc::SYS_connect] {
         sandboxed(&[forbidden], || {
-            for (name, flags) in
-                [("status", &[][..]), ("changes", &[]), ("start", &[]), ("start", &["--epoch", "1"]), ("stop", &[])]
-            {
+            for (name, flags) in [
+                ("status", &[][..]),
+                ("ls", &[]),
+                ("changes", &[]),
+                ("start", &[]),
+                ("start", &["--epoch", "1"]),
+                ("stop", &[]),
+            ] {
                 site.run(name, flags).assert_error(4, "unreachable", &["sandbox"]);
             }
             site.ask("manifest", &[]);

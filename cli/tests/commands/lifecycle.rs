@@ -165,15 +165,65 @@ fn in_the_foreground_it_tells_systemd_and_ends_with_its_owner() {
 }
 
 #[test]
-fn guard_blocks_with_a_command_that_can_be_pasted() {
+fn in_the_foreground_it_is_refused_beside_a_live_helper() {
     let site = Site::new();
-    site.sh(&format!("mkdir \"it's \\$HOME\"; ln -s '{BINARY}' ../treewake"));
-    let blocked = run(&site, &["guard", "it's $HOME", "--id", "a=b c"]);
-    assert_eq!((blocked.code, &*blocked.out), (Some(2), ""));
-    site.sh(&format!("PATH=..:$PATH; {}", blocked.err.split('`').nth(1).unwrap()));
-    assert_eq!(run(&site, &["guard", "it's $HOME"]).code, Some(0));
-    assert_eq!(run(&site, &["guard", "it's $HOME", "--epoch", "9"]).code, Some(2));
-    site.sh(&format!("'{BINARY}' guard --if-present; {{ echo '{{\"stop_hook_active\": true}}'; }} >../hook; '{BINARY}' guard <../hook"));
+    let started = site.ask("start", &OWNER);
+    let refused = site.run("start", &[&OWNER[..], &["--foreground"]].concat());
+    refused.assert_error(3, "helper_running", &["treewake stop", "task=t1"]);
+    assert_eq!((refused.out.lines().count(), &site.status()["pid"]), (1, &started["pid"]));
+}
+
+#[test]
+fn ack_is_refused_on_a_replaced_root() {
+    for name in ["prepare", "start"] {
+        let site = Site::new();
+        let answer = site.ask(name, &[]);
+        site.sh("mv ../repo ../old; cp -a ../old ../repo");
+        let acked = site.run("ack", &["--cursor", "c", "--through", text(&answer, "token")]);
+        acked.assert_error(3, "identity_mismatch", &["root (it was replaced)"]);
+        assert_eq!(site.ask("forget", &["--cursor", "c"])["forgotten"], false);
+    }
+}
+
+#[test]
+fn on_a_reused_path_the_remedy_has_the_callers_own_id() {
+    let site = Site::new();
+    site.ask("prepare", &OWNER);
+    site.sh(&format!("mv ../repo ../old; cp -a ../old ../repo; ln -s '{BINARY}' ../treewake"));
+    let mut remedy = String::new();
+    for name in ["status", "changes", "stop", "prepare", "start"] {
+        let refused = site.run(name, &["--id", "task=t2"]);
+        refused.assert_error(3, "identity_mismatch", &["--id task=t2 --epoch 6`"]);
+        assert!(!refused.err.contains("task=t1"), "{}", refused.err);
+        remedy = refused.err.split('`').nth(1).unwrap().into();
+    }
+    site.sh(&format!("PATH=..:$PATH; {remedy}"));
+    assert_eq!(site.ask("status", &["--id", "task=t2"])["health"], "healthy");
+    let refused = site.run("start", &["--id", "task=t3", "--epoch", "7"]);
+    refused.assert_error(3, "identity_mismatch", &["--force`"]);
+    assert!(!refused.err.contains("task=t2"), "{}", refused.err);
+}
+
+#[test]
+fn forget_gone_takes_the_whole_identity_in_place_of_force() {
+    let site = Site::new();
+    site.sh("mkdir ../gone");
+    site.ask("prepare", &[&OWNER[..], &["../gone"]].concat());
+    site.sh("rmdir ../gone");
+    for (flags, is_forgotten) in [(&OWNER[..0], false), (&OWNER[..2], false), (&OWNER[2..], false), (&OWNER[..], true)]
+    {
+        assert_eq!(site.ask("forget", &[flags, &["--gone"]].concat())["forgotten"], is_forgotten, "{flags:?}");
+    }
+}
+
+#[test]
+fn a_detached_start_keeps_the_newest_three_archives() {
+    let site = Site::new();
+    for epoch in 1..=5 {
+        site.ask("stop", &["--force"]);
+        site.ask("start", &["--id", &format!("task={epoch}"), "--epoch", &epoch.to_string()]);
+    }
+    assert_eq!(site.sh("cd ../../state/*/; echo store-*"), b"store-2 store-3 store-4 store-5\n");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Who a root's state belongs to.
+//! The ids and the epoch that say who a root's state belongs to.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// No claim.
+    /// Returns the identity with no id and no epoch, which claims nothing.
     pub fn new() -> Self {
         Self::default()
     }
@@ -27,18 +27,28 @@ impl Identity {
     /// Adds an id. There can be 64, of 1,024 bytes each.
     pub fn id(mut self, key: impl Into<String>, value: impl Into<String>) -> Result<Self> {
         let (key, value) = (key.into(), value.into());
-        let faults = [
-            (key.is_empty() || key.contains('='), "its key must be there, and hold no '='"),
-            (key.len() + value.len() > MAX_ID_LEN, "it is over 1,024 bytes; shorten it"),
-            (key.contains('\0') || value.contains('\0'), "it holds a NUL"),
-            (self.id.get(&key).is_some_and(|other| *other != value), "its key is given twice; give each once"),
-            (self.id.len() >= MAX_IDS, "there are 64 already; give fewer"),
-        ];
-        if let Some((_, why)) = faults.into_iter().find(|(applies, _)| *applies) {
+        if let Some(why) = self.fault_in_id(&key, &value) {
             return Err(Error::new(ErrorKind::Usage, format!("bad id '{}': {why}", Printable(key.as_bytes()))));
         }
         self.id.insert(key, value);
         Ok(self)
+    }
+
+    /// Returns why an id cannot be added, if it cannot.
+    fn fault_in_id(&self, key: &str, value: &str) -> Option<&'static str> {
+        if key.is_empty() || key.contains('=') {
+            Some("its key must be there, and hold no '='")
+        } else if key.len() + value.len() > MAX_ID_LEN {
+            Some("it is over 1,024 bytes; shorten it")
+        } else if key.contains('\0') || value.contains('\0') {
+            Some("it holds a NUL")
+        } else if self.id.get(key).is_some_and(|other| other != value) {
+            Some("its key is given twice; give each once")
+        } else if self.id.len() >= MAX_IDS {
+            Some("there are 64 already; give fewer")
+        } else {
+            None
+        }
     }
 
     /// Sets the epoch, which is otherwise zero.
@@ -47,27 +57,33 @@ impl Identity {
         Self { epoch: Some(epoch), ..self }
     }
 
-    /// The ids, by key.
+    /// Returns the ids, by key.
     pub fn ids(&self) -> &BTreeMap<String, String> {
         &self.id
     }
 
-    /// The epoch.
+    /// Returns the epoch, which is zero unless one was set.
     pub fn current_epoch(&self) -> u64 {
         self.epoch.unwrap_or(0)
     }
 
-    /// Whether it has an id or an epoch.
+    /// Returns whether this identity has an id or an epoch.
     pub fn is_owned(&self) -> bool {
         !self.id.is_empty() || self.current_epoch() > 0
     }
 
-    /// This claim, with what it leaves out taken from `stored`.
+    /// Returns this claim, with what it leaves out taken from `stored`.
     pub(crate) fn or(&self, stored: &Self) -> Self {
         Self { id: if self.id.is_empty() { &stored.id } else { &self.id }.clone(), epoch: self.epoch.or(stored.epoch) }
     }
 
-    /// Says how each id differs.
+    /// Returns whether `stored` has every id that this identity has, and its epoch if it has one.
+    pub(crate) fn selects(&self, stored: &Self) -> bool {
+        self.id.iter().all(|(key, value)| stored.id.get(key) == Some(value))
+            && self.epoch.is_none_or(|epoch| epoch == stored.current_epoch())
+    }
+
+    /// Describes each id that differs from the stored identity's, for an error.
     pub(crate) fn id_differences(&self, stored: &Self) -> Vec<String> {
         let shown = |value: Option<&String>| {
             value.map_or("nothing".into(), |value| format!("'{}'", Printable(value.as_bytes())))
@@ -82,8 +98,10 @@ impl Identity {
             .collect()
     }
 
+    /// Describes how the epoch differs from the stored identity's, if it does.
     pub(crate) fn epoch_difference(&self, stored: &Self) -> Option<String> {
-        let (stored, given) = (stored.current_epoch(), self.current_epoch());
+        let stored = stored.current_epoch();
+        let given = self.current_epoch();
         (stored != given).then(|| format!("epoch (stored {stored}, given {given})"))
     }
 }

@@ -1,4 +1,4 @@
-//! Commands for people to paste.
+//! Commands for people to paste, quoted for a shell.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Display};
@@ -9,19 +9,24 @@ use treewake_engine::Printable;
 use crate::api::identity::Identity;
 use crate::api::root::Root;
 
-/// One word, quoted for a shell and safe on a terminal.
+/// Returns one word, quoted for a shell and safe on a terminal.
 pub(crate) fn quoted(word: &OsStr) -> impl Display {
     let bytes = word.as_bytes();
     fmt::from_fn(move |f| {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-=:,+@%".contains(byte);
-        match word.to_str().filter(|text| Printable(bytes).to_string() == text.replace('\\', r"\\")) {
+        let is_printable = |text: &str| Printable(bytes).to_string() == text.replace('\\', r"\\");
+        match word.to_str() {
             Some(text) if !text.is_empty() && bytes.iter().all(is_plain) => f.write_str(text),
-            Some(text) => write!(f, "'{}'", text.replace('\'', r"'\''")),
-            None => {
+            Some(text) if is_printable(text) => write!(f, "'{}'", text.replace('\'', r"'\''")),
+            _ => {
                 f.write_str("$'")?;
-                bytes.iter().try_for_each(|byte| {
-                    if is_plain(byte) { write!(f, "{}", char::from(*byte)) } else { write!(f, r"\{byte:03o}") }
-                })?;
+                for byte in bytes {
+                    if is_plain(byte) {
+                        write!(f, "{}", char::from(*byte))?;
+                    } else {
+                        write!(f, r"\{byte:03o}")?;
+                    }
+                }
                 f.write_str("'")
             }
         }
@@ -33,27 +38,26 @@ pub(crate) fn quoted(word: &OsStr) -> impl Display {
 pub struct CommandLine(Vec<OsString>);
 
 impl CommandLine {
-    /// A command on a root, under an identity.
+    /// Returns the subcommand `command`, with the root and the identity as its arguments.
     pub fn new(command: &str, root: &Root, identity: &Identity) -> Self {
-        let ids = identity.id.iter().flat_map(|(key, value)| ["--id".into(), format!("{key}={value}").into()]);
-        let epoch = identity.epoch.filter(|&epoch| epoch > 0).map(|epoch| ["--epoch".into(), epoch.to_string().into()]);
-        Self(
-            ["treewake".into(), command.into(), root.path().into()]
-                .into_iter()
-                .chain(ids)
-                .chain(epoch.into_iter().flatten())
-                .collect(),
-        )
+        let mut words = vec!["treewake".into(), command.into(), root.path().into()];
+        for (key, value) in &identity.id {
+            words.extend(["--id".into(), format!("{key}={value}").into()]);
+        }
+        if let Some(epoch @ 1..) = identity.epoch {
+            words.extend(["--epoch".into(), epoch.to_string().into()]);
+        }
+        Self(words)
     }
 
-    /// With one more argument.
+    /// Adds an argument.
     #[must_use]
     pub fn with(mut self, flag: impl Into<OsString>) -> Self {
         self.0.push(flag.into());
         self
     }
 
-    /// The program's name, and then its arguments.
+    /// Returns the program's name, and then its arguments.
     pub fn words(&self) -> &[OsString] {
         &self.0
     }

@@ -1,7 +1,8 @@
-//! Deleting state.
+//! Deleting a cursor, a root's state, or the state of all roots that are gone.
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::ledger::History;
+use treewake_platform::Lock;
 
 use super::Worktree;
 use super::changes::check_cursor;
@@ -10,16 +11,16 @@ use crate::api::identity::Identity;
 use crate::api::json::bytes_field;
 use crate::api::root::Root;
 use crate::api::shell::CommandLine;
-use crate::state::{StateFolder, StateHome};
+use crate::state::{Metadata, StateFolder, StateHome};
 use crate::wire::CursorUpdate;
 
 /// What became of one vanished root's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Forgetting {
-    /// Where the root was.
+    /// The path that the root had.
     pub root: Root,
-    /// Why its state was kept, if it was.
+    /// The reason that the state was kept, or `None` if it was deleted.
     pub kept: Option<String>,
 }
 
@@ -36,31 +37,19 @@ impl Serialize for Forgetting {
 impl Worktree {
     /// Deletes this root's state, archives included. It is refused while a helper lives. Returns whether there was any.
     pub fn forget(&self) -> Result<bool> {
-        self.forget_unless(|_| Ok(None)).map(|kept| kept.is_none())
+        let folder = self.folder()?;
+        Ok(folder.with_gate(|gate| self.delete_state(&folder, gate))?.is_some())
     }
 
-    /// Returns why the state was kept. `objection` is asked under the gate.
-    fn forget_unless(
-        &self,
-        objection: impl Fn(&StateFolder) -> Result<Option<&'static str>>,
-    ) -> Result<Option<&'static str>> {
-        let folder = self.folder()?;
-        if !folder.exists() {
-            return Ok(Some("there is none"));
-        }
-        let gate = folder.gate(|| {})?;
-        if let Some(objection) = objection(&folder)? {
-            return Ok(Some(objection));
-        }
-        let identity = self.check_ownership(&folder)?.map(|metadata| metadata.identity).unwrap_or_default();
+    fn delete_state(&self, folder: &StateFolder, gate: &Lock) -> Result<()> {
+        let identity = self.check_ownership(folder)?.map(|metadata| metadata.identity).unwrap_or_default();
         if folder.has_helper()? {
-            let (root, stop) = (shown(self.root.path()), CommandLine::new("stop", &self.root, &identity));
-            return Err(Error::new(
-                ErrorKind::HelperRunning,
-                format!("the helper of {root} lives; end it first with `{stop}`"),
-            ));
+            let root = shown(self.root.path());
+            let stop = CommandLine::new("stop", &self.root, &identity);
+            let message = format!("the helper of {root} lives; end it first with `{stop}`");
+            return Err(Error::new(ErrorKind::HelperRunning, message));
         }
-        folder.delete(&gate).map(|()| None)
+        folder.delete(gate)
     }
 
     /// Deletes a cursor. Returns whether there was one of that name.
@@ -68,38 +57,54 @@ impl Worktree {
         check_cursor(cursor)?;
         let mut existed = false;
         self.with_ledger(!self.is_forced, |client| {
+            // A retry may find that the try before it has deleted the cursor.
             existed |= client.history(|history| history.has_cursor(cursor))?;
-            client.update_cursor(&CursorUpdate::Forget(cursor.into())).map(|()| existed)
-        })
+            client.update_cursor(&CursorUpdate::Forget(cursor.into()))
+        })?;
+        Ok(existed)
+    }
+
+    /// Deletes the state of a root that is gone, or returns why it is kept.
+    fn forget_if_gone(&self, claim: &Identity, force: bool) -> Result<Option<&'static str>> {
+        let folder = self.folder()?;
+        let kept = folder.with_gate(|gate| {
+            let metadata = folder.required_metadata()?;
+            if self.root.directory().is_ok() {
+                return Ok(Some("the root is back"));
+            }
+            if !force && metadata.identity.is_owned() && metadata.check(claim, true).is_err() {
+                return Ok(Some("it is owned; its whole identity or --force deletes it"));
+            }
+            if !force && is_quarantined(&folder, &metadata)? {
+                return Ok(Some("it is quarantined; --force deletes it"));
+            }
+            self.clone().force(true).delete_state(&folder, gate)?;
+            Ok(None)
+        })?;
+        Ok(kept.unwrap_or(Some("there is none")))
     }
 }
 
+fn is_quarantined(folder: &StateFolder, metadata: &Metadata) -> Result<bool> {
+    let store = folder.store(metadata);
+    let history = History(&store);
+    history.is_quarantined(history.head().ok().as_ref()).map_err(|error| folder.store_error(&store, error))
+}
+
 impl StateHome {
-    /// Deletes the state of each root that no longer exists and that `filter` does not contradict. Without `force`, what is
-    /// owned or quarantined is kept.
+    /// Deletes the state of each root that no longer exists and that `filter` does not contradict. Without `force`,
+    /// quarantined state is kept, and so is owned state unless `filter` is its whole identity.
     pub fn forget_gone(&self, filter: &Identity, force: bool) -> Result<Vec<Forgetting>> {
-        let objection = |folder: &StateFolder| {
-            let metadata = folder.required_metadata()?;
-            let store = folder.store(&metadata);
-            let is_quarantined = History(&store)
-                .is_quarantined(History(&store).head().ok().as_ref())
-                .map_err(|error| folder.store_error(&store, error))?;
-            let objections = [
-                (folder.root.directory().is_ok(), "the root is back"),
-                (!force && metadata.identity.is_owned(), "it is owned; --force deletes it"),
-                (!force && is_quarantined, "it is quarantined; --force deletes it"),
-            ];
-            Ok(objections.into_iter().find_map(|(applies, objection)| applies.then_some(objection)))
-        };
-        let is_gone =
-            |worktree: &Worktree| worktree.root.directory().is_err_and(|error| error.kind() == ErrorKind::BadRoot);
-        let forget = |worktree: Worktree| {
-            let kept = worktree.clone().force(true).forget_unless(objection);
-            Forgetting {
-                root: worktree.root,
-                kept: kept.map_or_else(|error| Some(error.to_string()), |kept| kept.map(String::from)),
+        let mut outcomes = Vec::new();
+        for worktree in self.worktrees(filter)?.into_iter().flatten() {
+            if worktree.root.directory().is_err_and(|error| error.kind() == ErrorKind::BadRoot) {
+                let kept = match worktree.forget_if_gone(filter, force) {
+                    Ok(kept) => kept.map(String::from),
+                    Err(error) => Some(error.to_string()),
+                };
+                outcomes.push(Forgetting { root: worktree.root, kept });
             }
-        };
-        Ok(self.worktrees(filter)?.into_iter().flatten().filter(is_gone).map(forget).collect())
+        }
+        Ok(outcomes)
     }
 }

@@ -1,25 +1,27 @@
-//! Getting at the store's one writer: the helper if one lives, and otherwise becoming it for a moment.
+//! Reaching a ledger's one writer: the helper if one lives, and otherwise this process, under the gate.
 
 use treewake_engine::Digest;
 use treewake_engine::ledger::{self, History};
 use treewake_platform::{Folder, Lock, SystemOptions};
 
 use super::Worktree;
+use super::connection::{RETRY_INTERVAL, Timeouts, connect_to_helper, disconnected, protocol_mismatch, stalled};
 use crate::api::error::{ErrorKind, Result};
-use crate::client::connection::{RETRY_INTERVAL, Timeouts, connect_to_helper, protocol_mismatch, stalled};
 use crate::state::{Metadata, Recorder, StateFolder};
 use crate::wire::{CursorUpdate, LedgerState, Operation, Reply, ScanDepth};
 
+/// Access to a root's ledger, which works alike with a helper and without.
 pub(super) struct LedgerClient<'a> {
     worktree: &'a Worktree,
     pub(super) folder: &'a StateFolder,
     pub(super) metadata: Metadata,
-    /// Held while there is no helper.
-    gate: Option<Lock>,
+    /// The gate, if there is no helper and this process is the writer.
+    gate: Option<&'a Lock>,
+    /// This process's own recorder, once it has needed one.
     recorder: Option<Recorder>,
 }
 
-/// Runs an operation, again from its start after each passing error.
+/// Runs an operation, and runs it again from its start for as long as its error asks for a retry.
 pub(super) fn retry<T>(mut operation: impl FnMut() -> Result<T>) -> Result<T> {
     let mut tries = 0;
     loop {
@@ -32,64 +34,68 @@ pub(super) fn retry<T>(mut operation: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 impl Worktree {
-    /// The operation must be safe to begin again, as it is when the helper goes away under it.
+    /// Runs an operation on this root's ledger. It must be safe to begin again, which it is if the helper goes away under
+    /// it. With `needs_identity`, owned state needs the caller's whole identity.
     pub(super) fn with_ledger<T>(
         &self,
-        needs_claim: bool,
+        needs_identity: bool,
         mut operation: impl FnMut(&mut LedgerClient<'_>) -> Result<T>,
     ) -> Result<T> {
         let folder = self.folder()?;
         let checked_metadata = || {
-            folder
-                .required_metadata()
-                .and_then(|metadata| metadata.check(&self.identity, needs_claim).map(|()| metadata))
+            let metadata = folder.required_metadata()?;
+            folder.check_identity(&metadata, &self.identity, needs_identity)?;
+            Ok(metadata)
         };
         retry(|| {
-            let mut client = LedgerClient {
-                worktree: self,
-                folder: &folder,
-                metadata: checked_metadata()?,
-                gate: None,
-                recorder: None,
-            };
+            let mut metadata = checked_metadata()?;
             if !folder.has_helper()? {
-                let gate = folder.gate(|| {})?;
-                client.metadata = checked_metadata()?;
-                if !folder.has_helper()? {
-                    client.gate = Some(gate);
-                    client.history(|history| history.exists())?.then_some(()).ok_or_else(|| folder.no_state())?;
+                let alone = folder.with_gate(|gate| {
+                    metadata = checked_metadata()?;
+                    if folder.has_helper()? {
+                        return Ok(None);
+                    }
+                    let mut client = LedgerClient { gate: Some(gate), ..self.helper_client(&folder, metadata.clone()) };
+                    if !client.history(|history| history.exists())? {
+                        return Err(folder.no_state());
+                    }
+                    operation(&mut client).map(Some)
+                })?;
+                if let Some(value) = alone.ok_or_else(|| folder.no_state())? {
+                    return Ok(value);
                 }
             }
-            operation(&mut client).or_else(|error| {
-                // A helper that confirms the damage ends, so that it is not called healthy. The next try then mends the store.
-                if error.kind() == ErrorKind::StateDamaged && client.has_helper() {
-                    client.request(Operation::Check)?;
-                }
-                Err(error)
-            })
+            let mut client = self.helper_client(&folder, metadata);
+            let result = operation(&mut client);
+            // A helper that confirms the damage ends, so that it is not called healthy. The next try then mends the store.
+            if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::StateDamaged) {
+                client.request(Operation::Check)?;
+            }
+            result
         })
     }
 
-    /// A link that never takes the gate, for a caller that has another way if the helper is gone.
+    /// Returns a client that never takes the gate, for a caller that has another way if the helper is gone.
     pub(super) fn helper_client<'a>(&'a self, folder: &'a StateFolder, metadata: Metadata) -> LedgerClient<'a> {
         LedgerClient { worktree: self, folder, metadata, gate: None, recorder: None }
     }
 }
 
 impl LedgerClient<'_> {
+    /// Reads from the stored files.
     pub(super) fn history<T>(&self, read: impl FnOnce(History<'_, Folder>) -> ledger::Result<T>) -> Result<T> {
         let store = self.folder.store(&self.metadata);
         read(History(&store)).map_err(|error| self.folder.store_error(&store, error))
     }
 
+    /// Returns whether a helper is the writer, so that the files may change while they are read.
     pub(super) fn has_helper(&self) -> bool {
         self.gate.is_none()
     }
 
-    /// `None` if the limits came first.
+    /// Sends a request to the helper. Returns its reply, or `None` after a time-out.
     pub(super) fn request_within(&self, operation: Operation, timeouts: Timeouts) -> Result<Option<Reply>> {
-        let helper = connect_to_helper(self.folder, None)?
-            .ok_or_else(|| stalled(self.folder, &self.metadata).passing(u32::from(u8::MAX)))?;
+        let helper = connect_to_helper(self.folder, None)?.ok_or_else(|| disconnected(self.folder, &self.metadata))?;
         helper.request(self.folder, &self.metadata, operation, timeouts, &*self.worktree.on_progress)
     }
 
@@ -97,13 +103,14 @@ impl LedgerClient<'_> {
         self.request_within(operation, Timeouts::DEFAULT)?.ok_or_else(|| stalled(self.folder, &self.metadata))
     }
 
-    /// Where the ledger stands once every write that has finished is in it.
+    /// Returns where the ledger stands once every write that has finished is in it.
     pub(super) fn sync(&mut self, depth: ScanDepth) -> Result<LedgerState> {
         self.sync_and_seal(depth, None)
     }
 
+    /// Does what [`Self::sync`] does, and then seals the manifest if it has the digest `seal` and no problem.
     pub(super) fn sync_and_seal(&mut self, depth: ScanDepth, seal: Option<Digest>) -> Result<LedgerState> {
-        let Some(gate) = &self.gate else {
+        let Some(gate) = self.gate else {
             return match self.request(seal.map_or(Operation::Sync(depth), Operation::Seal))? {
                 Reply::LedgerState(ledger_state) => Ok(*ledger_state),
                 _ => Err(protocol_mismatch(self.folder, &self.metadata.identity, None)),
@@ -113,31 +120,23 @@ impl LedgerClient<'_> {
             Some(recorder) => recorder,
             none => none.insert(Recorder::open(self.folder, &self.metadata, &SystemOptions::default())?),
         };
-        self.worktree.reconcile(recorder, gate, depth)?;
-        seal.into_iter().try_for_each(|digest| recorder.seal_if(digest))?;
+        recorder.sync(gate, depth, &*self.worktree.on_progress)?;
+        if let Some(digest) = seal {
+            recorder.seal_if(digest)?;
+        }
         recorder.ledger_state()
     }
 
+    /// Moves or deletes a cursor, durably.
     pub(super) fn update_cursor(&mut self, update: &CursorUpdate) -> Result<()> {
-        match &self.gate {
-            Some(gate) => {
-                Recorder::update_stored_cursor(self.folder, &self.metadata, update).inspect(|()| gate.show_progress())
-            }
-            None => self.request(Operation::UpdateCursor(update.clone())).map(drop),
+        // A cursor may be deleted whatever became of the root, but an acknowledgement is about the root that is there.
+        if matches!(update, CursorUpdate::Acknowledge(..)) {
+            self.folder.check_root(&self.metadata)?;
         }
-    }
-}
-
-impl Worktree {
-    /// Brings a keeper up to date under the gate, and shows those who wait for that how it gets on.
-    pub(super) fn reconcile(&self, recorder: &mut Recorder, gate: &Lock, depth: ScanDepth) -> Result<()> {
-        let mut work = 0;
-        gate.show_progress();
-        recorder.sync(gate, depth, |progress| {
-            if std::mem::replace(&mut work, progress.work()) != work {
-                gate.show_progress();
-            }
-            (self.on_progress)(progress);
-        })
+        if self.has_helper() {
+            self.request(Operation::UpdateCursor(update.clone())).map(drop)
+        } else {
+            Recorder::update_stored_cursor(self.folder, &self.metadata, update)
+        }
     }
 }

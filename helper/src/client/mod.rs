@@ -1,17 +1,22 @@
-//! All that can be asked about a root, with a helper or without.
+//! The client: all that can be asked about a root or done to its state, with a helper or without.
 
 mod changes;
 pub(crate) mod connection;
 mod forget;
+mod health;
 mod ledger;
 mod link;
+mod list;
 mod listing;
 mod log;
+mod probe;
 mod seal;
 mod spawn;
 mod start;
+mod start_options;
 mod status;
 mod stop;
+mod stored_head;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,7 +26,8 @@ pub use self::forget::Forgetting;
 pub use self::listing::ManifestOptions;
 pub use self::log::{LogEvent, LogRecord};
 pub use self::seal::{Finding, FindingKind, Sealing, Unsealed, Verification};
-pub use self::start::{Prepared, StartOptions, Started};
+pub use self::start::{Prepared, Started};
+pub use self::start_options::StartOptions;
 pub use self::status::{Health, Status};
 use crate::api::error::Result;
 use crate::api::figures::Progress;
@@ -43,19 +49,19 @@ pub struct Worktree {
 }
 
 impl Worktree {
-    /// With no claim on the root, and its state where [`StateHome::from_env`] says.
+    /// Returns a worktree with no identity, whose state is where [`StateHome::from_env`] says.
     pub fn new(root: Root) -> Self {
         Self { root, home: None, identity: Identity::new(), is_forced: false, on_progress: Arc::new(|_| {}) }
     }
 
-    /// Acts under this identity. What it gives must match the state's. On owned state `prepare`, `start`, `stop`, `seal`
+    /// Sets the identity to act under. What it gives must match the state's. On owned state `prepare`, `start`, `stop`, `seal`
     /// and `forget` need all of it.
     #[must_use]
     pub fn identity(self, identity: Identity) -> Self {
         Self { identity, ..self }
     }
 
-    /// Keeps state in another place.
+    /// Sets the folder that state is kept in.
     #[must_use]
     pub fn state_home(self, home: StateHome) -> Self {
         Self { home: Some(home), ..self }
@@ -67,13 +73,13 @@ impl Worktree {
         Self { is_forced, ..self }
     }
 
-    /// Is called up to ten times a second while a call waits for files to be read.
+    /// Sets a callback that is called up to ten times a second while a call waits for files to be read.
     #[must_use]
     pub fn on_progress(self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { on_progress: Arc::new(callback), ..self }
     }
 
-    /// The root.
+    /// Returns this worktree's root.
     pub fn root(&self) -> &Root {
         &self.root
     }

@@ -1,25 +1,27 @@
 //! Spawning a helper, and confirming its start-up phase by phase over a pipe. The wait neither polls nor forks.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use treewake_platform::clock;
 use treewake_platform::ipc::channel::{LineRead, Lines};
 use treewake_platform::process::Process;
 
+use super::connection::{Timeouts, connect_to_helper, protocol_mismatch};
 use super::start::Started;
 use crate::api::error::{Error, ErrorKind, Phase, Result, shown};
 use crate::api::figures::Progress;
-use crate::client::connection::{Timeouts, connect_to_helper, protocol_mismatch};
 use crate::state::{Opening, StateFolder};
 use crate::wire::{self, LONGEST_REPLY, Operation, Reply, Report, StartRequest};
 
 /// How long a child that is ending is waited for, so that its locks are free when the caller hears of it.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Returns the error for a caller whose own time ran out.
 pub(super) fn timed_out(folder: &StateFolder) -> Error {
     let root = shown(folder.root.path());
     Error::new(
@@ -28,36 +30,41 @@ pub(super) fn timed_out(folder: &StateFolder) -> Error {
     )
 }
 
-/// A child that never becomes a zombie, however long its caller lives.
+/// A child that never becomes a zombie, however long its caller lives. The field is `None` only during the drop.
 struct Spawned(Option<Child>);
 
 impl Spawned {
-    /// Waits a little for its end, and says what that was.
-    fn end(&mut self, kill: bool) -> String {
-        let status = self.0.as_mut().and_then(|child| {
-            if kill {
-                let _ = child.kill();
-            }
-            // It is not yet reaped, so the pid is still its own.
-            Process::open(child.id()).map(|process| process.ends_by(clock::elapsed() + EXIT_TIMEOUT)).ok();
-            child.try_wait().ok()?
-        });
-        status.map_or("it closed its output".into(), |status| status.to_string())
+    /// Waits a little for the child's end, and returns its status if that came.
+    fn wait(&mut self) -> Option<ExitStatus> {
+        let child = self.0.as_mut()?;
+        // The child is not yet reaped, so the pid is still its own.
+        if let Ok(process) = Process::open(child.id()) {
+            process.ends_by(clock::elapsed() + EXIT_TIMEOUT);
+        }
+        child.try_wait().ok()?
+    }
+
+    fn kill(&mut self) {
+        if let Some(child) = &mut self.0 {
+            let _ = child.kill();
+        }
+        self.wait();
     }
 }
 
 impl Drop for Spawned {
     fn drop(&mut self) {
-        if let Some(mut child) = self.0.take_if(|child| child.try_wait().is_ok_and(|status| status.is_none())) {
-            let _ = std::thread::Builder::new()
-                .name("treewake-reap".into())
-                .stack_size(64 << 10)
-                .spawn(move || child.wait());
+        if let Some(mut child) = self.0.take()
+            && matches!(child.try_wait(), Ok(None))
+        {
+            let reaper = std::thread::Builder::new().name("treewake-reap".into()).stack_size(64 << 10);
+            let _ = reaper.spawn(move || child.wait());
         }
     }
 }
 
-/// `None` if another helper got in first.
+/// Spawns a helper, and waits for its first answer. Returns `None` if another command got in first, by starting a helper
+/// of its own or by stopping this one.
 pub(super) fn spawn(
     folder: &StateFolder,
     request: &StartRequest,
@@ -67,32 +74,34 @@ pub(super) fn spawn(
 ) -> Result<Option<Started>> {
     let failed =
         |why: String| Error::new(ErrorKind::StartFailed, format!("the helper's program {} {why}", shown(program)));
-    // The helper keeps no directory busy, so a path has to be resolved here. A bare name is looked for on PATH.
-    let resolved =
-        program.parent().filter(|dir| !dir.as_os_str().is_empty()).and_then(|_| std::path::absolute(program).ok());
-    let mut command = Command::new(resolved.as_deref().unwrap_or(program));
-    command.arg("serve").arg(OsStr::from_bytes(wire::encode(request).trim_ascii_end())).current_dir("/");
-    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
-    let mut child = child.map_err(|error| {
-        failed(format!("cannot be run: {error}; install treewake, or name its binary")).during(Phase::Spawn)
+    let mut child = run_program(program, request).map_err(|error| {
+        failed(format!("cannot be run: {error}; install treewake, or name its binary"))
+            .with_source(&error)
+            .with_path(program)
+            .during(Phase::Spawn)
     })?;
-    let (pid, pipe, mut child) = (child.id(), child.stdout.take(), Spawned(Some(child)));
+    let pid = child.id();
+    let pipe = child.stdout.take();
+    let mut child = Spawned(Some(child));
     let mut lines = Lines::new(pipe.ok_or_else(|| failed("has no output".into()))?);
     let mut phase = Phase::Spawn;
     loop {
-        let report = match lines.next(timeouts.next(), LONGEST_REPLY) {
-            Ok(LineRead::Line(line)) => wire::decode(&line),
+        let line = match lines.next(timeouts.next(), LONGEST_REPLY) {
+            Ok(LineRead::Line(line)) => line,
             Ok(LineRead::Nothing) => break,
             Ok(LineRead::End) | Err(_) => {
-                let end = child.end(false);
-                return Err(failed(format!(
-                    "ended in the {} phase ({end}); `start --foreground` shows more",
-                    phase.as_str()
-                ))
-                .during(phase));
+                let end = match child.wait() {
+                    // The helper was ready, and was stopped before it could be asked.
+                    Some(status) if status.success() && phase == Phase::Beacon => return Ok(None),
+                    Some(status) => status.to_string(),
+                    None => "it closed its output".into(),
+                };
+                let name = phase.as_str();
+                let why = format!("ended in the {name} phase ({end}); `status` or `start --foreground` shows more");
+                return Err(failed(why).during(phase));
             }
         };
-        match report {
+        match wire::decode(&line) {
             Ok(Report::Phase(next)) => phase = next,
             Ok(Report::Scanning(progress)) => on_progress(progress),
             Ok(Report::Ready(opening)) => {
@@ -102,45 +111,60 @@ pub(super) fn spawn(
                 }
             }
             Ok(Report::Occupied) => {
-                child.end(false);
+                child.wait();
                 return Ok(None);
             }
             Ok(Report::Failed(error)) => {
-                child.end(false);
+                child.wait();
                 return Err(error);
             }
             Err(protocol) => {
-                child.end(true);
-                let theirs =
-                    protocol.map_or("no protocol of treewake's".into(), |protocol| format!("protocol {protocol}"));
-                let message = format!(
-                    "{} speaks {theirs}, and this release protocol {}; use one release of both",
-                    shown(program),
-                    wire::PROTOCOL
-                );
-                return Err(Error::new(ErrorKind::ProtocolMismatch, message));
+                child.kill();
+                return Err(foreign_program(program, protocol));
             }
         }
     }
     if timeouts.is_past_deadline() {
         return Err(timed_out(folder).during(phase));
     }
-    child.end(true);
-    let (name, silence) = (phase.as_str(), humantime::format_duration(timeouts.silence.unwrap_or_default()));
+    child.kill();
+    let name = phase.as_str();
+    let silence = humantime::format_duration(timeouts.silence.unwrap_or_default());
     let message = format!(
         "the helper showed no progress for {silence} in its {name} phase, and was ended; try again, or raise --phase-timeout"
     );
     Err(Error::new(ErrorKind::ConfirmationTimeout, message).during(phase))
 }
 
-/// Only an answer from the child itself counts, whatever an earlier helper left behind. `None` if it gave none in time.
+fn run_program(program: &Path, request: &StartRequest) -> io::Result<Child> {
+    // The helper keeps no directory busy, so a path has to be resolved here. A bare name is looked for on PATH.
+    let is_bare = program.parent().is_none_or(|dir| dir.as_os_str().is_empty());
+    let mut command = Command::new(if is_bare { program.into() } else { std::path::absolute(program)? });
+    command.arg("serve").arg(OsStr::from_bytes(wire::encode(request).trim_ascii_end())).current_dir("/");
+    // The helper's standard error becomes its crash log, which has no room for a backtrace.
+    command.env_remove("RUST_BACKTRACE");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+}
+
+/// Returns the error for a program that does not speak this release's protocol. `protocol` is the one that it does speak.
+fn foreign_program(program: &Path, protocol: Option<u32>) -> Error {
+    let theirs = protocol.map_or("no protocol of treewake's".into(), |protocol| format!("protocol {protocol}"));
+    let message = format!(
+        "{} speaks {theirs}, and this release protocol {}; use one release of both",
+        shown(program),
+        wire::PROTOCOL
+    );
+    Error::new(ErrorKind::ProtocolMismatch, message)
+}
+
+/// Asks the child with `pid` for its status. Only its own answer counts, whatever an earlier helper left behind. Returns
+/// `None` if it gave none in time.
 fn first_answer(folder: &StateFolder, pid: u32, opening: Opening, timeouts: Timeouts) -> Result<Option<Started>> {
-    let metadata = folder.required_metadata()?;
-    let Some(helper) =
-        connect_to_helper(folder, timeouts.deadline)?.filter(|helper| helper.pid().is_none_or(|found| found == pid))
-    else {
+    let Some(metadata) = folder.metadata()? else { return Ok(None) };
+    let Some(helper) = connect_to_helper(folder, timeouts.deadline)? else { return Ok(None) };
+    if helper.pid().is_some_and(|found| found != pid) {
         return Ok(None);
-    };
+    }
     match helper.request(folder, &metadata, Operation::Status, timeouts, &|_| {})? {
         Some(Reply::Live(live)) => Ok(live.ledger_state.map(|ledger_state| Started::new(pid, opening, &ledger_state))),
         Some(_) => Err(protocol_mismatch(folder, &metadata.identity, None)),

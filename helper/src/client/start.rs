@@ -1,29 +1,32 @@
 //! Taking or reopening state, and making sure that a helper runs.
+//!
+//! A start that another command gets ahead of begins again, so it ends as if it had come after that command.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::time::Duration;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::Digest;
 use treewake_platform::ipc::channel::notify_supervisor;
-use treewake_platform::{SystemOptions, clock};
+use treewake_platform::{Lock, SystemOptions};
 
 use super::Worktree;
+use super::connection::{Helper, Timeouts, connect_to_helper, stalled};
 use super::ledger::retry;
 use super::spawn::{spawn, timed_out};
-use crate::api::error::{Error, ErrorKind, Result, shown};
+use super::start_options::StartOptions;
+use crate::api::error::{Error, ErrorKind, Phase, Result, shown};
 use crate::api::json::Bytes;
 use crate::api::options::Options;
 use crate::api::policy::StoredPolicy;
 use crate::api::records::{Problem, Token};
 use crate::api::shell::CommandLine;
-use crate::client::connection::{Timeouts, connect_to_helper, kill_helper, stalled};
-use crate::daemon;
-use crate::state::{Admission, Ending, IdentityMatch, Metadata, Opening, Recorder, StateFolder, match_identity};
+use crate::daemon::{self, Served};
+use crate::state::{
+    Admission, Ending, IdentityMatch, Metadata, Opening, Recorder, StateFolder, Stderr, with_heartbeat,
+};
 use crate::wire::{Launch, LedgerState, Operation, Reply, Report, ScanDepth, StartRequest};
 
-/// How often a caller tries again after another got in first.
+/// How often a caller tries again after another command got in first.
 const MAX_RACE_RETRIES: u32 = 100;
 
 /// The outcome of [`Worktree::prepare`].
@@ -33,11 +36,11 @@ pub struct Prepared {
     /// What became of the state.
     #[serde(rename = "result")]
     pub opening: Opening,
-    /// This moment.
+    /// The token of this moment.
     pub token: Token,
     /// The manifest's digest.
     pub digest: Digest,
-    /// What cannot be vouched for.
+    /// The paths whose entries may not be exact.
     pub problems: Vec<Problem>,
 }
 
@@ -56,9 +59,9 @@ impl Prepared {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Started {
-    /// The helper was there already.
+    /// Whether the helper was running already.
     pub attached: bool,
-    /// In this process's namespace, if it has one there.
+    /// The helper's pid in this process's namespace, if it has one there.
     pub pid: Option<u32>,
     /// The state, as the helper has it.
     pub state: Prepared,
@@ -83,147 +86,103 @@ impl Serialize for Started {
     }
 }
 
-/// How a helper is started.
-#[derive(Clone, Debug)]
-pub struct StartOptions {
-    options: Options,
-    program: PathBuf,
-    cpu: Option<usize>,
-    owner_pid: Option<u32>,
-    phase_timeout: Duration,
-    timeout: Option<Duration>,
-}
-
-impl Default for StartOptions {
-    fn default() -> Self {
-        Self {
-            options: Options::new(),
-            program: "treewake".into(),
-            cpu: None,
-            owner_pid: None,
-            phase_timeout: Duration::from_secs(10),
-            timeout: None,
-        }
-    }
-}
-
-impl StartOptions {
-    /// All defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How the root is observed.
-    #[must_use]
-    pub fn options(self, options: Options) -> Self {
-        Self { options, ..self }
-    }
-
-    /// The `treewake` binary that the helper runs as. By default it is looked for on `PATH`.
-    #[must_use]
-    pub fn program(self, program: impl Into<PathBuf>) -> Self {
-        Self { program: program.into(), ..self }
-    }
-
-    /// Pins the helper to a CPU.
-    #[must_use]
-    pub fn cpu(self, cpu: usize) -> Self {
-        Self { cpu: Some(cpu), ..self }
-    }
-
-    /// Makes the helper exit when that process does.
-    #[must_use]
-    pub fn owner_pid(self, pid: u32) -> Self {
-        Self { owner_pid: Some(pid), ..self }
-    }
-
-    /// How long a helper may show no progress before it is ended: ten seconds by default. It does not bound the whole start.
-    #[must_use]
-    pub fn phase_timeout(self, phase_timeout: Duration) -> Self {
-        Self { phase_timeout, ..self }
-    }
-
-    /// Bounds the caller's wait alone. A helper that is progressing lives on.
-    #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
-    }
-
-    fn timeouts(&self) -> Timeouts {
-        Timeouts {
-            silence: Some(self.phase_timeout),
-            deadline: self.timeout.map(|timeout| clock::elapsed().saturating_add(timeout)),
-        }
-    }
+/// The command that meets a live helper, which decides what is done about that helper.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Caller {
+    /// It attaches to a helper that answers, and fails for a stalled one.
+    Prepare,
+    /// It attaches to a helper that answers, and kills a stalled one.
+    Start,
+    /// It is refused by a helper that answers, and kills a stalled one.
+    Foreground,
 }
 
 impl Worktree {
     /// Takes a baseline, or reopens and reconciles the stored state. It starts nothing.
     pub fn prepare(&self, options: &Options) -> Result<Prepared> {
-        let (folder, request) = self.request(&StartOptions::new().options(options.clone()))?;
+        let (folder, request) = self.start_request(&StartOptions::new().options(options.clone()))?;
         retry(|| {
-            if let Some(started) = self.attach(&folder, &request, Timeouts::DEFAULT, false)? {
+            if let Some(started) = self.attach(&folder, &request, Timeouts::DEFAULT, Caller::Prepare)? {
                 return Ok(started.state);
             }
-            let gate = folder.gate(|| {})?;
-            let admission =
-                Admission::acquire(&folder, &gate, &request, &mut || {})?.ok_or_else(|| lost_race(&folder))?;
-            let prepare = || {
-                let mut recorder = Recorder::open(&folder, &admission.metadata, &SystemOptions::default())?;
-                self.reconcile(&mut recorder, &gate, ScanDepth::Events)?;
-                folder.write_ending(Ending::Stopped("it was prepared, and no helper has been started since".into()))?;
-                Ok(Prepared::new(admission.complete(&folder, recorder.took_baseline), &recorder.ledger_state()?))
-            };
-            prepare().inspect_err(|_| drop(admission.undo(&folder, &gate)))
+            let gate = folder.create_and_lock_gate(&|| {})?;
+            with_heartbeat(&|| gate.show_progress(), || {
+                let mut admission = Admission::check(&folder, &gate, &request)?.ok_or_else(|| lost_race(&folder))?;
+                admission.record(&folder, &gate)?;
+                self.reconcile(&folder, &gate, &admission).inspect_err(|_| drop(admission.undo(&folder, &gate)))
+            })
         })
     }
 
-    /// [`Self::prepare`], and then a detached helper. It attaches to a live one, and replaces a stalled one.
+    /// Does a helper's first scan in this process.
+    fn reconcile(&self, folder: &StateFolder, gate: &Lock, admission: &Admission) -> Result<Prepared> {
+        let mut recorder = Recorder::open(folder, &admission.metadata, &SystemOptions::default())?;
+        recorder.sync(gate, ScanDepth::Events, &*self.on_progress)?;
+        folder.write_ending(Ending::Stopped("it was prepared, and no helper has been started since".into()))?;
+        folder.sync_run();
+        folder.prune_archives_under(gate);
+        Ok(Prepared::new(admission.opening(recorder.took_baseline), &recorder.ledger_state()?))
+    }
+
+    /// Does what [`Self::prepare`] does, in a detached helper. It attaches to a live helper, and replaces a stalled one.
     pub fn start(&self, options: &StartOptions) -> Result<Started> {
-        let ((folder, request), timeouts) = (self.request(options)?, options.timeouts());
-        retry(|| match self.attach(&folder, &request, timeouts, true)? {
+        let (folder, request) = self.start_request(options)?;
+        let timeouts = options.timeouts();
+        let started = retry(|| match self.attach(&folder, &request, timeouts, Caller::Start)? {
             Some(attached) => Ok(attached),
             None => spawn(&folder, &request, &options.program, timeouts, &*self.on_progress)?
                 .ok_or_else(|| lost_race(&folder)),
-        })
+        })?;
+        folder.prune_archives();
+        Ok(started)
     }
 
-    /// Like [`Self::start`], but this process is the helper, and the call returns when that ends. It takes over SIGINT,
-    /// SIGTERM and SIGHUP, and tells systemd how it gets on. If a helper lives already, it returns after `on_ready`.
+    /// Does what [`Self::start`] does, but this process is the helper, and the call returns when that ends. It is refused
+    /// with [`ErrorKind::HelperRunning`] if a helper answers already.
+    ///
+    /// It takes over SIGINT, SIGTERM and SIGHUP, and tells systemd how it gets on. So that `status` can say why the
+    /// helper died, it also adds a panic hook, and handlers for the other signals that would end the process.
     pub fn start_in_foreground(&self, options: &StartOptions, mut on_ready: impl FnMut(&Started)) -> Result<()> {
-        let ((folder, request), timeouts) = (self.request(options)?, options.timeouts());
+        let (folder, request) = self.start_request(options)?;
+        let timeouts = options.timeouts();
         let more_time = format!("EXTEND_TIMEOUT_USEC={}", options.phase_timeout.as_micros().min(u64::MAX.into()));
-        retry(|| {
-            if let Some(attached) = self.attach(&folder, &request, timeouts, true)? {
-                on_ready(&attached);
-                return Ok(());
+        let in_phase = |phase: Phase| notify_supervisor(&format!("STATUS=starting: {}\n{more_time}", phase.as_str()));
+        let mut report = |report, ledger_state: Option<&LedgerState>| match (report, ledger_state) {
+            (Report::Phase(phase), _) => in_phase(phase),
+            (Report::Scanning(progress), _) => {
+                notify_supervisor(&more_time);
+                (self.on_progress)(progress);
             }
-            let mut is_occupied = false;
-            daemon::serve(&request, &mut |report, ledger_state| match (report, ledger_state) {
-                (Report::Phase(phase), _) => {
-                    notify_supervisor(&format!("STATUS=starting: {}\n{more_time}", phase.as_str()))
+            (Report::Ready(opening), Some(ledger_state)) => {
+                notify_supervisor("READY=1\nSTATUS=watching");
+                on_ready(&Started::new(std::process::id(), opening, ledger_state));
+                if folder.has_archives() {
+                    let folder = folder.clone();
+                    let _ = std::thread::Builder::new().spawn(move || folder.prune_archives());
                 }
-                (Report::Scanning(progress), _) => {
-                    notify_supervisor(&more_time);
-                    (self.on_progress)(progress);
-                }
-                (Report::Ready(opening), Some(ledger_state)) => {
-                    notify_supervisor("READY=1\nSTATUS=watching");
-                    on_ready(&Started::new(std::process::id(), opening, ledger_state));
-                }
-                (report, _) => is_occupied = matches!(report, Report::Occupied),
-            })?;
-            if is_occupied { Err(lost_race(&folder)) } else { Ok(()) }
+            }
+            _ => {}
+        };
+        retry(|| {
+            self.attach(&folder, &request, timeouts, Caller::Foreground)?;
+            match daemon::serve(&request, Stderr::Inherited, &in_phase, &mut report)? {
+                Served::Done => Ok(()),
+                Served::Occupied => Err(lost_race(&folder)),
+                // Whoever stopped the helper is waiting for this very process to end.
+                Served::Interrupted(error) => Err(error),
+            }
         })
     }
 
-    /// Checks all that can be checked before any state is made.
-    fn request(&self, start: &StartOptions) -> Result<(StateFolder, StartRequest)> {
+    /// Builds the request, and checks all that can be checked before any state is made.
+    fn start_request(&self, start: &StartOptions) -> Result<(StateFolder, StartRequest)> {
         let folder = self.folder()?;
         if folder.metadata()?.is_none() {
             self.root.directory()?;
         }
-        start.owner_pid.map(daemon::find_owner).transpose()?;
+        if let Some(pid) = start.owner_pid {
+            daemon::find_owner(pid)?;
+        }
         let request = StartRequest {
             root: Bytes::of(self.root.bytes()),
             home: Bytes::of(folder.home.path().as_os_str().as_bytes()),
@@ -234,68 +193,90 @@ impl Worktree {
         Ok((folder, request))
     }
 
-    /// `None` if no helper with that identity lives, or it had stalled and `replaces` let it be killed.
+    /// Attaches to the live helper that has the request's identity. Returns `None` if there is none, or if it had stalled
+    /// and was killed.
     fn attach(
         &self,
         folder: &StateFolder,
         request: &StartRequest,
         timeouts: Timeouts,
-        replaces: bool,
+        caller: Caller,
     ) -> Result<Option<Started>> {
-        let Some(metadata) = folder.metadata()? else { return Ok(None) };
+        let metadata = folder.metadata()?;
         // What may be replaced depends on whether a helper lives, and only the gate settles that.
-        if match_identity(folder, &metadata, request, false)? != IdentityMatch::Same {
-            return Ok(None);
+        let identity_match =
+            metadata.as_ref().map(|stored| folder.match_identity(stored, request, false)).transpose()?;
+        if caller != Caller::Prepare
+            && identity_match != Some(IdentityMatch::Replacement)
+            && let Some(frozen) = Helper::frozen_while_starting(folder)?
+        {
+            frozen.kill(folder)?;
         }
+        let (Some(metadata), Some(IdentityMatch::Same)) = (metadata, identity_match) else { return Ok(None) };
         for operation in [Operation::Status, Operation::Sync(ScanDepth::Events)] {
             let Some(helper) = connect_to_helper(folder, None)? else { return Ok(None) };
             match helper.request(folder, &metadata, operation, timeouts, &*self.on_progress)? {
+                Some(_) if caller == Caller::Foreground => return Err(already_running(&metadata, &helper)),
                 Some(Reply::Live(live)) => check_launch(&metadata, &request.launch, &live.launch)?,
                 Some(Reply::LedgerState(ledger_state)) => {
-                    return Ok(Some(Started {
-                        attached: true,
-                        pid: helper.pid(),
-                        state: Prepared::new(Opening::Reopened, &ledger_state),
-                    }));
+                    let state = Prepared::new(Opening::Reopened, &ledger_state);
+                    return Ok(Some(Started { attached: true, pid: helper.pid(), state }));
                 }
                 _ if timeouts.is_past_deadline() => return Err(timed_out(folder)),
-                _ if replaces => return kill_helper(folder, &helper, &mut || {}).map(|()| None),
-                _ => break,
+                _ if caller == Caller::Prepare => break,
+                _ => return helper.kill(folder).map(|()| None),
             }
         }
         Err(stalled(folder, &metadata))
     }
 }
 
+/// Returns the error for a start that another command got ahead of. The user sees it only if that keeps happening.
 fn lost_race(folder: &StateFolder) -> Error {
     let message =
         format!("other helpers of {} keep starting and ending; see `treewake log`", shown(folder.root.path()));
-    Error::new(ErrorKind::StartFailed, message).passing(MAX_RACE_RETRIES)
+    Error::new(ErrorKind::StartFailed, message).retryable(MAX_RACE_RETRIES)
 }
 
-/// Each option that was given must be the live helper's.
+fn already_running(metadata: &Metadata, helper: &Helper) -> Error {
+    let root = metadata.root();
+    let pid = helper.pid().map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+    let stop = CommandLine::new("stop", &root, &metadata.identity);
+    let message = format!(
+        "the helper of {} lives{pid}, so this process cannot be it; end it first with `{stop}`, or leave out --foreground",
+        shown(root.path())
+    );
+    Error::new(ErrorKind::HelperRunning, message)
+}
+
+/// Checks that each option that was given is the live helper's.
 fn check_launch(metadata: &Metadata, given: &Launch, live: &Launch) -> Result<()> {
-    let flags = |Launch { tuning, cpu, owner_pid }: Launch| {
-        let numbers = [("--cpu", cpu.map(|cpu| cpu as u64)), ("--owner-pid", owner_pid.map(u64::from))];
-        tuning
-            .in_effect()
-            .into_iter()
-            .chain(numbers.map(|(flag, number)| (flag, number.map_or("none".into(), |number| number.to_string()))))
-    };
     let wanted = Launch {
         tuning: given.tuning.over(live.tuning),
         cpu: given.cpu.or(live.cpu),
         owner_pid: given.owner_pid.or(live.owner_pid),
     };
-    let differing = flags(*live).zip(flags(wanted)).filter(|(live, wanted)| live != wanted);
-    let differences: Vec<_> =
-        differing.map(|((flag, live), (_, wanted))| format!("{flag} (running with {live}, given {wanted})")).collect();
+    let mut differences = Vec::new();
+    for ((flag, live), (_, wanted)) in flags_of(live).into_iter().zip(flags_of(&wanted)) {
+        if live != wanted {
+            differences.push(format!("{flag} (running with {live}, given {wanted})"));
+        }
+    }
     if differences.is_empty() {
         return Ok(());
     }
-    let (differences, stop) = (differences.join(", "), CommandLine::new("stop", &metadata.root(), &metadata.identity));
+    let differences = differences.join(", ");
+    let stop = CommandLine::new("stop", &metadata.root(), &metadata.identity);
     Err(Error::new(
         ErrorKind::OptionsMismatch,
         format!("the live helper has other options: {differences}; leave them out, or first run `{stop}`"),
     ))
+}
+
+/// Returns each of a helper's options as its flag and the value in effect.
+fn flags_of(launch: &Launch) -> Vec<(&'static str, String)> {
+    let mut flags = launch.tuning.in_effect();
+    flags.push(("--cpu", launch.cpu.map_or("none".into(), |cpu| cpu.to_string())));
+    flags.push(("--owner-pid", launch.owner_pid.map_or("none".into(), |pid| pid.to_string())));
+    flags
 }

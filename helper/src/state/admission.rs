@@ -1,4 +1,4 @@
-//! How `prepare` and `start` meet stored state. Whatever is not plainly allowed fails closed.
+//! Recording the identity that `prepare` or `start` opens a store under, and taking that back if the first scan fails.
 
 use serde::{Deserialize, Serialize};
 use treewake_engine::Digest;
@@ -6,13 +6,14 @@ use treewake_engine::ledger::Store;
 use treewake_platform::{Lock, clock};
 
 use super::folder::StateFolder;
+use super::locks::with_heartbeat;
 use super::metadata::{self, Metadata};
-use super::run::Ending;
+use super::ownership::IdentityMatch;
+use super::run::{Ending, Run};
 use crate::api::error::Result;
 use crate::api::identity::Identity;
 use crate::api::policy::{Policy, StoredPolicy};
-use crate::api::shell::CommandLine;
-use crate::client::connection::{connect_to_helper, stop_helper};
+use crate::client::connection::{Helper, connect_to_helper};
 use crate::wire::StartRequest;
 
 /// What became of the state.
@@ -20,146 +21,98 @@ use crate::wire::StartRequest;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Opening {
-    /// There was none, and a baseline was taken.
+    /// There was no state, and a baseline was taken.
     Created,
-    /// It was reopened and reconciled, with its baseline, tokens, cursors and seal.
+    /// The state was reopened and reconciled, with its baseline, tokens, cursors and seal.
     Reopened,
-    /// It was archived, and a new baseline was taken.
+    /// The state was archived, and a new baseline was taken.
     Replaced,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum IdentityMatch {
-    Same,
-    /// Only the epoch differs, and it is higher.
-    Takeover,
-    Replacement,
-}
-
-pub(crate) fn match_identity(
-    folder: &StateFolder,
-    stored: &Metadata,
-    request: &StartRequest,
-    has_helper: bool,
-) -> Result<IdentityMatch> {
-    let (claim, policy) = (&request.identity, request.policy.as_ref().filter(|&policy| *policy != stored.policy));
-    let mut differences = claim.id_differences(&stored.identity);
-    differences
-        .extend(policy.map(|policy| format!("policy (stored {}, given {})", stored.policy.flags(), policy.flags())));
-    differences.extend(folder.root_loss(stored)?.map(|loss| format!("root (it was {loss})")));
-    let order = claim.current_epoch().cmp(&stored.identity.current_epoch());
-    let may_replace = order.is_gt() || !stored.identity.is_owned();
-    match differences.is_empty() {
-        true if order.is_eq() => return Ok(IdentityMatch::Same),
-        true if order.is_gt() => return Ok(IdentityMatch::Takeover),
-        false if may_replace && !has_helper => return Ok(IdentityMatch::Replacement),
-        _ => {}
-    }
-    differences.extend(claim.epoch_difference(&stored.identity));
-    let remedy = match may_replace {
-        true => format!(
-            "its helper lives; end that first with `{}`",
-            CommandLine::new("stop", &folder.root, &stored.identity)
-        ),
-        false if folder.root_loss(stored)?.is_some() => {
-            format!("end any helper with `treewake stop`, and then run `{}`", stored.succession())
-        }
-        false => "give the stored identity, or a higher --epoch to take over".into(),
-    };
-    Err(stored.mismatch(&differences, &remedy))
-}
-
-/// The right to open a root's store, under an identity that is now recorded.
+/// The right to open a root's store under an identity.
 pub(crate) struct Admission {
     pub(crate) metadata: Metadata,
     previous: Option<Metadata>,
+    previous_run: Option<Run>,
+    /// The helper of a lower epoch, until it has been stopped.
+    predecessor: Option<Helper>,
 }
 
 impl Admission {
-    /// `None` if a helper with that very identity lives. `on_progress` is told while an older one is ended.
-    pub(crate) fn acquire(
-        folder: &StateFolder,
-        gate: &Lock,
-        request: &StartRequest,
-        on_progress: &mut dyn FnMut(),
-    ) -> Result<Option<Self>> {
-        let (previous, has_helper) = (folder.metadata()?, folder.has_helper()?);
-        let identity_match =
-            previous.as_ref().map(|stored| match_identity(folder, stored, request, has_helper)).transpose()?;
+    /// Decides whether a request is admitted, and changes nothing. Returns `None` if a helper with that very identity lives.
+    pub(crate) fn check(folder: &StateFolder, _gate: &Lock, request: &StartRequest) -> Result<Option<Self>> {
+        let previous = folder.metadata()?;
+        let has_helper = folder.has_helper()?;
         let identity = Identity { epoch: Some(request.identity.current_epoch()), ..request.identity.clone() };
-        let tuning = request.launch.tuning.over(previous.as_ref().map(|stored| stored.tuning).unwrap_or_default());
-        let metadata = match (identity_match, &previous) {
-            (Some(IdentityMatch::Same), _) if has_helper => return Ok(None),
-            (Some(IdentityMatch::Same | IdentityMatch::Takeover), Some(stored)) => {
-                Metadata { identity, tuning, ..stored.clone() }
-            }
-            _ => {
-                let stored_policy = previous.as_ref().map(|stored| stored.policy.clone());
-                let unique = format!("{} {} {:?}", clock::now().wall, std::process::id(), folder.path());
-                Metadata {
-                    root: request.root.clone(),
-                    directory: folder.root.directory()?,
-                    policy: request
-                        .policy
-                        .clone()
-                        .or(stored_policy)
-                        .unwrap_or_else(|| StoredPolicy::of(&Policy::new())),
-                    git: Metadata::own_git_variables(),
-                    identity,
-                    tuning,
-                    store: folder.store_numbers().last().map_or(1, |last| last.saturating_add(1)),
-                    nonce: format!("{:.32}", Digest::of(unique.as_bytes())),
+        let metadata = match &previous {
+            Some(stored) => match folder.match_identity(stored, request, has_helper)? {
+                IdentityMatch::Same if has_helper => return Ok(None),
+                IdentityMatch::Same | IdentityMatch::Takeover => {
+                    Metadata { identity, tuning: request.launch.tuning.over(stored.tuning), ..stored.clone() }
                 }
-            }
+                IdentityMatch::Replacement => new_metadata(folder, request, identity, Some(stored))?,
+            },
+            None => new_metadata(folder, request, identity, None)?,
         };
-        // A helper that cannot be reached is found out before anything changes. The new epoch is durable before it ends.
-        let helper = has_helper.then(|| connect_to_helper(folder, None)).transpose()?.flatten();
-        match &previous {
-            Some(stored) if stored.state_id() == metadata.state_id() && stored.tuning == metadata.tuning => {}
-            Some(stored) if stored.store != metadata.store => {
-                folder.label_archive(stored).and_then(|()| folder.write_metadata(&metadata))?
+        // A helper that cannot be reached is found out here, before anything changes.
+        let predecessor = connect_to_helper(folder, None)?;
+        Ok(Some(Self { metadata, previous, previous_run: folder.run(), predecessor }))
+    }
+
+    /// Records the identity durably, and only then stops any helper of a lower epoch.
+    pub(crate) fn record(&mut self, folder: &StateFolder, _gate: &Lock) -> Result<()> {
+        let metadata = &self.metadata;
+        let not_started = || folder.write_ending(Ending::Stopped("no helper has been started".into()));
+        match &self.previous {
+            Some(stored) if stored.state_id() == metadata.state_id() => {
+                if stored.tuning != metadata.tuning {
+                    folder.write_metadata(metadata)?;
+                }
+                return Ok(());
             }
-            _ => folder.write_metadata(&metadata)?,
+            Some(stored) if stored.store != metadata.store => folder.label_archive(stored)?,
+            Some(_) => {}
+            // Made first, the run record's name becomes durable with the identity's.
+            None => not_started()?,
         }
-        if let Some(helper) = helper {
-            stop_helper(
-                folder,
-                &helper,
-                &format!("epoch {} took over", metadata.identity.current_epoch()),
-                &mut || {
-                    gate.show_progress();
-                    on_progress();
-                },
-            )?;
+        folder.write_metadata(metadata)?;
+        if let Some(helper) = self.predecessor.take() {
+            helper.stop(folder, &format!("epoch {} took over", metadata.identity.current_epoch()))?;
         }
         // What the last helper said of the old root does not hold for the new one.
-        if identity_match != Some(IdentityMatch::Same) {
-            folder.write_ending(Ending::Stopped("no helper has been started".into()))?;
-        }
-        Ok(Some(Self { metadata, previous }))
+        not_started()
     }
 
-    /// Call when the first scan has ended.
-    pub(crate) fn complete(&self, folder: &StateFolder, took_baseline: bool) -> Opening {
-        folder.drop_old_archives(&self.metadata);
+    /// Returns what became of the state, once the first scan has ended.
+    pub(crate) fn opening(&self, took_baseline: bool) -> Opening {
         // The store's number also tells of a replacement that was begun by a start which did not get this far.
-        match (took_baseline, self.metadata.store) {
-            (false, _) => Opening::Reopened,
-            (true, 1) => Opening::Created,
-            (true, _) => Opening::Replaced,
+        if !took_baseline {
+            Opening::Reopened
+        } else if self.metadata.store == 1 {
+            Opening::Created
+        } else {
+            Opening::Replaced
         }
     }
 
-    /// Call under the gate when the first scan has failed. What was stored holds again, but for a higher epoch.
+    /// Restores what was stored, after the first scan has failed. A higher epoch that took over stays.
     pub(crate) fn undo(&self, folder: &StateFolder, _gate: &Lock) -> Result<()> {
         if folder.metadata()?.is_none_or(|current| current.state_id() != self.metadata.state_id()) {
             return Ok(());
         }
         match &self.previous {
             Some(stored) if stored.store == self.metadata.store => {
-                return folder.write_metadata(&Metadata { tuning: stored.tuning, ..self.metadata.clone() });
+                if stored.tuning != self.metadata.tuning {
+                    folder.write_metadata(&Metadata { tuning: stored.tuning, ..self.metadata.clone() })?;
+                }
+                return Ok(());
             }
-            Some(stored) => folder.write_metadata(stored)?,
+            Some(stored) => {
+                folder.write_metadata(stored)?;
+                if let Some(run) = &self.previous_run {
+                    folder.write_run(run)?;
+                }
+            }
             None => folder
                 .files
                 .remove(metadata::FILE)
@@ -167,5 +120,53 @@ impl Admission {
         }
         std::fs::remove_dir_all(folder.store(&self.metadata).path())
             .map_err(|error| folder.io_error("remove a store in", "", &error))
+    }
+}
+
+/// Returns the metadata of a new store. The policy and options of the `replaced` one hold where the request gives none.
+fn new_metadata(
+    folder: &StateFolder,
+    request: &StartRequest,
+    identity: Identity,
+    replaced: Option<&Metadata>,
+) -> Result<Metadata> {
+    let policy = match (&request.policy, replaced) {
+        (Some(policy), _) | (None, Some(Metadata { policy, .. })) => policy.clone(),
+        (None, None) => StoredPolicy::of(&Policy::new()),
+    };
+    let unique = format!("{} {} {:?}", clock::now().wall, std::process::id(), folder.path());
+    Ok(Metadata {
+        root: request.root.clone(),
+        directory: folder.root.directory()?,
+        policy,
+        git: Metadata::own_git_variables(),
+        identity,
+        tuning: request.launch.tuning.over(replaced.map(|stored| stored.tuning).unwrap_or_default()),
+        store: folder.store_numbers().last().map_or(1, |last| last.saturating_add(1)),
+        nonce: format!("{:.32}", Digest::of(unique.as_bytes())),
+    })
+}
+
+impl StateFolder {
+    /// Returns whether any store has been archived.
+    pub(crate) fn has_archives(&self) -> bool {
+        self.store_numbers().len() > 1
+    }
+
+    /// Deletes all but the newest archives. Call it after a successful first scan, and never from a helper's loop. If
+    /// the gate is held, the archives are left to the next `prepare` or `start`.
+    pub(crate) fn prune_archives(&self) {
+        if self.has_archives()
+            && let Some(gate) = self.try_lock_gate()
+        {
+            with_heartbeat(&|| gate.show_progress(), || self.prune_archives_under(&gate));
+        }
+    }
+
+    /// Does what [`Self::prune_archives`] does, for a caller that holds the gate.
+    pub(crate) fn prune_archives_under(&self, _gate: &Lock) {
+        if let Ok(Some(metadata)) = self.metadata() {
+            self.drop_old_archives(&metadata);
+        }
     }
 }

@@ -5,15 +5,23 @@
 //! writer: the holder of the life lock or, when there is none, of the gate.
 
 mod admission;
+mod crash_log;
+mod errors;
 mod folder;
+mod home;
+mod locks;
 mod metadata;
+mod ownership;
 mod recorder;
 mod run;
 
+pub(crate) use self::admission::Admission;
 pub use self::admission::Opening;
-pub(crate) use self::admission::{Admission, IdentityMatch, match_identity};
+pub(crate) use self::crash_log::Stderr;
 pub(crate) use self::folder::StateFolder;
-pub use self::folder::StateHome;
+pub use self::home::StateHome;
+pub(crate) use self::locks::with_heartbeat;
 pub(crate) use self::metadata::Metadata;
+pub(crate) use self::ownership::IdentityMatch;
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::run::{Ending, Run};
