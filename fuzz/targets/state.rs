@@ -6,7 +6,7 @@
 mod store;
 
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
-use treewake_engine::ledger::{History, Ledger, Since, Token};
+use treewake_engine::ledger::{Additions, CursorUpdate, History, Ledger, Result, Since, Token};
 use treewake_engine::tree::{DirId, Tree};
 use treewake_engine::{Digest, Entry, Mode};
 
@@ -33,18 +33,34 @@ fn edit(tree: &mut Tree<()>, dir: &[u8], name: &[u8]) {
     tree.settle();
 }
 
-/// A baseline, two batches, a cursor and a seal.
+/// Finishes the ledger's writes and jobs.
+fn finish(ledger: &mut Ledger<Memory>, tree: &Tree<()>) -> Result<()> {
+    while !ledger.is_idle() {
+        ledger.advance(tree)?;
+        if let Some(job) = ledger.take_job()? {
+            ledger.complete(job.run())?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns a store with a baseline, several batches, a cursor that has left the journal, and a seal.
 fn sound_store() -> (Memory, Token) {
     let (store, mut tree) = (Memory::default(), Tree::default());
     edit(&mut tree, b"a", b"one");
     let mut ledger = Ledger::create(store.clone(), &tree, b"nonce").expect("a baseline");
-    for name in [b"two", b"ten"] {
+    ledger.segment_bytes = 0;
+    for name in [b"two", b"six", b"ten", b"end"] {
+        finish(&mut ledger, &tree).expect("the earlier writes");
+        if name == b"six" {
+            ledger.update_cursor(0, CursorUpdate::Acknowledge("cursor".into(), Some(ledger.head().token)));
+        }
         edit(&mut tree, b"a", name);
-        ledger.record(&tree, 1).expect("a batch");
+        ledger.record(&tree, 1, Additions::Written);
     }
-    let token = ledger.head().token;
-    ledger.acknowledge("cursor", Some(token)).and_then(|()| ledger.seal(&tree, 2)).expect("a seal");
-    (store, token)
+    ledger.seal(2);
+    finish(&mut ledger, &tree).expect("a seal");
+    (store, ledger.head().token)
 }
 
 fn inflict(store: &Memory, damage: &Damage) {
@@ -55,14 +71,15 @@ fn inflict(store: &Memory, damage: &Damage) {
             store.tamper(name, |content| {
                 let at = usize::from(*at) % (content.len() + 1);
                 content.splice(at..content.len().min(at + usize::from(*len)), bytes.iter().copied());
-                if let Some((body, checksum)) = content.split_last_chunk_mut().filter(|_| !name.starts_with("journal"))
+                if let Some((body, checksum)) = content.split_last_chunk_mut()
+                    && !name.starts_with("journal")
                 {
                     *checksum = *blake3::hash(body).as_bytes();
                 }
             });
         }
         Damage::Record(payload) => {
-            store.tamper(names.iter().find(|name| name.starts_with("journal")).expect("a journal"), |content| {
+            store.tamper(names.iter().rfind(|name| name.starts_with("journal")).expect("a journal"), |content| {
                 let (before, len) = (content.last_chunk::<32>().copied().unwrap_or_default(), payload.len() as u64);
                 let chain = blake3::hash(&[&before[..], payload].concat());
                 content.extend([&len.to_le_bytes()[..], &(!len).to_le_bytes(), payload, chain.as_bytes()].concat());
@@ -76,11 +93,13 @@ fn inflict(store: &Memory, damage: &Damage) {
 
 libfuzzer_sys::fuzz_target!(|damages: Vec<Damage>| {
     let (store, token) = sound_store();
-    damages.iter().for_each(|damage| inflict(&store, damage));
+    for damage in &damages {
+        inflict(&store, damage);
+    }
     let history = History(&store);
     let _ = (history.restore(&mut |_, _, _| {}), history.log(|_| true));
     let (mut engine, mut tree) = (treewake_fuzz::engine(), Tree::default());
-    let Ok(Ok(mut ledger)) = engine.restore(|restore| Ledger::open(store.clone(), 3, restore)) else { return };
+    let Ok(Ok(Some(mut ledger))) = engine.restore(|restore| Ledger::open(store.clone(), 3, restore)) else { return };
     let head = ledger.head();
     for since in [Since::Baseline, Since::Cursor("cursor"), Since::Token(Some(token))] {
         let _ = history.resolve(since).map(|from| from.map(|from| history.changes(from, &head)));
@@ -88,5 +107,6 @@ libfuzzer_sys::fuzz_target!(|damages: Vec<Damage>| {
     let _ = (history.audit(&head), history.manifest(&head, |_, _, _| Ok(())));
     edit(&mut tree, b"b", b"late");
     ledger.segment_bytes = 0;
-    let _ = ledger.record(&tree, 4);
+    ledger.record(&tree, 4, Additions::Written);
+    let _ = finish(&mut ledger, &tree);
 });

@@ -1,12 +1,12 @@
-//! The way in for the fuzzer, which exists only in its builds.
+//! The fuzzer's entry point, which exists only in its builds.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::state::{Metadata, Run};
-use crate::wire::{self, Reply, Report, Request, StartRequest};
+use crate::wire::{self, Reply, Report, StartRequest, WaitRequest};
 
-/// What is accepted must be accepted again as it is sent on.
+/// Parses a line, and asserts that a message which parses still does so, unchanged, after it is encoded again.
 fn accept<T: Serialize + DeserializeOwned>(line: &[u8]) -> Option<T> {
     let message = wire::decode(line).ok().or_else(|| serde_json::from_slice(line).ok())?;
     let encoded = wire::encode(&message);
@@ -16,7 +16,7 @@ fn accept<T: Serialize + DeserializeOwned>(line: &[u8]) -> Option<T> {
 
 /// Reads a line as each kind of message and of JSON state, and uses what it says.
 pub fn fuzz_messages(line: &[u8]) {
-    let _ = (accept::<Request>(line), accept::<Report>(line), accept::<Run>(line));
+    let _ = (accept::<WaitRequest>(line), accept::<Report>(line), accept::<Run>(line));
     if let Some(Reply::LedgerState(ledger_state)) = accept(line) {
         let _ = (
             ledger_state.problems(),

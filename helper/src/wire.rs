@@ -1,12 +1,16 @@
-//! What passes between processes: one JSON object a line, each with the protocol's version.
+//! The messages that pass between processes: one JSON object a line, each with the protocol's version.
 //!
 //! A connection carries one request, any number of signs of progress, and one answer. Answers are small: a client works
 //! out changes and manifests from the state's files, so that no client can make the helper grow.
+//!
+//! A helper of the first release may still be running, so serialized names never change, and new fields are optional.
 
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+pub(crate) use treewake_engine::ledger::CursorUpdate;
 use treewake_engine::ledger::{Head, Token};
 use treewake_engine::{Digest, ProblemKind};
 
@@ -20,8 +24,8 @@ use crate::api::records::Problem;
 use crate::state::Opening;
 
 pub(crate) const PROTOCOL: u32 = 1;
-pub(crate) const LONGEST_REQUEST: usize = 2048;
-pub(crate) const LONGEST_REPLY: usize = 1 << 30;
+pub(crate) const MAX_REQUEST_LEN: usize = 2048;
+pub(crate) const MAX_REPLY_LEN: usize = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -35,7 +39,7 @@ pub(crate) fn encode(body: &impl Serialize) -> Vec<u8> {
     line
 }
 
-/// The error is the other side's protocol, if it has another.
+/// Parses a line. The error holds the other side's protocol version, if that differs from ours.
 pub(crate) fn decode<T: DeserializeOwned>(line: &[u8]) -> Result<T, Option<u32>> {
     #[derive(Deserialize)]
     struct Version {
@@ -57,13 +61,14 @@ pub(crate) struct StopRequest {
     pub(crate) stop: String,
 }
 
-/// Stands for an identity, whose other parts never change under one nonce.
+/// Identifies the state that a request is for. The other parts of an identity never change under one nonce.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StateId {
     pub(crate) nonce: String,
     pub(crate) epoch: u64,
 }
 
+/// A client's one request on a connection.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
     #[serde(rename = "badge")]
@@ -72,53 +77,69 @@ pub(crate) struct Request {
     pub(crate) operation: Operation,
 }
 
+/// A request for [`Operation::Wait`] with a further field, which a helper of the first release ignores.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct WaitRequest {
+    #[serde(flatten)]
+    pub(crate) request: Request,
+    /// Whether the client wants [`Reply::Waiting`], by which it notices a helper that freezes.
+    #[serde(default)]
+    pub(crate) monitored: bool,
+}
+
+/// What a client asks a helper to do.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Operation {
-    /// Answered at once, with [`Reply::Live`].
+    /// Asks how the helper is. It is answered at once, with [`Reply::Live`].
     Status,
     /// Checks the stored files. If they are damaged, the helper ends.
     Check,
-    /// Answered when the last batch is another than this token's.
+    /// Waits until a batch after this token has been recorded.
     Wait(Token),
-    /// Answered after a barrier, with [`Reply::LedgerState`].
+    /// Passes a barrier, and is then answered with [`Reply::LedgerState`].
     Sync(ScanDepth),
-    /// The same, and seals the manifest if it has this digest and no problem.
+    /// Passes a barrier, and seals the manifest if it has this digest and no problem.
     Seal(Digest),
+    /// Moves or deletes a cursor, and is answered once that is durable.
     #[serde(rename = "amend")]
     UpdateCursor(CursorUpdate),
 }
 
+/// How closely a barrier looks at the tree.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ScanDepth {
+    /// It works off the queued events.
     Events,
+    /// It also stats every file.
     Stats,
+    /// It also reads every file.
     Bytes,
 }
 
-/// A change to a cursor.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum CursorUpdate {
-    Acknowledge(String, Option<Token>),
-    Forget(String),
-}
-
+/// A helper's message to a client.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Reply {
+    /// The helper is still at work on the request. This comes several times a second, even while it waits for its disk.
     Progress(Progress),
+    /// The helper has taken a monitored wait, or has since become busy. The first of these comes with a descriptor that is
+    /// readable while the helper has unread events.
+    Waiting {
+        /// Whether the helper has work under way, or timers, that this descriptor does not show.
+        is_busy: bool,
+    },
     Live(Box<Live>),
     #[serde(rename = "standing")]
     LedgerState(Box<LedgerState>),
     Done,
     /// The identity changed after the client read it.
     Outdated,
-    Failed(Error),
+    Failed(#[serde(serialize_with = "Error::serialize_for_wire")] Error),
 }
 
-/// Where the ledger stands.
+/// The ledger's head, and what else an answer needs from the store's writer.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LedgerState {
     pub(crate) head: Head,
@@ -146,7 +167,7 @@ impl LedgerState {
 /// A helper's account of itself.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Live {
-    /// `None` until the first scan has ended.
+    /// This is `None` until the first scan has ended.
     #[serde(rename = "standing")]
     pub(crate) ledger_state: Option<LedgerState>,
     pub(crate) progress: Progress,
@@ -156,7 +177,7 @@ pub(crate) struct Live {
     pub(crate) launch: Launch,
 }
 
-/// How a helper runs.
+/// The options that a helper runs with.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub(crate) tuning: Tuning,
@@ -172,17 +193,20 @@ pub(crate) struct StartRequest {
     pub(crate) identity: Identity,
     pub(crate) policy: Option<StoredPolicy>,
     pub(crate) launch: Launch,
+    /// The variables by which the caller's git finds its configuration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) git: Option<BTreeMap<String, Bytes>>,
 }
 
-/// What a new helper writes to the descriptor that it inherited.
+/// A message by which a new helper confirms its start-up, over the pipe that it inherited.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Report {
-    /// It is in this phase, and has got further since its last report.
+    /// The helper is in this phase, and has made progress since its last report.
     Phase(Phase),
     Scanning(Progress),
     /// Another helper has this identity.
     Occupied,
     Ready(Opening),
-    Failed(Error),
+    Failed(#[serde(serialize_with = "Error::serialize_for_wire")] Error),
 }

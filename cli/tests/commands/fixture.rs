@@ -40,18 +40,18 @@ fn its_identity_and_journal_are_read() {
 fn its_baseline_cursor_seal_and_policy_hold() {
     let site = site();
     site.sh("for name in kept late ignored.log; do echo $name >$name; done; echo changed >edited; ln -s kept link");
-    // The stored home is another, so this must change nothing.
+    // The state was made under another HOME, so this ignore file must have no effect.
     site.sh("git init -q; mkdir -p ~/.config/git; echo late >~/.config/git/ignore");
     // No directory can be that root again, so its state is pinned to this one. Nothing else is touched.
     let old = std::fs::read_dir(site.top.join("state")).unwrap().next().unwrap().unwrap().path();
     let stored = std::fs::read(old.join("identity")).unwrap();
     let (title, body) = stored[..stored.len() - 32].split_at("treewake identity 1\n".len());
-    let mut pin: serde_json::Value = serde_json::from_slice(body).unwrap();
-    pin["root"] = json!(site.root);
-    pin["directory"] =
+    let mut metadata: serde_json::Value = serde_json::from_slice(body).unwrap();
+    metadata["root"] = json!(site.root);
+    metadata["directory"] =
         json!({"inode": std::os::unix::fs::MetadataExt::ino(&site.root.metadata().unwrap()), "birth": null});
-    let pinned = [title, pin.to_string().as_bytes()].concat();
-    std::fs::write(old.join("identity"), [&pinned[..], Digest::of(&pinned).as_bytes()].concat()).unwrap();
+    let repinned = [title, metadata.to_string().as_bytes()].concat();
+    std::fs::write(old.join("identity"), [&repinned[..], Digest::of(&repinned).as_bytes()].concat()).unwrap();
     std::fs::rename(old, site.state_dir()).unwrap();
 
     assert_eq!(site.ask("start", &OWNER)["state"], "reopened");

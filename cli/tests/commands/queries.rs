@@ -11,6 +11,7 @@ use treewake_testkit::{DEADLINE, apply, for_seeds, limited, source_of, unprivile
 use crate::helpers::{Site, await_end, kill, ops, pid_of, text};
 use crate::support::{BINARY, Ran, command, run};
 
+/// Runs a test with a helper, and again without one.
 fn both_ways(test: impl Fn(&Site)) {
     for begin in ["start", "prepare"] {
         let site = Site::new();
@@ -93,7 +94,7 @@ fn a_seal_is_for_good_and_late_writes_quarantine() {
             (site.ask("seal", &["--expect", text(&sealed, "digest")]), &site.ask("verify", &[])["ok"]),
             (sealed.clone(), &true.into())
         );
-        // No event tells of this write.
+        // The kernel reports no event for a write through a link outside the root.
         site.sh("ln src/lib.rs ../outside; echo late >>../outside; rm ../outside");
         let kinds = |ran: Ran| {
             ran.json()["findings"]
@@ -127,7 +128,9 @@ fn kills_during_random_writes_lose_nothing() {
                 while !is_done.load(Ordering::Relaxed) && began.elapsed() < 4 * DEADLINE {
                     let path = site.root.join(format!("docs/{}", writes.u8(..50)));
                     std::fs::write(&path, writes.u8(..3).to_string()).expect("a write that no kill disturbs");
-                    writes.bool().then(|| std::fs::remove_file(path).expect("a removal that no kill disturbs"));
+                    if writes.bool() {
+                        std::fs::remove_file(path).expect("a removal that no kill disturbs");
+                    }
                 }
             });
             for _ in 0..20 {
@@ -153,7 +156,7 @@ fn kills_during_random_writes_lose_nothing() {
 #[test]
 fn a_restart_rereads_only_what_changed() {
     let site = Site::new();
-    // A file is suspect for two seconds after it changes. Only time ends that.
+    // A stat proves nothing about a file that was read within two seconds of a change, and only time ends that.
     std::thread::sleep(std::time::Duration::from_millis(2100));
     kill(&site.ask("start", &[]));
     site.sh("echo x >>src/lib.rs");
@@ -185,7 +188,7 @@ fn work_in_one_worktree_costs_its_siblings_nothing() {
 }
 
 #[test]
-fn damaged_state_is_named_or_kept_aside() {
+fn damaged_state_is_named_or_preserved() {
     let site = Site::new();
     let first = site.ask("start", &[]);
     site.sh("echo 1 >f");
@@ -245,6 +248,48 @@ fn a_full_disk_is_an_error_and_loses_nothing() {
         ran.out,
         ran.err
     );
+}
+
+#[test]
+fn on_a_full_disk_a_query_with_nothing_to_record_is_answered() {
+    let Some(prefix) = limited(&[]) else { return };
+    let site = Site::new();
+    // The helper dies in the middle of a record, and the files that it has just read call for a new checkpoint.
+    let script = format!(
+        "t='{BINARY}'; mkdir ../../state; mount -t tmpfs -o size=200k none ../../state; $t start --owner-pid $$ >/dev/null
+        cat /dev/zero >../../state/filler 2>/dev/null || :; touch docs/new{{1..300}}; $t changes &>/dev/null || :
+        rm docs/new*; cat /dev/zero >>../../state/filler 2>/dev/null || :; $t changes --json; $t verify >/dev/null"
+    );
+    let ran = Ran::of(site.command(&prefix[0]).args(&prefix[1..]).args(["bash", "-ec", &script]));
+    assert!(ran.code == Some(0) && ops(&ran.json()).is_empty(), "{}{}", ran.out, ran.err);
+}
+
+#[test]
+fn removing_a_sealed_worktree_is_no_late_write() {
+    let is_quarantined_after = |script: &str| {
+        let site = Site::new();
+        site.sh("echo /generated >>.gitignore; mkdir generated; echo x >generated/old");
+        let helper = site.ask("start", &[]);
+        site.ask("seal", &[]);
+        for line in script.split(';') {
+            site.sh(line);
+            assert_eq!(
+                (&site.ask("changes", &[])["late"], &site.status()["quarantined"]),
+                (&true.into(), &true.into())
+            );
+        }
+        std::fs::remove_dir_all(&site.root).unwrap();
+        await_end(pid_of(&helper));
+        let status = site.status();
+        assert_eq!(status["health"], "held");
+        status["quarantined"] == true
+    };
+    assert!(!is_quarantined_after("rm -r src; rm -r docs"));
+    assert!(!is_quarantined_after("rm .gitignore; rm -r generated"), "an ignored file was only uncovered");
+    assert!(is_quarantined_after("rm -r src; echo x >new"));
+    assert!(is_quarantined_after("rm .gitignore && echo x >new"));
+    assert!(is_quarantined_after("mv src lib"));
+    assert!(is_quarantined_after("echo x >>src/lib.rs; rm -r src"));
 }
 
 #[test]

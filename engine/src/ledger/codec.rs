@@ -75,6 +75,34 @@ pub(super) fn check_path(path: &[u8]) -> io::Result<()> {
     if path.len() <= MAX_PATH && path.split(|&byte| byte == b'/').all(is_name) { Ok(()) } else { Err(invalid()) }
 }
 
+/// Writes paths in sorted order, each as the length that it shares with the one before and then its remaining bytes.
+#[derive(Default)]
+pub(super) struct PathEncoder {
+    previous: Vec<u8>,
+}
+
+impl PathEncoder {
+    pub(super) fn write(&mut self, out: &mut impl Write, path: &[u8]) -> io::Result<()> {
+        let shared = self.previous.iter().zip(path).take_while(|(a, b)| a == b).count();
+        self.previous.truncate(shared);
+        self.previous.extend_from_slice(&path[shared..]);
+        out.write_all(&(shared as u16).to_le_bytes())?;
+        out.put_bytes(&path[shared..])
+    }
+}
+
+/// Reads what [`PathEncoder`] wrote. `path` holds the previous path, and is replaced by the next.
+pub(super) fn read_next_path(input: &mut impl Read, path: &mut Vec<u8>) -> io::Result<()> {
+    path.truncate(u16::from_le_bytes(input.get_array()?).into());
+    // The directories that it shares with the previous path have been checked already.
+    let checked = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
+    input.get_bytes(path)?;
+    if path.len() > MAX_PATH {
+        return Err(invalid());
+    }
+    check_path(&path[checked..])
+}
+
 /// A writer that hashes all the bytes that pass through it.
 pub(super) struct Hashing<W> {
     pub(super) inner: W,

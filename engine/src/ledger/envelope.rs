@@ -1,21 +1,21 @@
-//! What every stored file is wrapped in: a line with its kind and format, and a checksum at its end.
+//! The envelope of a stored file: a first line, the *title*, with its kind and format, and a checksum at its end.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Take, Write};
 
 use super::codec::{Get, Hashing, invalid};
+use super::staging::{StagedFile, discard};
 use super::{Result, Store, StoreError};
 use crate::limits::READ_BUFFER;
 
 /// The format that this release writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
-pub(super) const UNFINISHED: &str = ".tmp";
 const CHECKSUM: u64 = 32;
 
 pub(super) fn title(kind: &str) -> String {
     format!("treewake {kind} {FORMAT}\n")
 }
 
-/// Reads the first line.
+/// Reads the title, and fails unless it names this kind of file in a known format.
 pub(super) fn check_title(reader: &mut impl BufRead, name: &str, kind: &str) -> Result<()> {
     let mut line = Vec::new();
     reader.take(64).read_until(b'\n', &mut line).map_err(StoreError::on(name))?;
@@ -27,41 +27,58 @@ pub(super) fn check_title(reader: &mut impl BufRead, name: &str, kind: &str) -> 
     }
 }
 
-/// Replaces a file in one durable step.
-pub(super) fn replace<S: Store>(
-    store: &S,
-    name: &str,
-    write: impl FnOnce(&mut S::Writer) -> io::Result<()>,
-) -> Result<()> {
-    let unfinished = format!("{name}{UNFINISHED}");
-    let written =
-        store.append(&unfinished, 0).and_then(|mut file| write(&mut file).and_then(|()| store.sync(&mut file)));
-    written.and_then(|()| store.rename(&unfinished, name)).map_err(|error| {
-        // On a full disk it would hold on to the very room that is needed.
-        let _ = store.remove(&unfinished);
-        StoreError::Io(name.into(), error)
-    })
+/// Writes a file under its temporary name, with the title before its body and the checksum after it.
+pub(super) struct EnvelopeWriter<W: Write> {
+    pub(super) name: String,
+    pub(super) body: BufWriter<Hashing<W>>,
 }
 
-/// Replaces a file with a wrapped body, in one durable step.
+impl<W: Write> EnvelopeWriter<W> {
+    pub(super) fn create(store: &impl Store<Writer = W>, name: &str, kind: &str) -> Result<Self> {
+        let StagedFile { name, file } = StagedFile::create(store, name)?;
+        let mut body = BufWriter::with_capacity(READ_BUFFER, Hashing { inner: file, hasher: blake3::Hasher::new() });
+        body.write_all(title(kind).as_bytes()).map_err(StoreError::on(&name))?;
+        Ok(Self { name, body })
+    }
+
+    pub(super) fn finish(self, store: &impl Store) -> Result<StagedFile<W>> {
+        let finish = || {
+            let Hashing { mut inner, hasher } = self.body.into_inner()?;
+            inner.write_all(hasher.finalize().as_bytes()).map(|()| inner)
+        };
+        match finish() {
+            Ok(file) => Ok(StagedFile { name: self.name, file }),
+            Err(error) => Err(discard(store, &self.name, error)),
+        }
+    }
+}
+
+/// Writes a whole file under its temporary name.
+pub(super) fn stage<S: Store>(
+    store: &S,
+    name: &str,
+    kind: &str,
+    body: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<StagedFile<S::Writer>> {
+    let mut writer = EnvelopeWriter::create(store, name, kind)?;
+    body(&mut writer.body).map_err(|error| discard(store, name, error))?;
+    writer.finish(store)
+}
+
+/// Replaces a file in one step, and returns when that is durable.
 pub fn write(
     store: &impl Store,
     name: &str,
     kind: &str,
     body: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    replace(store, name, |file| {
-        let mut out = BufWriter::with_capacity(READ_BUFFER, Hashing { inner: file, hasher: blake3::Hasher::new() });
-        out.write_all(title(kind).as_bytes())?;
-        body(&mut out)?;
-        let Hashing { inner, hasher } = out.into_inner()?;
-        inner.write_all(hasher.finalize().as_bytes())
-    })
+    stage(store, name, kind, body)?.commit(store)
 }
 
+/// A file's bytes between its title and its checksum.
 pub(super) type Body<S> = BufReader<Take<<S as Store>::Reader>>;
 
-/// Opens a file's body. Without `checked`, the checksum is not looked at.
+/// Opens a file's body. The checksum is verified first if `checked` is true.
 pub(super) fn open<S: Store>(store: &S, name: &str, kind: &str, checked: bool) -> Result<Body<S>> {
     let mut file = store.open(name).map_err(StoreError::on(name))?;
     // A later format may check itself in another way, so the title comes first.
@@ -81,7 +98,7 @@ pub(super) fn open<S: Store>(store: &S, name: &str, kind: &str, checked: bool) -
     body().map_err(StoreError::on(name))
 }
 
-/// Reads a small file's body, checked.
+/// Verifies a small file's checksum, and returns its body.
 pub fn read(store: &impl Store, name: &str, kind: &str) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     open(store, name, kind, true)?.read_to_end(&mut body).map_err(StoreError::on(name))?;

@@ -27,6 +27,15 @@ impl Token {
         let (offset, proof) = (u64::from_str_radix(offset, 16).ok()?, u128::from_str_radix(proof, 16).ok()?);
         Some(Self { offset, proof: *proof.to_be_bytes().last_chunk()? }).filter(|token| token.to_string() == text)
     }
+
+    pub(super) fn write(self, out: &mut impl Write) -> io::Result<()> {
+        out.put_u64(self.offset)?;
+        out.write_all(&self.proof)
+    }
+
+    pub(super) fn read(input: &mut impl Read) -> io::Result<Self> {
+        Ok(Self { offset: input.get_u64()?, proof: input.get_array()? })
+    }
 }
 
 impl fmt::Display for Token {

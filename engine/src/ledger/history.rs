@@ -1,37 +1,36 @@
-//! Answers, worked out from a store's files without writing to them.
+//! Works out answers from a store's files, without writing to them.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
 
+use super::deltas::{Deltas, Header};
 use super::head::{Head, Token};
-use super::journal::{Ending, SegmentReader, segments};
+use super::journal::{Ending, SegmentReader, open_at, segments};
+use super::merge::{TouchedPaths, compare_heads};
+use super::quarantine::{QUARANTINE, TEARDOWN};
 use super::record::{PathChange, Record};
 use super::snapshot::{self, Snapshot};
 use super::{
-    BASELINE, CHECKPOINT, DAMAGED, PINNED, QUARANTINE, Restore, Result, SEAL, Store, StoreError, cursors, if_sound,
-    names,
+    BASELINE, CHECKPOINT, CURSOR_SNAPSHOT, Restore, Result, SEAL, Store, StoreError, cursors, if_sound, names,
 };
 use crate::entry::Entry;
 use crate::tree::CachedStat;
 
-/// Each path that a stretch of the journal touched, with its entry before and after.
-pub(super) type Overlay = BTreeMap<Vec<u8>, (Option<Entry>, Option<Entry>)>;
-
-/// Where an answer starts.
+/// The start of the span that an answer covers.
 #[derive(Clone, Copy, Debug)]
 pub enum Since<'a> {
     /// The first manifest.
     Baseline,
     /// A token, or `None` for text that is not one.
     Token(Option<Token>),
-    /// Where a cursor stands. A new one stands at the baseline.
+    /// The token of the cursor with this name. A new cursor stands at the baseline.
     Cursor(&'a str),
 }
 
-/// A reader of one store. The writer may be at work meanwhile.
+/// A reader of one store. The store's writer may be at work meanwhile.
 pub struct History<'a, S>(pub &'a S);
 
 impl<S: Store> History<'_, S> {
-    /// The token that an answer starts from. `None` means that it is not known.
+    /// Returns the token that an answer starts from, or `None` if that is not known.
     pub fn resolve(&self, since: Since<'_>) -> Result<Option<Token>> {
         match since {
             Since::Baseline => Ok(if_sound(snapshot::peek(self.0, BASELINE))?.map(|head| head.token)),
@@ -43,34 +42,64 @@ impl<S: Store> History<'_, S> {
         }
     }
 
-    /// The net changes from a token to `head`, in path order. `None` means that the token is not known.
+    /// Returns the net changes from a token to `head` in path order, or `None` if the token is not known.
     pub fn changes(&self, from: Token, head: &Head) -> Result<Option<Vec<PathChange>>> {
         if from == head.token {
             return Ok(Some(Vec::new()));
         }
-        if let Some(overlay) = self.overlay(from, head)? {
-            let differing = overlay.into_iter().filter(|(_, (old, new))| old != new);
-            return Ok(Some(differing.map(|(path, (old, new))| PathChange { path, old, new }).collect()));
+        if let Some(touched) = TouchedPaths::open(self.0, from, head.position())? {
+            return changes_in_journal(touched).map(Some);
         }
-        let Some(mut old) = self.snapshot_at(from)? else { return Ok(None) };
+        if let Some(snapshot) = self.snapshot_at(from)? {
+            return self.changes_since_snapshot(snapshot, head).map(Some);
+        }
+        self.changes_since_deltas(from, head)
+    }
+
+    fn changes_since_snapshot(&self, mut old: Snapshot<S>, head: &Head) -> Result<Vec<PathChange>> {
         let mut changes = Vec::new();
-        let mut take_until = |limit: Option<&[u8]>, changes: &mut Vec<_>| {
-            while let Some((path, entry, _)) = old.row().filter(|(path, ..)| limit.is_none_or(|limit| *path <= limit)) {
-                let is_limit = Some(path) == limit;
-                changes.extend((!is_limit).then(|| PathChange { path: path.into(), old: Some(entry), new: None }));
-                old.advance()?;
-                if is_limit {
-                    return Ok(Some(entry));
+        self.manifest(head, |path, new, _| {
+            let mut old_entry = None;
+            while let Some((old_path, entry, _)) = old.row() {
+                match old_path.cmp(path) {
+                    Ordering::Less => push_change(&mut changes, old_path, Some(entry), None),
+                    Ordering::Equal => old_entry = Some(entry),
+                    Ordering::Greater => break,
                 }
+                old.advance()?;
             }
-            Ok(None)
-        };
-        self.manifest(head, |path, entry, _| {
-            let old = take_until(Some(path), &mut changes)?;
-            changes.extend((old != Some(entry)).then(|| PathChange { path: path.into(), old, new: Some(entry) }));
+            push_change(&mut changes, path, old_entry, Some(new));
             Ok(())
         })?;
-        take_until(None, &mut changes)?;
+        while let Some((path, entry, _)) = old.row() {
+            push_change(&mut changes, path, Some(entry), None);
+            old.advance()?;
+        }
+        Ok(changes)
+    }
+
+    /// Joins the changes from a token to the base of `deltas` with the journal's changes from there.
+    fn changes_since_deltas(&self, from: Token, head: &Head) -> Result<Option<Vec<PathChange>>> {
+        let Some(mut deltas) = if_sound(Deltas::open(self.0))? else { return Ok(None) };
+        let Some(index) = deltas.header.index_of(from) else { return Ok(None) };
+        let base = deltas.header.base;
+        let Some(mut touched) = TouchedPaths::open(self.0, base, head.position())? else {
+            let was_replaced = if_sound(Header::peek(self.0))?.is_none_or(|current| current != deltas.header);
+            return if was_replaced || self.is_later(base, head) { Err(StoreError::Overtaken) } else { Ok(None) };
+        };
+        let mut changes = Vec::new();
+        while let Some(order) = compare_heads(deltas.path(), touched.path()) {
+            let path = if order.is_le() { deltas.path() } else { touched.path() };
+            let old = if order.is_le() { deltas.entry_at(index) } else { touched.entry_at(0) };
+            let new = if order.is_ge() { touched.last_entry() } else { deltas.entry_at_base() };
+            push_change(&mut changes, path.unwrap_or_default(), old, new);
+            if order.is_le() {
+                deltas.advance()?;
+            }
+            if order.is_ge() {
+                touched.advance()?;
+            }
+        }
         Ok(Some(changes))
     }
 
@@ -81,31 +110,28 @@ impl<S: Store> History<'_, S> {
         mut visit: impl FnMut(&[u8], Entry, Option<CachedStat>) -> Result<()>,
     ) -> Result<()> {
         let mut checkpoint = Snapshot::open(self.0, CHECKPOINT)?;
-        let overlay = match checkpoint.head {
-            Head { token, .. } if token == head.token => Overlay::new(),
-            Head { end, .. } if end > head.end => return Err(StoreError::Overtaken),
-            _ => self.overlay(checkpoint.head.position(), head)?.ok_or(StoreError::Overtaken)?,
+        let mut touched = if checkpoint.head.token == head.token {
+            TouchedPaths::empty()
+        } else {
+            TouchedPaths::open(self.0, checkpoint.head.position(), head.position())?.ok_or(StoreError::Overtaken)?
         };
-        let mut later = overlay.iter().peekable();
-        loop {
-            let row = checkpoint.row();
-            match later.next_if(|(changed, _)| row.is_none_or(|(path, ..)| &changed[..] <= path)) {
-                Some((path, (_, new))) => {
-                    new.iter().try_for_each(|&new| visit(path, new, None))?;
-                    if row.is_none_or(|(stored, ..)| stored != path) {
-                        continue;
-                    }
+        while let Some(order) = compare_heads(checkpoint.row().map(|(path, ..)| path), touched.path()) {
+            if order.is_ge() {
+                if let (Some(path), Some(entry)) = (touched.path(), touched.last_entry()) {
+                    visit(path, entry, None)?;
                 }
-                None => match row {
-                    Some((path, entry, cached_stat)) => visit(path, entry, cached_stat)?,
-                    None => return Ok(()),
-                },
+                touched.advance()?;
+            } else if let Some((path, entry, cached_stat)) = checkpoint.row() {
+                visit(path, entry, cached_stat)?;
             }
-            checkpoint.advance()?;
+            if order.is_le() {
+                checkpoint.advance()?;
+            }
         }
+        Ok(())
     }
 
-    /// Hands over the newest stored manifest, with the stats that vouch for it. After an error, what came means nothing.
+    /// Passes the newest stored manifest to `restore`, with its cached stats. After an error, what it got is worthless.
     pub fn restore(&self, restore: Restore<'_>) -> Result<()> {
         self.manifest(&self.head()?, |path, entry, cached_stat| {
             restore(path, Some(entry), cached_stat);
@@ -113,56 +139,27 @@ impl<S: Store> History<'_, S> {
         })
     }
 
-    /// The journal, standing at a token.
-    pub(super) fn journal_at(&self, token: Token) -> Result<Option<SegmentReader<S::Reader>>> {
-        let Some(start) = segments(self.0)?.into_iter().rfind(|&start| start <= token.offset) else { return Ok(None) };
-        match SegmentReader::open(self.0, start) {
-            Err(error) if error.is_missing() => Ok(None),
-            opened => opened.and_then(|mut segment| Ok(segment.seek(token)?.then_some(segment))),
-        }
-    }
-
-    /// `None` if the journal does not have `from` at or before `head`.
-    pub(super) fn overlay(&self, from: Token, head: &Head) -> Result<Option<Overlay>> {
-        let Some(mut segment) = self.journal_at(from)?.filter(|_| from.offset <= head.end) else { return Ok(None) };
-        let mut overlay = Overlay::new();
-        while segment.head.end < head.end {
-            if let Some(record) = segment.next(true)? {
-                for PathChange { path, old, new } in record.changes {
-                    overlay.entry(path).or_insert((old, None)).1 = new;
-                }
-                continue;
-            }
-            let (position, is_whole) = (
-                segment.head.position(),
-                segment.ending == Some(Ending::Clean) && segment.head.end > segment.anchor.end,
-            );
-            segment = match is_whole.then(|| SegmentReader::open(self.0, position.offset)) {
-                Some(Err(error)) if error.is_missing() && !segments(self.0)?.contains(&segment.anchor.end) => {
-                    return Err(StoreError::Overtaken);
-                }
-                next => next
-                    .map(if_sound)
-                    .transpose()?
-                    .flatten()
-                    .filter(|next| next.anchor.position() == position)
-                    .ok_or(StoreError::Damaged(segment.name))?,
-            };
-        }
-        if segment.head.position() == head.position() {
-            Ok(Some(overlay))
-        } else {
-            Err(StoreError::Damaged(segment.name))
-        }
-    }
-
-    /// Whether the journal has a token, but only after `head`.
+    /// Returns true if the journal has a token, but only after `head`.
     pub fn is_later(&self, token: Token, head: &Head) -> bool {
-        token.offset > head.end && self.journal_at(token).is_ok_and(|found| found.is_some())
+        token.offset > head.end && open_at(self.0, token).is_ok_and(|found| found.is_some())
     }
 
+    /// Returns true if an answer can start from this token without a reset.
+    pub(super) fn knows(&self, token: Token) -> Result<bool> {
+        if open_at(self.0, token)?.is_some() || self.snapshot_at(token)?.is_some() {
+            return Ok(true);
+        }
+        match if_sound(Header::peek(self.0))? {
+            Some(header) if header.index_of(token).is_some() => {
+                Ok(open_at(self.0, header.base)?.is_some() && if_sound(Deltas::open(self.0))?.is_some())
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Opens an undamaged snapshot of the manifest at a token, if there is one.
     pub(super) fn snapshot_at(&self, token: Token) -> Result<Option<Snapshot<S>>> {
-        for name in [BASELINE, SEAL, &format!("{PINNED}{token}")] {
+        for name in [BASELINE, SEAL, &format!("{CURSOR_SNAPSHOT}{token}")] {
             if if_sound(snapshot::peek(self.0, name))?.is_some_and(|head| head.token == token)
                 && let Some(snapshot) = if_sound(Snapshot::open(self.0, name))?
             {
@@ -172,62 +169,55 @@ impl<S: Store> History<'_, S> {
         Ok(None)
     }
 
-    /// The head of what is stored.
+    /// Returns the head after the last whole record.
     pub fn head(&self) -> Result<Head> {
         let mut segment = SegmentReader::open(self.0, segments(self.0)?.pop().unwrap_or_default())?;
         segment.finish().map(|_| segment.head)
     }
 
-    /// Whether a baseline has been taken.
+    /// Returns true if a baseline has been taken.
     pub fn exists(&self) -> Result<bool> {
-        self.has(&[BASELINE, CHECKPOINT, SEAL])
+        self.has_any(&[BASELINE, CHECKPOINT, SEAL])
     }
 
-    /// Whether a cursor of this name has been acknowledged.
+    /// Returns true if a cursor of this name has been acknowledged.
     pub fn has_cursor(&self, name: &str) -> Result<bool> {
-        self.has(&[&cursors::file_name(name)])
+        self.has_any(&[&cursors::file_name(name)])
     }
 
-    /// Whether there is a seal, by its file or by `head`.
+    /// Returns true if there is a seal, as shown by its file or by `head`.
     pub fn is_sealed(&self, head: Option<&Head>) -> Result<bool> {
-        Ok(self.has(&[SEAL])? || head.is_some_and(|head| head.sealed))
+        Ok(self.has_any(&[SEAL])? || head.is_some_and(|head| head.sealed))
     }
 
-    /// Whether anything changed after the seal, by its file or by `head`.
+    /// Returns true if anything but a teardown came after the seal, as shown by the quarantine's file or by `head`.
     pub fn is_quarantined(&self, head: Option<&Head>) -> Result<bool> {
-        Ok(self.has(&[QUARANTINE])? || head.is_some_and(|head| head.quarantined))
+        let has_late_change = self.has_any(&[QUARANTINE])? || head.is_some_and(|head| head.quarantined);
+        Ok(has_late_change && !self.has_any(&[TEARDOWN])?)
     }
 
-    /// Checks that the journal ends as `head` says or, if `thorough`, all that answers up to it are made from.
-    pub fn check(&self, head: &Head, thorough: bool) -> Result<()> {
-        if thorough {
-            Snapshot::open(self.0, CHECKPOINT)?;
-            return self.check_chain(head);
-        }
-        self.journal_at(head.position())?.map(drop).ok_or_else(|| StoreError::Damaged("journal".into()))
-    }
-
-    fn check_chain(&self, head: &Head) -> Result<()> {
-        let oldest = SegmentReader::open(self.0, segments(self.0)?.first().copied().unwrap_or_default())?;
-        self.overlay(oldest.anchor.position(), head)?.map(drop).ok_or(StoreError::Overtaken)
-    }
-
-    fn has(&self, wanted: &[&str]) -> Result<bool> {
+    fn has_any(&self, wanted: &[&str]) -> Result<bool> {
         Ok(if_sound(names(self.0))?.unwrap_or_default().iter().any(|name| wanted.contains(&&name[..])))
     }
 
-    /// The head at the seal.
+    /// Returns the head at the seal.
     pub fn seal(&self) -> Result<Head> {
         Snapshot::open(self.0, SEAL).map(|snapshot| snapshot.head)
     }
 
     /// Visits every retained record, oldest first, until `visit` returns false.
     pub fn log(&self, mut visit: impl FnMut(Record) -> bool) -> Result<()> {
-        let opened = segments(self.0)?.into_iter().map(|start| SegmentReader::open(self.0, start));
-        for segment in opened.filter(|opened| !opened.as_ref().is_err_and(StoreError::is_missing)).collect::<Vec<_>>() {
-            let mut segment = segment?;
-            while let Some(record) = segment.next(true)? {
-                if !visit(record) {
+        // All segments are opened first, so that a compaction cannot remove one before its turn.
+        let opened: Vec<_> = segments(self.0)?.into_iter().map(|start| SegmentReader::open(self.0, start)).collect();
+        for segment in opened {
+            let mut segment = match segment {
+                Err(error) if error.is_missing() => continue,
+                opened => opened?,
+            };
+            while let Some(record) = segment.next()? {
+                let mut changes = Vec::new();
+                segment.for_each_change(record.changes, |path, old, new| push_change(&mut changes, path, old, new))?;
+                if !visit(Record { time: record.time, kind: record.kind, changes, head: segment.head }) {
                     return Ok(());
                 }
             }
@@ -237,31 +227,20 @@ impl<S: Store> History<'_, S> {
         }
         Ok(())
     }
+}
 
-    /// Checks every file. Returns those that are damaged or missing, and then those that were kept aside earlier.
-    pub fn audit(&self, head: &Head) -> Result<[Vec<String>; 2]> {
-        let (mut damaged, names) = (Vec::new(), names(self.0)?);
-        let mut check = |result: Result<()>, may_go: bool| match result {
-            Err(error) if may_go && error.is_missing() => Ok(()),
-            Err(StoreError::Io(name, error)) if error.kind() != std::io::ErrorKind::NotFound => {
-                Err(StoreError::Io(name, error))
-            }
-            Err(StoreError::Damaged(name) | StoreError::Io(name, _)) => {
-                damaged.push(name);
-                Ok(())
-            }
-            other => other,
-        };
-        for name in [BASELINE, CHECKPOINT].into_iter().chain(self.is_sealed(Some(head))?.then_some(SEAL)) {
-            check(Snapshot::open(self.0, name).map(drop), false)?;
-        }
-        for name in names.iter().filter(|&name| name.starts_with(PINNED) && !name.contains('.')) {
-            check(Snapshot::open(self.0, name).map(drop), true)?;
-        }
-        for file in cursors::files(self.0)? {
-            check(cursors::read(self.0, &file).map(drop), true)?;
-        }
-        check(self.check_chain(head), false)?;
-        Ok([damaged, names.into_iter().filter(|name| name.starts_with(DAMAGED)).collect()])
+fn changes_in_journal(mut touched: TouchedPaths<impl std::io::Read + std::io::Seek>) -> Result<Vec<PathChange>> {
+    let mut changes = Vec::new();
+    while let Some(path) = touched.path() {
+        push_change(&mut changes, path, touched.entry_at(0), touched.last_entry());
+        touched.advance()?;
+    }
+    Ok(changes)
+}
+
+/// Adds a change, unless the two entries are equal.
+fn push_change(changes: &mut Vec<PathChange>, path: &[u8], old: Option<Entry>, new: Option<Entry>) {
+    if old != new {
+        changes.push(PathChange { path: path.into(), old, new });
     }
 }

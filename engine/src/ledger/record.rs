@@ -5,6 +5,12 @@ use std::io::{self, Write};
 use super::codec::{Get, Put, check_path, invalid};
 use super::head::{Head, Token};
 use crate::entry::{Digest, Entry};
+use crate::limits::MAX_PATH;
+
+/// The length of a present entry: its mode, size and hash.
+const ENTRY_LEN: usize = 1 + 8 + 32;
+/// The greatest length of one encoded change.
+pub(super) const MAX_CHANGE_LEN: usize = 2 + MAX_PATH + 2 * ENTRY_LEN;
 
 /// One path's net change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +58,7 @@ pub struct Record {
 
 impl RecordKind {
     /// Writes a record's start. A batch's changes follow it, to the record's end.
-    pub(super) fn write(&self, out: &mut dyn Write, time: i64) -> io::Result<()> {
+    pub(super) fn write(&self, out: &mut impl Write, time: i64) -> io::Result<()> {
         out.put_u64(time as u64)?;
         match self {
             Self::Changes { late, digest, files } => {
@@ -90,10 +96,21 @@ impl RecordKind {
     }
 }
 
-pub(super) fn write_change(out: &mut dyn Write, path: &[u8], old: Option<Entry>, new: Option<Entry>) -> io::Result<()> {
+pub(super) fn write_change(
+    out: &mut impl Write,
+    path: &[u8],
+    old: Option<Entry>,
+    new: Option<Entry>,
+) -> io::Result<()> {
     out.put_bytes(path)?;
     out.put_entry(old)?;
     out.put_entry(new)
+}
+
+/// Returns how many bytes [`write_change`] writes.
+pub(super) fn change_len(path: &[u8], old: Option<Entry>, new: Option<Entry>) -> u64 {
+    let entry_len = |entry: Option<Entry>| if entry.is_some() { ENTRY_LEN } else { 1 };
+    (2 + path.len() + entry_len(old) + entry_len(new)) as u64
 }
 
 /// Splits a record into its time, its kind, and the bytes of its changes.
@@ -115,14 +132,12 @@ pub(super) fn parse(mut payload: &[u8]) -> io::Result<(i64, RecordKind, &[u8])> 
     Ok((time, kind, payload))
 }
 
-pub(super) fn parse_changes(mut bytes: &[u8]) -> io::Result<Vec<PathChange>> {
-    let mut changes = Vec::new();
-    while !bytes.is_empty() {
-        let mut path = Vec::new();
-        bytes.get_bytes(&mut path).and_then(|()| check_path(&path))?;
-        changes.push(PathChange { path, old: bytes.get_entry()?, new: bytes.get_entry()? });
-    }
-    Ok(changes)
+/// Takes one change off the start of `bytes`. Its path replaces the content of `path`.
+pub(super) fn parse_change(bytes: &mut &[u8], path: &mut Vec<u8>) -> io::Result<(Option<Entry>, Option<Entry>)> {
+    path.clear();
+    bytes.get_bytes(path)?;
+    check_path(path)?;
+    Ok((bytes.get_entry()?, bytes.get_entry()?))
 }
 
 #[cfg(test)]
@@ -135,8 +150,10 @@ mod tests {
     proptest! {
         #[test]
         fn any_bytes_are_a_record_or_an_error(bytes in vec(prop_oneof![3 => 0..5u8, 1 => any::<u8>()], 0..200)) {
-            let changes = parse(&bytes).and_then(|(_, _, rest)| parse_changes(rest)).unwrap_or_default();
-            prop_assert!(changes.iter().all(|change| !change.path.is_empty()));
+            let (mut rest, mut path) = (parse(&bytes).map(|(_, _, rest)| rest).unwrap_or_default(), Vec::new());
+            while let (before, Ok((old, new))) = (rest.len(), parse_change(&mut rest, &mut path)) {
+                prop_assert!(!path.is_empty() && change_len(&path, old, new) == (before - rest.len()) as u64);
+            }
         }
     }
 }

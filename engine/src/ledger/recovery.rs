@@ -2,14 +2,27 @@
 
 use std::io;
 
-use super::envelope::UNFINISHED;
 use super::head::{Head, Token};
 use super::journal::{Ending, SegmentReader, SegmentWriter, segment_name, segments};
-use super::snapshot::{self, Snapshot};
+use super::snapshot::{Snapshot, SnapshotWriter};
+use super::staging::TEMPORARY_SUFFIX;
 use super::{
-    BASELINE, CHECKPOINT, Restore, Result, SEAL, Store, StoreError, if_sound, names, preserve_copy, preserve_damaged,
+    BASELINE, CHECKPOINT, DAMAGED, Restore, Result, SEAL, Store, StoreError, if_sound, names, preserve_copy,
+    preserve_damaged,
 };
 use crate::entry::Digest;
+
+/// Prepares a store that has no manifest for a new baseline. Any files in it are preserved as damaged ones.
+pub(super) fn clear(store: &impl Store) -> Result<()> {
+    for name in names(store)? {
+        // An attempt at a baseline that was interrupted leaves only these, and they hold no record.
+        let is_leftover = name == segment_name(0) || name.ends_with(TEMPORARY_SUFFIX);
+        if !is_leftover && !name.starts_with(DAMAGED) {
+            preserve_damaged(store, &name)?;
+        }
+    }
+    Ok(())
+}
 
 /// Passes the newest manifest that the checksums and the hash chain confirm to `restore`, and opens the journal after it.
 pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> Result<SegmentWriter<S::Writer>> {
@@ -39,7 +52,7 @@ pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> R
     }
 
     for name in names(store)? {
-        if name.ends_with(UNFINISHED) {
+        if name.ends_with(TEMPORARY_SUFFIX) {
             store.remove(&name).map_err(StoreError::on(&name))?;
         } else if name == CHECKPOINT && base_name != CHECKPOINT {
             preserve_damaged(store, CHECKPOINT)?;
@@ -51,7 +64,8 @@ pub(super) fn recover<S: Store>(store: &S, time: i64, restore: Restore<'_>) -> R
         for &start in &starts {
             preserve_damaged(store, &segment_name(start))?;
         }
-        return SegmentWriter::create(store, head);
+        let (journal, staged) = SegmentWriter::stage(store, head)?;
+        return staged.commit(store).map(|()| journal);
     };
     if base_name != CHECKPOINT {
         copy_snapshot(store, base_name, &base.head)?;
@@ -74,12 +88,12 @@ fn replay<R: io::Read + io::Seek>(
 ) -> Result<Option<usize>> {
     let (mut position, mut count) = (from, 0);
     for segment in journal.iter_mut().map_while(Option::as_mut) {
-        while count == 0 && segment.head.end < from.offset && segment.next(false)?.is_some() {}
+        while count == 0 && segment.head.end < from.offset && segment.next()?.is_some() {}
         if segment.head.position() != position {
             break;
         }
-        while let Some(record) = segment.next(true)? {
-            record.changes.iter().for_each(|change| restore(&change.path, change.new, None));
+        while let Some(record) = segment.next()? {
+            segment.for_each_change(record.changes, |path, _, new| restore(path, new, None))?;
         }
         (position, count) = (segment.head.position(), count + 1);
         if segment.ending != Some(Ending::Clean) {
@@ -110,11 +124,10 @@ fn fresh_anchor<R: io::Read + io::Seek>(
 /// Writes the manifest of the snapshot `from` as the checkpoint, with a new head.
 fn copy_snapshot<S: Store>(store: &S, from: &str, head: &Head) -> Result<()> {
     let mut source = Snapshot::open(store, from)?;
-    snapshot::write(store, CHECKPOINT, head, |rows| {
-        while let Some((path, entry, cached_stat)) = source.row() {
-            rows.add(path, entry, cached_stat)?;
-            source.advance().map_err(|_| io::ErrorKind::InvalidData)?;
-        }
-        Ok(())
-    })
+    let mut copy = SnapshotWriter::create(store, CHECKPOINT, head)?;
+    while let Some((path, entry, cached_stat)) = source.row() {
+        copy.add(store, path, entry, cached_stat)?;
+        source.advance()?;
+    }
+    copy.finish(store)?.commit(store)
 }

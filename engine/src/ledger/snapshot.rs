@@ -1,11 +1,12 @@
-//! A whole manifest in path order, written and read as a stream.
+//! Snapshots: files that hold a whole manifest in path order. They are written and read as streams.
 
 use std::io::{self, BufRead, Read, Write};
 use std::num::NonZeroU64;
 
-use super::codec::{Get, Put, check_path, invalid};
-use super::envelope::{self, Body};
+use super::codec::{Get, PathEncoder, Put, invalid, read_next_path};
+use super::envelope::{self, Body, EnvelopeWriter};
 use super::head::Head;
+use super::staging::{StagedFile, discard};
 use super::{Result, Store, StoreError};
 use crate::entry::Entry;
 use crate::limits::MAX_PATH;
@@ -13,47 +14,53 @@ use crate::platform::Fingerprint;
 use crate::tree::CachedStat;
 
 const KIND: &str = "snapshot";
-/// A path, and more than enough for the rest.
-const LONGEST_ROW: usize = MAX_PATH + 128;
+/// An upper bound on a row's length: the longest path, and more than enough for the other fields.
+const MAX_ROW_LEN: usize = MAX_PATH + 128;
 
-/// Takes rows in path order.
-pub(super) struct RowWriter<'a> {
-    out: &'a mut dyn Write,
-    last: Vec<u8>,
+/// Writes a snapshot under its temporary name. Rows must be added in path order.
+pub(super) struct SnapshotWriter<W: Write> {
+    envelope: EnvelopeWriter<W>,
+    paths: PathEncoder,
 }
 
-impl RowWriter<'_> {
-    pub(super) fn add(&mut self, path: &[u8], entry: Entry, cached_stat: Option<CachedStat>) -> io::Result<()> {
-        let shared = self.last.iter().zip(path).take_while(|(a, b)| a == b).count();
-        self.last.truncate(shared);
-        self.last.extend_from_slice(&path[shared..]);
-        self.out.write_all(&(shared as u16).to_le_bytes())?;
-        self.out.put_bytes(&path[shared..])?;
-        self.out.put_entry(Some(entry))?;
-        let Some(CachedStat { fingerprint, inode, linked }) = cached_stat else { return self.out.write_all(&[0]) };
-        self.out.write_all(&[1 + u8::from(linked)])?;
-        self.out.put_u64(fingerprint.0.get())?;
-        self.out.write_all(&inode.to_le_bytes())
+impl<W: Write> SnapshotWriter<W> {
+    pub(super) fn create(store: &impl Store<Writer = W>, name: &str, head: &Head) -> Result<Self> {
+        let mut envelope = EnvelopeWriter::create(store, name, KIND)?;
+        head.write(&mut envelope.body).map_err(StoreError::on(name))?;
+        Ok(Self { envelope, paths: PathEncoder::default() })
+    }
+
+    pub(super) fn add(
+        &mut self,
+        store: &impl Store,
+        path: &[u8],
+        entry: Entry,
+        stat: Option<CachedStat>,
+    ) -> Result<()> {
+        self.write_row(path, entry, stat).map_err(|error| discard(store, &self.envelope.name, error))
+    }
+
+    fn write_row(&mut self, path: &[u8], entry: Entry, stat: Option<CachedStat>) -> io::Result<()> {
+        let out = &mut self.envelope.body;
+        self.paths.write(out, path)?;
+        out.put_entry(Some(entry))?;
+        let Some(CachedStat { fingerprint, inode, linked }) = stat else { return out.write_all(&[0]) };
+        out.write_all(&[1 + u8::from(linked)])?;
+        out.put_u64(fingerprint.0.get())?;
+        out.write_all(&inode.to_le_bytes())
+    }
+
+    pub(super) fn finish(self, store: &impl Store) -> Result<StagedFile<W>> {
+        self.envelope.finish(store)
     }
 }
 
-pub(super) fn write(
-    store: &impl Store,
-    name: &str,
-    head: &Head,
-    rows: impl FnOnce(&mut RowWriter<'_>) -> io::Result<()>,
-) -> Result<()> {
-    envelope::write(store, name, KIND, |out| {
-        head.write(out).and_then(|()| rows(&mut RowWriter { out, last: Vec::new() }))
-    })
-}
-
-/// A snapshot's head, unchecked. A token from it proves itself, or else is unknown.
+/// Reads a snapshot's head without verifying the checksum. A damaged token in it matches no other, so it does no harm.
 pub(super) fn peek(store: &impl Store, name: &str) -> Result<Head> {
     Head::read(&mut envelope::open(store, name, KIND, false)?).map_err(StoreError::on(name))
 }
 
-/// A checked snapshot, standing at one row.
+/// A reader of a snapshot whose checksum has been verified.
 pub(super) struct Snapshot<S: Store> {
     name: String,
     body: Body<S>,
@@ -70,7 +77,7 @@ impl<S: Store> Snapshot<S> {
         snapshot.advance().map(|()| snapshot)
     }
 
-    /// `None` past the last.
+    /// Returns the current row, or `None` after the last one.
     pub(super) fn row(&self) -> Option<(&[u8], Entry, Option<CachedStat>)> {
         self.row.map(|(entry, cached_stat)| (&self.path[..], entry, cached_stat))
     }
@@ -85,7 +92,7 @@ impl<S: Store> Snapshot<S> {
         match buffered.len() {
             0 => Ok(None),
             // Most rows are whole in the buffer, and a slice is read several times faster than a stream.
-            len @ LONGEST_ROW.. => {
+            len @ MAX_ROW_LEN.. => {
                 let mut rest = buffered;
                 let (row, left) = (parse_row(&mut rest, &mut self.path)?, rest.len());
                 self.body.consume(len - left);
@@ -96,13 +103,9 @@ impl<S: Store> Snapshot<S> {
     }
 }
 
-/// `path` is that of the row before, and becomes this one's.
+/// Reads one row. `path` holds the previous row's path, and is replaced by this row's.
 fn parse_row(input: &mut impl Read, path: &mut Vec<u8>) -> io::Result<(Entry, Option<CachedStat>)> {
-    path.truncate(u16::from_le_bytes(input.get_array()?).into());
-    // The names that it shares with the row before were checked there.
-    let checked = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
-    input.get_bytes(path).and_then(|()| check_path(&path[checked..]))?;
-    (path.len() <= MAX_PATH).then_some(()).ok_or_else(invalid)?;
+    read_next_path(input, path)?;
     let entry = input.get_entry()?.ok_or_else(invalid)?;
     let [tag @ (1 | 2)] = input.get_array()? else { return Ok((entry, None)) };
     let fingerprint = Fingerprint(NonZeroU64::new(input.get_u64()?).ok_or_else(invalid)?);

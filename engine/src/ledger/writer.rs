@@ -1,217 +1,401 @@
-//! The one writer of a store.
+//! The one writer of a store, as a state machine that never waits for the disk.
+//!
+//! Its caller asks for writes, which are queued. [`Ledger::advance`] then does a slice of the oldest, and
+//! [`Ledger::take_job`] hands out what has to wait for the disk, one job at a time.
 
-use super::head::{Head, Token};
+use std::collections::VecDeque;
+use std::io::Write;
+
+use super::batch::{BatchWriter, TreeWriter};
+use super::cursors::CursorUpdate;
+use super::head::Head;
 use super::history::History;
-use super::journal::{SegmentWriter, segment_name, segments};
-use super::record::{RecordKind, write_change};
-use super::recovery::recover;
-use super::snapshot::Snapshot;
-use super::{
-    BASELINE, CHECKPOINT, DAMAGED, MAX_CURSORS, PINNED, QUARANTINE, Restore, Result, SEAL, Store, StoreError, cursors,
-    envelope, if_sound, names, preserve_copy, preserve_damaged, snapshot,
-};
-use crate::limits::{JOURNAL_SEGMENT, MAX_PATH};
+use super::job::{JobResult, JournalSync, RequestId, StoreJob, Task};
+use super::journal::SegmentWriter;
+use super::quarantine::{Additions, Quarantine, TEARDOWN};
+use super::record::RecordKind;
+use super::staging::StagedFile;
+use super::{BASELINE, CHECKPOINT, Restore, Result, SEAL, Store, StoreError, if_sound, recovery, remove};
+use crate::limits::JOURNAL_SEGMENT;
 use crate::tree::Tree;
 
 /// About what a file takes in a snapshot. A segment is at least as large as the checkpoint that ends it.
 const SNAPSHOT_BYTES_PER_FILE: u64 = 64;
+/// The changes or rows that one slice writes, which takes about a millisecond.
+const SLICE: usize = 2048;
 
-/// The writer of a store. Every `tree` that it is given must be settled, and be the manifest of its head once the tree's
-/// changes are recorded. After an error of the system's it must be dropped, and the store opened again.
+/// The reason for writing a snapshot of the tree.
+enum Occasion<W> {
+    /// The store is new. This is its first segment.
+    Baseline(StagedFile<W>),
+    /// The checkpoint only saves the next start some reads, so a failure to write it is ignored.
+    Checkpoint,
+    /// The newest segment is full.
+    Compaction,
+    /// The manifest is being sealed at this time.
+    Seal(i64),
+}
+
+/// A write that was asked for and is not finished.
+enum PendingWrite<W: Write> {
+    Batch(BatchWriter),
+    Snapshot(Occasion<W>, Option<Box<TreeWriter<W>>>),
+    Note(RecordKind, i64),
+}
+
+/// The reason for a job, which decides what happens when it ends.
+enum Purpose<W> {
+    Baseline,
+    Checkpoint,
+    /// The job puts this segment in place, and appending goes on there.
+    NewSegment(SegmentWriter<W>),
+    Compaction,
+    Quarantine,
+    /// The job puts the seal's file in place. The seal's record, with this time, follows.
+    Seal(i64),
+    /// The job syncs the seal's record.
+    SealRecord,
+    /// The job syncs the journal, or answers requests.
+    Routine,
+}
+
+impl<W> Purpose<W> {
+    /// Returns true if nothing may be appended to the journal until the job has ended.
+    fn blocks_journal(&self) -> bool {
+        matches!(self, Self::Baseline | Self::NewSegment(_) | Self::Quarantine | Self::Seal(_))
+    }
+
+    /// Returns true if the job uses the checkpoint's temporary file.
+    fn holds_checkpoint(&self) -> bool {
+        matches!(self, Self::Baseline | Self::Checkpoint | Self::Compaction | Self::Seal(_))
+    }
+}
+
+/// A job that puts files in place, and waits for its turn.
+type Commit<W> = (Purpose<W>, Task<W>);
+
+/// The writer of a store.
+///
+/// Every tree that it is given must be settled, and must not change while [`Self::needs_tree`] is true. After an error
+/// the ledger must be dropped, and the store opened again once no job is running.
 pub struct Ledger<S: Store> {
     store: S,
     journal: SegmentWriter<S::Writer>,
-    sealed: bool,
-    quarantined: bool,
-    /// The least size at which a segment is closed.
+    /// The offset up to which the journal is known to be durable.
+    synced: Option<u64>,
+    is_sealed: bool,
+    quarantine: Quarantine,
+    /// The last helper has no end record, and there was no room for one when the store was opened.
+    owes_end_record: bool,
+    writes: VecDeque<PendingWrite<S::Writer>>,
+    commits: VecDeque<Commit<S::Writer>>,
+    cursor_updates: Vec<(RequestId, CursorUpdate)>,
+    checks: Vec<RequestId>,
+    wants_sync: bool,
+    /// The purpose of the job that is running, and where the journal ended when it began.
+    running: Option<(Purpose<S::Writer>, u64)>,
+    /// The least size at which a segment is closed. Only tests change it.
     pub segment_bytes: u64,
+    /// The changes or rows in one slice. Only tests change it.
+    pub slice: usize,
 }
 
 impl<S: Store> Ledger<S> {
-    /// Takes the baseline. `nonce` must be unlike that of any other store.
-    pub fn create(store: S, tree: &Tree<impl Sized>, nonce: &[u8]) -> Result<Self> {
-        // Whatever is there has lost both of its manifests, or never got one.
-        for name in names(&store)?.iter().filter(|name| !name.starts_with(DAMAGED)) {
-            if *name != segment_name(0) && !name.ends_with(envelope::UNFINISHED) {
-                preserve_damaged(&store, name)?;
-            }
+    fn new(store: S, journal: SegmentWriter<S::Writer>) -> Self {
+        Self {
+            store,
+            journal,
+            synced: None,
+            is_sealed: false,
+            quarantine: Quarantine::None,
+            owes_end_record: false,
+            writes: VecDeque::new(),
+            commits: VecDeque::new(),
+            cursor_updates: Vec::new(),
+            checks: Vec::new(),
+            wants_sync: false,
+            running: None,
+            segment_bytes: JOURNAL_SEGMENT,
+            slice: SLICE,
         }
-        let journal = SegmentWriter::create(&store, Head::first(nonce, tree.digest(), tree.entries() as u64))?;
-        let ledger = Self { store, journal, sealed: false, quarantined: false, segment_bytes: JOURNAL_SEGMENT };
-        ledger.write_snapshot(BASELINE, tree)?;
-        ledger.write_snapshot(CHECKPOINT, tree).map(|()| ledger)
     }
 
-    /// Opens a store that has a baseline, mends it, and hands its manifest to `restore`.
-    pub fn open(store: S, time: i64, restore: Restore<'_>) -> Result<Self> {
-        let journal = recover(&store, time, restore)?;
-        let (sealed, quarantined) =
-            (History(&store).is_sealed(Some(&journal.head))?, History(&store).is_quarantined(Some(&journal.head))?);
-        let mut ledger = Self { store, journal, sealed, quarantined, segment_bytes: JOURNAL_SEGMENT };
-        if ledger.head().running {
-            ledger.note(&RecordKind::Ended("it did not say goodbye".into()), time)?;
+    /// Opens and repairs a store, and passes its manifest to `restore`. This may wait for the disk.
+    ///
+    /// Returns `None` if the store has no baseline. It is then ready for [`Self::create`].
+    pub fn open(store: S, time: i64, restore: Restore<'_>) -> Result<Option<Self>> {
+        if !History(&store).exists()? {
+            return recovery::clear(&store).map(|()| None);
         }
+        let journal = recovery::recover(&store, time, restore)?;
+        let mut ledger = Self::new(store, journal);
+        let (history, head) = (History(&ledger.store), ledger.head());
+        ledger.is_sealed = history.is_sealed(Some(&head))?;
+        if ledger.is_sealed {
+            // A root that was moved away is back, so its late removals were no teardown after all.
+            if_sound(remove(&ledger.store, TEARDOWN))?;
+        }
+        if history.is_quarantined(Some(&head))? {
+            ledger.quarantine = Quarantine::read(&ledger.store)?;
+        }
+        ledger.owes_end_record = head.running;
+        // A caller that has nothing to record must get its answer on a full disk too.
+        if ledger.write_owed_end_record(time).is_err() {
+            ledger.journal = SegmentWriter::resume(&ledger.store, ledger.journal.start, head)?;
+        }
+        Ok(Some(ledger))
+    }
+
+    /// Begins a store with the tree as its baseline. `nonce` must be unlike that of any other store.
+    pub fn create(store: S, tree: &Tree<impl Sized>, nonce: &[u8]) -> Result<Self> {
+        let (journal, staged) = SegmentWriter::stage(&store, Head::first(nonce, tree.digest(), tree.entries() as u64))?;
+        let mut ledger = Self::new(store, journal);
+        ledger.synced = Some(0);
+        ledger.writes.push_back(PendingWrite::Snapshot(Occasion::Baseline(staged), None));
         Ok(ledger)
     }
 
-    /// The sum of all that is recorded.
+    /// Returns the summary of all whole records.
     pub fn head(&self) -> Head {
         self.journal.head
     }
 
-    /// Whether there is a seal.
+    /// Returns true if there is a seal.
     pub fn is_sealed(&self) -> bool {
-        self.sealed
+        self.is_sealed
     }
 
-    /// Whether anything changed after the seal.
+    /// Returns true if anything changed after the seal.
     pub fn is_quarantined(&self) -> bool {
-        self.quarantined
+        self.quarantine != Quarantine::None
     }
 
-    /// Records that a helper started or ended.
-    pub fn note(&mut self, kind: &RecordKind, time: i64) -> Result<()> {
-        self.journal.append(kind, time, |_| Ok(()))
+    /// Queues a record of the tree's changes, if it has any.
+    pub fn record(&mut self, tree: &Tree<impl Sized>, time: i64, additions: Additions) {
+        if tree.changes().len() > 0 {
+            self.writes.push_back(PendingWrite::Batch(BatchWriter::new(time, additions)));
+        }
     }
 
-    /// Records the tree's changes, if it has any. Returns whether the store was compacted too.
-    pub fn record(&mut self, tree: &Tree<impl Sized>, time: i64) -> Result<bool> {
-        if tree.changes().len() == 0 {
+    /// Queues a record that a helper started or ended.
+    pub fn note(&mut self, kind: RecordKind, time: i64) {
+        self.writes.push_back(PendingWrite::Note(kind, time));
+    }
+
+    /// Queues a checkpoint of the tree with its cached stats, so that the next start reads few files.
+    pub fn checkpoint(&mut self) {
+        self.writes.push_back(PendingWrite::Snapshot(Occasion::Checkpoint, None));
+    }
+
+    /// Queues a seal of the tree, unless there is one.
+    pub fn seal(&mut self, time: i64) {
+        if !self.is_sealed && !self.is_sealing() {
+            self.writes.push_back(PendingWrite::Snapshot(Occasion::Seal(time), None));
+        }
+    }
+
+    /// Asks for the journal to be synced.
+    pub fn sync(&mut self) {
+        self.wants_sync = true;
+    }
+
+    /// Queues a change to a cursor. [`Self::complete`] returns the answer once the change is durable.
+    pub fn update_cursor(&mut self, id: RequestId, update: CursorUpdate) {
+        self.cursor_updates.push((id, update));
+    }
+
+    /// Queues a check of the checkpoint and the whole journal. [`Self::complete`] returns the answer.
+    pub fn check(&mut self, id: RequestId) {
+        self.checks.push(id);
+    }
+
+    /// Notes that the root has gone. If the late changes were only its removal, they do not quarantine it.
+    pub fn note_root_gone(&mut self, time: i64) -> Result<()> {
+        self.quarantine.lift_if_teardown(&self.store, time)
+    }
+
+    fn purposes(&self) -> impl Iterator<Item = &Purpose<S::Writer>> {
+        self.commits.iter().map(|(purpose, _)| purpose).chain(self.running.as_ref().map(|(purpose, _)| purpose))
+    }
+
+    /// Returns true while a queued write still has to read the tree.
+    pub fn needs_tree(&self) -> bool {
+        self.writes.iter().any(|write| !matches!(write, PendingWrite::Note(..)))
+    }
+
+    /// Returns true if the baseline is durable and every record that was queued is written, so the head may be given out.
+    pub fn is_current(&self) -> bool {
+        let is_owed = |write: &_| match write {
+            PendingWrite::Snapshot(occasion, _) => matches!(occasion, Occasion::Baseline(_)),
+            PendingWrite::Batch(_) | PendingWrite::Note(..) => true,
+        };
+        !self.writes.iter().any(is_owed) && !self.purposes().any(|purpose| matches!(purpose, Purpose::Baseline))
+    }
+
+    /// Returns true while a seal has been asked for and is not yet durable.
+    pub fn is_sealing(&self) -> bool {
+        self.writes.iter().any(|write| matches!(write, PendingWrite::Snapshot(Occasion::Seal(_), _)))
+            || self.purposes().any(|purpose| matches!(purpose, Purpose::Seal(_) | Purpose::SealRecord))
+    }
+
+    /// Returns true if nothing is queued and no job is running.
+    pub fn is_idle(&self) -> bool {
+        let has_requests = !self.cursor_updates.is_empty() || !self.checks.is_empty() || self.wants_sync;
+        self.writes.is_empty() && self.purposes().next().is_none() && !has_requests
+    }
+
+    /// Does one slice of the oldest queued write. Returns false if there is none, or if it has to wait for a job.
+    pub fn advance(&mut self, tree: &Tree<impl Sized>) -> Result<bool> {
+        if self.purposes().any(Purpose::blocks_journal) {
             return Ok(false);
         }
-        // The record could be lost to a power cut, and the change undone before anyone looks again.
-        if self.sealed && !self.quarantined {
-            envelope::write(&self.store, QUARANTINE, QUARANTINE, |out| write!(out, "{time}"))?;
-            self.quarantined = true;
+        let is_checkpoint_held = self.purposes().any(Purpose::holds_checkpoint);
+        match self.writes.pop_front_if(|write| !(is_checkpoint_held && matches!(write, PendingWrite::Snapshot(..)))) {
+            None => return Ok(false),
+            Some(PendingWrite::Note(kind, time)) => self.append_note(kind, time)?,
+            Some(PendingWrite::Batch(batch)) => self.advance_batch(batch, tree)?,
+            Some(PendingWrite::Snapshot(occasion, writer)) => {
+                let is_optional = matches!(occasion, Occasion::Checkpoint);
+                let advanced = self.advance_snapshot(occasion, writer, tree);
+                if !is_optional {
+                    advanced?;
+                }
+            }
         }
-        let batch = RecordKind::Changes { late: self.sealed, digest: tree.digest(), files: tree.entries() as u64 };
-        self.journal.append(&batch, time, |out| {
-            let mut path = [0; MAX_PATH];
-            tree.changes()
-                .try_for_each(|change| write_change(out, change.path.write(&mut path), change.old, change.new))
-        })?;
-        let is_full =
-            self.head().end - self.journal.start >= self.segment_bytes.max(self.head().files * SNAPSHOT_BYTES_PER_FILE);
-        if is_full { self.compact(tree).map(|()| true) } else { Ok(false) }
+        Ok(true)
     }
 
-    /// Begins to make the journal durable, without waiting.
-    pub fn sync_later(&mut self) {
-        self.journal.sync_later(&self.store);
+    fn append_note(&mut self, kind: RecordKind, time: i64) -> Result<()> {
+        self.write_owed_end_record(time)?;
+        self.journal.append(kind, time)
     }
 
-    /// Stores the manifest with the stats that vouch for it, so that the next open reads few files.
-    pub fn checkpoint(&mut self, tree: &Tree<impl Sized>) -> Result<()> {
-        self.journal.sync(&self.store)?;
-        if let Err(StoreError::Damaged(_)) = Snapshot::open(&self.store, CHECKPOINT) {
-            preserve_copy(&self.store, CHECKPOINT)?;
-        }
-        self.write_snapshot(CHECKPOINT, tree)
-    }
-
-    fn write_snapshot(&self, name: &str, tree: &Tree<impl Sized>) -> Result<()> {
-        snapshot::write(&self.store, name, &self.head(), |rows| {
-            tree.walk(|path, entry, cached_stat| rows.add(path, entry, cached_stat))
-        })
-    }
-
-    /// Seals the manifest, unless there is a seal.
-    pub fn seal(&mut self, tree: &Tree<impl Sized>, time: i64) -> Result<()> {
-        if !self.sealed {
-            // Recovery then never starts from before the seal, where it would take old changes for late ones.
-            self.checkpoint(tree)?;
-            self.write_snapshot(SEAL, tree)?;
-            self.sealed = true;
-            self.note(&RecordKind::Sealed, time)?;
-            self.journal.sync(&self.store)?;
+    fn write_owed_end_record(&mut self, time: i64) -> Result<()> {
+        if self.owes_end_record {
+            self.journal.append(RecordKind::Ended("it ended without recording why".into()), time)?;
+            self.owes_end_record = false;
         }
         Ok(())
     }
 
-    /// Moves a cursor forward, durably. A token behind it changes nothing.
-    pub fn acknowledge(&mut self, cursor: &str, through: Option<Token>) -> Result<()> {
-        let (file, files) = (cursors::file_name(cursor), cursors::files(&self.store)?);
-        let through = self.if_known(through)?.ok_or(StoreError::TokenExpired)?;
-        if files.contains(&file) {
-            let stood = if_sound(cursors::read(&self.store, &file))?;
-            if self.if_known(stood)?.is_some_and(|stood| stood.offset >= through.offset) {
-                return Ok(());
-            }
-            if stood.is_none() {
-                preserve_copy(&self.store, &file)?;
-            }
-        } else if files.len() >= MAX_CURSORS {
-            return Err(StoreError::TooManyCursors);
+    fn advance_batch(&mut self, mut batch: BatchWriter, tree: &Tree<impl Sized>) -> Result<()> {
+        self.write_owed_end_record(batch.time)?;
+        let is_written = batch.measure(tree, self.slice)
+            && !self.quarantine_first(&batch)?
+            && batch.write(&mut self.journal, tree, self.is_sealed, self.slice)?;
+        if !is_written {
+            self.writes.push_front(PendingWrite::Batch(batch));
+            return Ok(());
         }
-        self.journal.sync(&self.store)?;
-        cursors::write(&self.store, &file, through)?;
-        self.drop_unused_snapshots()
-    }
-
-    /// Deletes a cursor, if there is one.
-    pub fn forget_cursor(&mut self, cursor: &str) -> Result<()> {
-        let file = cursors::file_name(cursor);
-        // Renaming is durable, and recovery removes what has such a name.
-        let unfinished = format!("{file}{}", envelope::UNFINISHED);
-        let removed = self.store.rename(&file, &unfinished).and_then(|()| self.store.remove(&unfinished));
-        if_sound(removed.map_err(StoreError::on(&file)))?;
-        self.drop_unused_snapshots()
-    }
-
-    fn if_known(&self, token: Option<Token>) -> Result<Option<Token>> {
-        let (Some(token), history) = (token, History(&self.store)) else { return Ok(None) };
-        Ok((history.journal_at(token)?.is_some() || history.snapshot_at(token)?.is_some()).then_some(token))
-    }
-
-    fn cursor_tokens(&self) -> Result<Vec<Token>> {
-        cursors::files(&self.store)?
-            .iter()
-            .filter_map(|file| if_sound(cursors::read(&self.store, file)).transpose())
-            .collect()
-    }
-
-    /// Starts a new segment, and drops all before the one that this closes. A cursor in those gets a snapshot.
-    fn compact(&mut self, tree: &Tree<impl Sized>) -> Result<()> {
-        let (kept, head) = (self.journal.start, self.head());
-        self.journal.sync(&self.store)?;
-        self.journal = SegmentWriter::create(&self.store, head)?;
-        self.checkpoint(tree)?;
-        let history = History(&self.store);
-        for token in self.cursor_tokens()?.into_iter().filter(|token| token.offset < kept) {
-            let is_in_journal = if_sound(history.journal_at(token))?.flatten().is_some();
-            if is_in_journal && history.snapshot_at(token)?.is_none() {
-                self.pin(tree, token)?;
-            }
-        }
-        for name in segments(&self.store)?.into_iter().filter(|&start| start < kept).map(segment_name) {
-            self.store.remove(&name).map_err(StoreError::on(&name))?;
+        let full_size = self.segment_bytes.max(self.head().files * SNAPSHOT_BYTES_PER_FILE);
+        // While the last compaction is still at work, the segment grows instead of holding up the next batch.
+        if self.head().end - self.journal.start >= full_size && !self.purposes().any(Purpose::holds_checkpoint) {
+            self.writes.pop_front_if(|next| matches!(next, PendingWrite::Snapshot(Occasion::Checkpoint, _)));
+            self.writes.push_front(PendingWrite::Snapshot(Occasion::Compaction, None));
         }
         Ok(())
     }
 
-    /// Stores the manifest as it was at a token: the tree, with all that came since undone.
-    fn pin(&self, tree: &Tree<impl Sized>, token: Token) -> Result<()> {
-        let Some(overlay) = if_sound(History(&self.store).overlay(token, &self.head()))?.flatten() else {
+    /// Queues a job and returns true if the quarantine has to be made durable before a batch. The batch's record could be
+    /// lost to a power cut, and the change undone before anyone looks again.
+    fn quarantine_first(&mut self, batch: &BatchWriter) -> Result<bool> {
+        let quarantine = self.quarantine.after_batch(batch.time, batch.is_removal);
+        if !self.is_sealed || quarantine == self.quarantine {
+            return Ok(false);
+        }
+        self.commits.push_back((Purpose::Quarantine, Task::Commit(vec![quarantine.stage(&self.store)?])));
+        self.quarantine = quarantine;
+        Ok(true)
+    }
+
+    fn advance_snapshot(
+        &mut self,
+        occasion: Occasion<S::Writer>,
+        writer: Option<Box<TreeWriter<S::Writer>>>,
+        tree: &Tree<impl Sized>,
+    ) -> Result<()> {
+        // Files are put in place in this order. With the checkpoint before the seal, recovery never starts from before the
+        // seal, where it would take old changes for late ones.
+        let names: &[_] = match occasion {
+            Occasion::Baseline(_) => &[BASELINE, CHECKPOINT],
+            Occasion::Checkpoint | Occasion::Compaction => &[CHECKPOINT],
+            Occasion::Seal(_) => &[CHECKPOINT, SEAL],
+        };
+        let mut writer = match writer {
+            Some(writer) => writer,
+            None => Box::new(TreeWriter::create(&self.store, names, &self.head())?),
+        };
+        let Some(mut files) = writer.write(&self.store, tree, self.slice)? else {
+            self.writes.push_front(PendingWrite::Snapshot(occasion, Some(writer)));
             return Ok(());
         };
-        snapshot::write(&self.store, &format!("{PINNED}{token}"), &Head { token, ..self.head() }, |rows| {
-            let mut earlier = overlay.iter().filter_map(|(path, (old, _))| Some((path, (*old)?))).peekable();
-            tree.walk(|path, entry, _| {
-                while let Some((path, entry)) = earlier.next_if(|(changed, _)| &changed[..] < path) {
-                    rows.add(path, entry, None)?;
-                }
-                if overlay.contains_key(path) { Ok(()) } else { rows.add(path, entry, None) }
-            })?;
-            earlier.try_for_each(|(path, entry)| rows.add(path, entry, None))
-        })
+        let commit = match occasion {
+            Occasion::Baseline(segment) => {
+                files.insert(0, segment);
+                (Purpose::Baseline, Task::Commit(files))
+            }
+            Occasion::Checkpoint => (Purpose::Checkpoint, Task::Commit(files)),
+            Occasion::Seal(time) => (Purpose::Seal(time), Task::Commit(files)),
+            Occasion::Compaction => {
+                let (segment, staged) = SegmentWriter::stage(&self.store, self.head())?;
+                self.commits.push_back((Purpose::NewSegment(segment), Task::Commit(vec![staged])));
+                (Purpose::Compaction, Task::Compact(files, self.journal.start))
+            }
+        };
+        self.commits.push_back(commit);
+        Ok(())
     }
 
-    fn drop_unused_snapshots(&self) -> Result<()> {
-        let mut unused: Vec<_> = names(&self.store)?.into_iter().filter(|name| name.starts_with(PINNED)).collect();
-        if !unused.is_empty() {
-            let used: Vec<_> = self.cursor_tokens()?.iter().map(|token| format!("{PINNED}{token}")).collect();
-            unused.retain(|name| !used.contains(name));
+    /// Returns the next job, unless there is none or one is still running. All cursor updates that have gathered go into
+    /// one job, so they share its syncs.
+    pub fn take_job(&mut self) -> Result<Option<StoreJob<S>>> {
+        if self.running.is_some() {
+            return Ok(None);
         }
-        unused.iter().try_for_each(|name| self.store.remove(name).map_err(StoreError::on(name)))
+        let (head, is_synced) = (self.head(), self.synced == Some(self.journal.head.end));
+        let is_baseline_queued = matches!(self.writes.front(), Some(PendingWrite::Snapshot(Occasion::Baseline(_), _)));
+        let (purpose, task) = if let Some(commit) = self.commits.pop_front() {
+            commit
+        } else if is_baseline_queued {
+            return Ok(None);
+        } else if !self.cursor_updates.is_empty() {
+            (Purpose::Routine, Task::UpdateCursors(std::mem::take(&mut self.cursor_updates)))
+        } else if !self.checks.is_empty() {
+            (Purpose::Routine, Task::Check(std::mem::take(&mut self.checks), head))
+        } else if std::mem::take(&mut self.wants_sync) && !is_synced {
+            (Purpose::Routine, Task::Commit(Vec::new()))
+        } else {
+            return Ok(None);
+        };
+        let mut journal = JournalSync { segment: None, result: None };
+        if !is_synced {
+            let file = self.store.duplicate(&self.journal.file).map_err(StoreError::on(&self.journal.name))?;
+            journal.segment = Some((self.journal.name.clone(), file));
+        }
+        self.running = Some((purpose, head.end));
+        Ok(Some(StoreJob { store: self.store.clone(), journal, task }))
+    }
+
+    /// Takes the result of the running job, and returns the answers to the requests that it served.
+    pub fn complete(&mut self, result: JobResult) -> Result<Vec<(RequestId, Result<()>)>> {
+        let Some((purpose, journal_end)) = self.running.take() else { return Ok(Vec::new()) };
+        // The kernel reports a failed write-back only once, so a second sync would succeed and prove nothing.
+        if let Some(synced) = result.journal {
+            synced?;
+            self.synced = Some(journal_end);
+        }
+        if !matches!(purpose, Purpose::Checkpoint) {
+            result.task?;
+        }
+        match purpose {
+            Purpose::NewSegment(segment) => self.journal = segment,
+            Purpose::Seal(time) => {
+                self.is_sealed = true;
+                self.append_note(RecordKind::Sealed, time)?;
+                self.commits.push_back((Purpose::SealRecord, Task::Commit(Vec::new())));
+            }
+            _ => {}
+        }
+        Ok(result.answers)
     }
 }

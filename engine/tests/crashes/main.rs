@@ -1,166 +1,46 @@
-//! The ledger, cut at every append, sync and rename, and damaged in every file. `TREEWAKE_SEED` replays a failure.
+//! The ledger on a simulated store: with slow jobs, cut at every append, sync and rename, and damaged in every file.
+//! `TREEWAKE_SEED` replays a failure.
 
 mod store;
-
-use std::collections::BTreeMap;
+mod writer;
 
 use fastrand::Rng;
-use treewake_engine::ledger::{History, Ledger, RecordKind, Result, Since, StoreError, Token};
-use treewake_engine::tree::{DirId, Tree};
-use treewake_engine::{Digest, Entry, Mode};
+use treewake_engine::ledger::{Additions, CursorUpdate, History, MAX_CURSORS, Since, StoreError};
 use treewake_testkit::for_seeds;
 
-use crate::store::Memory;
+use crate::writer::{World, entry};
 
-type Source = BTreeMap<Vec<u8>, Entry>;
-
-/// A writer, and all that it has promised so far.
-#[derive(Clone, Default)]
-struct Run {
-    store: Memory,
-    /// What the worktree holds.
-    source: Source,
-    tokens: Vec<(Token, Source)>,
-    /// For each cursor, the index of the token that was acknowledged, and of the last that may have been.
-    cursors: BTreeMap<&'static str, (usize, usize)>,
-    sealed: Option<Digest>,
-    quarantined: bool,
-    time: i64,
-}
-
-/// Makes a tree hold `source`, and settles it.
-fn reconcile(tree: &mut Tree<()>, known: &Source, source: &Source) {
-    tree.commit();
-    for path in known.keys().chain(source.keys()) {
-        let file = tree.add_dir(DirId::ROOT, &path[..1]).and_then(|dir| tree.add_file(dir, &path[2..])).expect("room");
-        tree.set_entry(file, source.get(path).copied());
-    }
-    tree.settle();
-}
-
-impl Run {
-    fn edit(&mut self, random: &mut Rng) {
-        for _ in 0..random.usize(1..4) {
-            let (path, content) = (vec![random.u8(b'a'..b'c'), b'/', random.u8(b'p'..b't')], random.u8(..4));
-            let entry = Entry::new(Mode::File, 1, Digest::of(&[content]));
-            _ = if content == 0 { self.source.remove(&path) } else { self.source.insert(path, entry) };
-        }
-    }
-
-    /// Opens the store as a helper does, and then takes random steps.
-    fn work(&mut self, random: &mut Rng, steps: usize) -> Result<Ledger<Memory>> {
-        let (mut tree, mut known) = (Tree::default(), Source::new());
-        self.time += 1000;
-        let mut ledger = if History(&self.store).exists()? {
-            let ledger = Ledger::open(self.store.clone(), self.time, &mut |path, entry, _| {
-                _ = entry.map_or(known.remove(path), |entry| known.insert(path.into(), entry));
-            })?;
-            reconcile(&mut tree, &Source::new(), &known);
-            assert_eq!(tree.digest(), ledger.head().digest);
-            ledger
-        } else {
-            assert!(self.tokens.is_empty(), "a baseline was lost");
-            known = self.source.clone();
-            reconcile(&mut tree, &Source::new(), &known);
-            Ledger::create(self.store.clone(), &tree, &self.time.to_le_bytes())?
-        };
-        // A run that only recovers retains all that it finds.
-        ledger.segment_bytes = if steps > 0 { 600 } else { u64::MAX };
-        ledger.note(&RecordKind::Started(1), self.time)?;
-        if self.tokens.is_empty() {
-            self.tokens.push((ledger.head().token, known.clone()));
-        }
-        for step in 0..=steps {
-            self.time += 1;
-            reconcile(&mut tree, &std::mem::replace(&mut known, self.source.clone()), &self.source);
-            ledger.record(&tree, self.time)?;
-            self.tokens.push((ledger.head().token, self.source.clone()));
-            self.quarantined |= ledger.is_quarantined();
-            match random.u8(..12) {
-                _ if step == steps => {}
-                0..3 => {
-                    let (name, index) = (["rare", "often", "often", "often"][random.usize(..4)], self.tokens.len() - 1);
-                    self.cursors.entry(name).or_default().1 = index;
-                    ledger.acknowledge(name, Some(ledger.head().token))?;
-                    self.cursors.insert(name, (index, index));
-                }
-                3 if random.u8(..3) == 0 && !ledger.is_sealed() => {
-                    ledger.seal(&tree, self.time)?;
-                    self.sealed = Some(tree.digest());
-                }
-                4 => ledger.checkpoint(&tree)?,
-                _ => self.edit(random),
-            }
-        }
-        Ok(ledger)
-    }
-
-    /// Whether the answer from a token is exact. If it is not, it must be a reset.
-    fn is_exact(&self, ledger: &Ledger<Memory>, token: Token, then: &Source) -> bool {
-        let Some(changes) = History(&self.store).changes(token, &ledger.head()).expect("an answer") else {
-            return false;
-        };
-        assert!(changes.is_sorted_by(|a, b| a.path < b.path));
-        let mut source = then.clone();
-        for change in changes {
-            assert!(source.remove(&change.path) == change.old && change.old != change.new);
-            source.extend(change.new.map(|new| (change.path, new)));
-        }
-        assert_eq!(source, self.source);
-        true
-    }
-
-    fn assert_never_wrong(&self, ledger: &Ledger<Memory>) {
-        self.tokens.iter().for_each(|(token, then)| _ = self.is_exact(ledger, *token, then));
-        let mut manifest = Source::new();
-        History(&self.store)
-            .restore(&mut |path, entry, _| manifest.extend(entry.map(|entry| (path.into(), entry))))
-            .expect("a manifest");
-        assert_eq!(manifest, self.source);
-        assert!(ledger.is_sealed() >= self.sealed.is_some() && ledger.is_quarantined() >= self.quarantined);
-    }
-
-    fn assert_nothing_lost(&self, ledger: &Ledger<Memory>) {
-        let history = History(&self.store);
-        let starts =
-            self.cursors.iter().map(|(name, &(acknowledged, tried))| (Since::Cursor(name), acknowledged..=tried));
-        for (since, span) in starts.chain([(Since::Baseline, 0..=0)]) {
-            let token = history.resolve(since).expect("a start").expect("a known start");
-            let (_, then) =
-                self.tokens[span].iter().find(|(given, _)| *given == token).expect("a start that was acknowledged");
-            assert!(self.is_exact(ledger, token, then), "{since:?} was reset");
-        }
-        assert!(self.sealed.is_none_or(|digest| history.seal().expect("a seal").digest == digest));
-    }
-}
+const SECOND: i64 = 1_000_000_000;
 
 #[test]
 fn a_cut_anywhere_loses_nothing_that_was_promised() {
     for_seeds(4, |seed| {
         for cut in 0.. {
-            let (mut run, mut random) = (Run::default(), Rng::with_seed(seed));
-            run.edit(&mut random);
-            run.store.cut_after(Some(cut));
-            if run.work(&mut random, 40).is_ok() {
+            let (mut world, mut random) = (World::default(), Rng::with_seed(seed));
+            world.edit(&mut random);
+            world.store.cut_after(Some(cut));
+            let is_ok = world.work(&mut random, 70).is_ok();
+            if is_ok && !world.store.has_failed() {
                 return assert!(cut > 100);
             }
             let (mut random, loses_power) = (Rng::with_seed(cut as u64), cut % 2 == seed as usize % 2);
             // Recovery is cut too.
             for next_cut in [Some(random.usize(..12)), None] {
                 if loses_power {
-                    run.store.cut_power(&mut random);
+                    world.store.cut_power(&mut random);
                 }
-                run.store.cut_after(next_cut);
-                run.edit(&mut random);
-                let last = run.tokens.last().cloned();
-                let Ok(ledger) = run.work(&mut random, 0).map_err(|error| assert!(next_cut.is_some(), "{error:?}"))
-                else {
-                    continue;
+                world.store.cut_after(next_cut);
+                world.edit(&mut random);
+                let last = world.tokens.last().cloned();
+                let writer = match world.recover(&mut random) {
+                    Ok(writer) => writer,
+                    Err(_) if next_cut.is_some() => continue,
+                    Err(error) => panic!("{error:?}"),
                 };
-                run.assert_never_wrong(&ledger);
-                run.assert_nothing_lost(&ledger);
+                writer.assert_never_wrong();
+                writer.assert_nothing_lost();
                 assert!(
-                    loses_power || last.is_none_or(|(token, then)| run.is_exact(&ledger, token, &then)),
+                    loses_power || last.is_none_or(|(token, then)| writer.is_exact(token, &then)),
                     "a kill lost a token"
                 );
             }
@@ -169,61 +49,183 @@ fn a_cut_anywhere_loses_nothing_that_was_promised() {
 }
 
 #[test]
+fn one_failure_anywhere_is_reported_or_harmless() {
+    for_seeds(2, |seed| {
+        let mut survived = 0;
+        for failure in 0.. {
+            let (mut world, mut random) = (World::default(), Rng::with_seed(seed));
+            world.store.fail_once_after(failure);
+            if let Ok(writer) = world.work(&mut random, 70) {
+                writer.assert_never_wrong();
+                writer.assert_nothing_lost();
+                assert!(!writer.world.store.has_failed_journal_sync(), "a failed sync of the journal was dropped");
+                if !writer.world.store.has_failed() {
+                    return assert!(survived > 0, "a failed acknowledgement or checkpoint should not end the ledger");
+                }
+                survived += 1;
+            }
+            world.store.cut_power(&mut random);
+            let writer = world.recover(&mut random).unwrap();
+            writer.assert_never_wrong();
+            writer.assert_nothing_lost();
+        }
+    });
+}
+
+#[test]
+fn answers_are_exact_while_jobs_are_under_way() {
+    for_seeds(20, |seed| {
+        let mut world = World::default();
+        let mut writer = world.start(&mut Rng::with_seed(seed), 600).unwrap();
+        for _ in 0..300 {
+            writer.random_step().unwrap();
+            writer.assert_nothing_lost();
+        }
+        writer.assert_never_wrong();
+    });
+}
+
+#[test]
 fn damage_anywhere_gives_a_reset_or_the_truth_and_is_kept() {
     for_seeds(6, |seed| {
-        let (mut sound, mut random) = (Run::default(), Rng::with_seed(seed));
-        sound.work(&mut random, 40).unwrap();
+        let (mut sound, mut random) = (World::default(), Rng::with_seed(seed));
+        sound.work(&mut random, 70).unwrap();
         for (name, bytes) in sound.store.contents().into_iter().flat_map(|file| std::iter::repeat_n(file, 20)) {
-            let mut run = Run { store: sound.store.copy(), ..sound.clone() };
+            let mut world = World { store: sound.store.copy(), ..sound.clone() };
             let (at, is_flip) = (random.usize(..bytes.len()), random.bool());
-            run.store
+            world
+                .store
                 .tamper(&name, |bytes| if is_flip { bytes[at] ^= 1 << random.u8(..8) } else { bytes.truncate(at) });
-            let tampered = run.store.contents();
-            run.edit(&mut random);
-            let mut ledger = match run.work(&mut random, 0) {
+            let (store, tampered) = (world.store.clone(), world.store.contents());
+            world.edit(&mut random);
+            let mut writer = match world.recover(&mut random) {
                 Err(StoreError::TooNew(..)) => continue,
                 opened => opened.unwrap(),
             };
-            if History(&run.store).audit(&ledger.head()).is_err_and(|error| matches!(error, StoreError::TooNew(..))) {
+            let head = writer.ledger.head();
+            if matches!(History(&store).audit(&head), Err(StoreError::TooNew(..))) {
                 continue;
             }
-            run.assert_never_wrong(&ledger);
-            // A segment that was cut short is only a torn one.
-            let is_kept = run.store.contents().values().any(|bytes| *bytes == tampered[&name]);
+            writer.assert_never_wrong();
+            // A segment that was cut short looks like a torn one.
+            let is_kept = store.contents().values().any(|bytes| *bytes == tampered[&name]);
             assert!(is_kept || (name.starts_with("journal") && !is_flip), "{name} was overwritten");
-            ledger.acknowledge("often", Some(ledger.head().token)).unwrap();
-            assert_eq!(History(&run.store).resolve(Since::Cursor("often")).unwrap(), Some(ledger.head().token));
+            writer.update_cursor(CursorUpdate::Acknowledge("often".into(), Some(head.token))).unwrap();
+            assert_eq!(History(&store).resolve(Since::Cursor("often")).unwrap(), Some(head.token));
         }
     });
 }
 
 #[test]
 fn a_later_format_is_refused_with_nothing_changed() {
-    let mut run = Run::default();
-    run.work(&mut Rng::with_seed(0), 20).unwrap();
-    for name in run.store.contents().into_keys().filter(|name| name == "checkpoint" || name.starts_with("journal")) {
-        let mut later = Run { store: run.store.copy(), ..run.clone() };
+    let mut world = World::default();
+    world.work(&mut Rng::with_seed(0), 20).unwrap();
+    for name in world.store.contents().into_keys().filter(|name| name == "checkpoint" || name.starts_with("journal")) {
+        let mut later = World { store: world.store.copy(), ..world.clone() };
         later.store.tamper(&name, |bytes| *bytes.iter_mut().find(|byte| **byte == b'1').unwrap() = b'2');
         let before = later.store.contents();
-        assert!(
-            matches!(later.work(&mut Rng::with_seed(0), 0), Err(StoreError::TooNew(_, 2)))
-                && later.store.contents() == before
-        );
+        assert!(matches!(later.recover(&mut Rng::with_seed(0)), Err(StoreError::TooNew(_, 2))));
+        assert_eq!(later.store.contents(), before);
     }
 }
 
 #[test]
 fn disk_use_is_bounded_and_cursors_never_expire() {
-    let (mut run, mut random) = (Run::default(), Rng::with_seed(1));
-    let mut ledger = run.work(&mut random, 5).unwrap();
-    let (early, then) = run.tokens.last().cloned().unwrap();
-    ledger.acknowledge("asleep", Some(early)).unwrap();
-    let mut ledger = run.work(&mut random, 3000).unwrap();
-    assert!(run.store.contents().values().map(Vec::len).sum::<usize>() < 8000);
-    assert!(run.is_exact(&ledger, early, &then));
-    run.assert_nothing_lost(&ledger);
-    let expired = run.tokens[1500].0;
-    assert!(matches!(ledger.acknowledge("asleep", Some(expired)), Err(StoreError::TokenExpired)));
-    ledger.forget_cursor("asleep").unwrap();
-    assert!(!run.store.contents().contains_key(&format!("at-{early}")));
+    let (mut world, mut random) = (World::default(), Rng::with_seed(1));
+    let mut writer = world.work(&mut random, 10).unwrap();
+    let (early, then) = writer.world.tokens.last().cloned().unwrap();
+    writer.update_cursor(CursorUpdate::Acknowledge("asleep".into(), Some(early))).unwrap();
+    let mut writer = world.work(&mut random, 3000).unwrap();
+    let store = writer.world.store.clone();
+    assert!(store.contents().values().map(Vec::len).sum::<usize>() < 10_000);
+    assert!(writer.is_exact(early, &then));
+    writer.assert_nothing_lost();
+    let expired = CursorUpdate::Acknowledge("asleep".into(), Some(writer.world.tokens[800].0));
+    assert!(matches!(writer.update_cursor(expired), Err(StoreError::TokenExpired)));
+    assert!(store.contents().contains_key("deltas"));
+    for cursor in ["asleep", "rare", "seldom", "often"] {
+        writer.update_cursor(CursorUpdate::Forget(cursor.into())).unwrap();
+    }
+    assert!(!store.contents().contains_key("deltas"));
+}
+
+/// Every file differs between every cursor and the present, and each batch is larger than any buffer.
+#[test]
+fn stale_cursors_together_cost_their_differences() {
+    let path = |index: u32| format!("d/{index:04}-{}", "x".repeat(index as usize % 200)).into_bytes();
+    let mut world = World { source: (0..1000).map(|index| (path(index), entry(0))).collect(), ..World::default() };
+    let mut writer = world.start(&mut Rng::with_seed(0), 600).unwrap();
+    writer.ledger.slice = 100;
+    for cursor in 0..MAX_CURSORS as u32 {
+        writer.world.source.insert(path(cursor), entry(1));
+        writer.world.source.remove(&path(999 - cursor));
+        writer.record(Additions::Written).unwrap();
+        writer.acknowledge(&cursor.to_string(), writer.world.tokens.len() - 1);
+    }
+    for round in 2..8 {
+        writer.finish().unwrap();
+        writer.world.source.values_mut().for_each(|old| *old = entry(round));
+        writer.record(Additions::Written).unwrap();
+    }
+    writer.finish().unwrap();
+    writer.assert_nothing_lost();
+    writer.assert_never_wrong();
+    let files = writer.world.store.contents();
+    assert!(writer.failed_acks == 0 && !files.contains_key("journal-0000000000000000"));
+    assert!(files["deltas"].len() < 2 * files["baseline"].len());
+}
+
+#[test]
+fn acknowledgements_that_arrive_together_share_their_waits_for_the_disk() {
+    let mut world = World::default();
+    let mut writer = world.recover(&mut Rng::with_seed(0)).unwrap();
+    let before = writer.world.store.waits();
+    for cursor in 0..=MAX_CURSORS {
+        writer.acknowledge(&cursor.to_string(), 0);
+    }
+    writer.finish().unwrap();
+    assert_eq!((writer.world.store.waits() - before, writer.failed_acks), (2, 1));
+}
+
+#[test]
+fn only_the_jobs_wait_for_the_disk() {
+    let mut world = World::default();
+    let mut writer = world.start(&mut Rng::with_seed(0), 600).unwrap();
+    for _ in 0..200 {
+        writer.random_step().unwrap();
+    }
+    assert!(writer.world.store.waits() > 50);
+    assert_eq!(writer.waits_outside_jobs(), 0);
+}
+
+#[test]
+fn late_removals_are_a_teardown_if_the_root_goes_within_a_minute() {
+    let is_quarantined_after = |edit: fn(&mut World), additions, delay: i64, restarts: bool| {
+        let source = [b"d/a", b"d/b"].map(|path| (path.to_vec(), entry(0))).into();
+        let (mut world, mut random) = (World { source, ..World::default() }, Rng::with_seed(0));
+        let mut writer = world.recover(&mut random).unwrap();
+        writer.seal();
+        writer.world.source.remove(&b"d/a"[..]);
+        writer.record(Additions::Written).unwrap();
+        edit(writer.world);
+        writer.record(additions).unwrap();
+        assert!(writer.ledger.is_quarantined());
+        if restarts {
+            writer = world.recover(&mut random).unwrap();
+        }
+        writer.ledger.note_root_gone(writer.world.time + delay).unwrap();
+        let is_quarantined = History(&writer.world.store).is_quarantined(Some(&writer.ledger.head())).unwrap();
+        assert!(world.recover(&mut random).unwrap().ledger.is_quarantined(), "a root that is back is no teardown");
+        is_quarantined
+    };
+    let remove: fn(&mut World) = |world| world.source.clear();
+    let add: fn(&mut World) = |world| _ = world.source.insert(b"d/c".into(), entry(0));
+    let modify: fn(&mut World) = |world| _ = world.source.insert(b"d/b".into(), entry(1));
+    for restarts in [false, true] {
+        assert!(!is_quarantined_after(remove, Additions::Written, 59 * SECOND, restarts));
+        assert!(is_quarantined_after(remove, Additions::Written, 61 * SECOND, restarts));
+        assert!(is_quarantined_after(add, Additions::Written, 0, restarts));
+        assert!(!is_quarantined_after(add, Additions::Uncovered, 0, restarts));
+        assert!(is_quarantined_after(modify, Additions::Uncovered, 0, restarts));
+    }
 }

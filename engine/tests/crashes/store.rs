@@ -18,16 +18,37 @@ struct File {
 struct Disk {
     files: Vec<File>,
     names: BTreeMap<String, usize>,
-    /// The names as of the last rename.
+    /// The names that a power cut would leave, which are those as of the last rename.
     durable_names: BTreeMap<String, usize>,
-    /// Writing operations that succeed before all fail.
+    /// The number of writing operations that succeed before one fails.
     left: Option<usize>,
+    /// Whether the operations after that one succeed again.
+    fails_once: bool,
+    has_failed: bool,
+    has_failed_journal_sync: bool,
+    /// How often a caller has waited for the disk.
+    waits: usize,
 }
 
 impl Disk {
+    /// Counts one writing operation, and fails it if its turn has come.
     fn spend(&mut self) -> io::Result<()> {
-        self.left = self.left.map(|left| left.checked_sub(1).ok_or(io::ErrorKind::StorageFull)).transpose()?;
-        Ok(())
+        if self.left != Some(0) {
+            self.left = self.left.map(|left| left - 1);
+            return Ok(());
+        }
+        self.has_failed = true;
+        if self.fails_once {
+            self.left = None;
+        }
+        Err(io::ErrorKind::StorageFull.into())
+    }
+
+    fn sync(&mut self, index: usize) -> io::Result<()> {
+        let spent = self.spend();
+        let is_journal = self.names.iter().any(|(name, &file)| file == index && name.starts_with("journal"));
+        self.has_failed_journal_sync |= is_journal && spent.is_err();
+        spent.map(|()| self.files[index].synced = self.files[index].bytes.len())
     }
 
     fn find(&self, name: &str) -> io::Result<usize> {
@@ -39,15 +60,34 @@ impl Disk {
 pub(crate) struct Memory(Rc<RefCell<Disk>>);
 
 impl Memory {
+    /// Lets this many writing operations succeed, and fails all later ones. With `None`, none fails.
     pub(crate) fn cut_after(&self, operations: Option<usize>) {
         self.0.borrow_mut().left = operations;
+    }
+
+    /// Lets this many writing operations succeed, and fails only the next.
+    pub(crate) fn fail_once_after(&self, operations: usize) {
+        self.cut_after(Some(operations));
+        self.0.borrow_mut().fails_once = true;
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.0.borrow().has_failed
+    }
+
+    pub(crate) fn has_failed_journal_sync(&self) -> bool {
+        self.0.borrow().has_failed_journal_sync
+    }
+
+    pub(crate) fn waits(&self) -> usize {
+        self.0.borrow().waits
     }
 
     pub(crate) fn copy(&self) -> Self {
         Self(Rc::new(self.0.as_ref().clone()))
     }
 
-    /// Some of what was not synced is lost, or is there only as zeros.
+    /// Simulates a power cut: some of what was not synced is lost, or is there only as zeros.
     pub(crate) fn cut_power(&self, random: &mut Rng) {
         let disk = &mut *self.0.borrow_mut();
         if random.bool() {
@@ -76,7 +116,7 @@ impl Memory {
 pub(crate) struct Writer(Memory, usize);
 
 impl Write for Writer {
-    /// It takes only a part, so that a cut can fall inside a record.
+    /// Writes only a part of a long buffer, so that a cut can fall inside a record.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (disk, taken) = (&mut *self.0.0.borrow_mut(), bytes.len().min(300));
         disk.spend()?;
@@ -113,20 +153,28 @@ impl Store for Memory {
         Ok(Writer(self.clone(), index))
     }
 
-    fn sync(&self, file: &mut Writer) -> io::Result<()> {
-        let disk = &mut *self.0.borrow_mut();
-        disk.spend()?;
-        disk.files[file.1].synced = disk.files[file.1].bytes.len();
-        Ok(())
+    fn duplicate(&self, file: &Writer) -> io::Result<Writer> {
+        Ok(Writer(self.clone(), file.1))
     }
 
-    fn sync_later(&self, _: &mut Writer) {}
+    fn sync(&self, file: &mut Writer) -> io::Result<()> {
+        self.sync_all(&mut [file]).into_iter().collect()
+    }
 
-    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+    fn sync_all(&self, files: &mut [&mut Writer]) -> Vec<io::Result<()>> {
         let disk = &mut *self.0.borrow_mut();
-        let file = disk.spend().and_then(|()| disk.find(from))?;
-        disk.names.remove(from);
-        disk.names.insert(to.into(), file);
+        disk.waits += 1;
+        files.iter().map(|file| disk.sync(file.1)).collect()
+    }
+
+    fn rename_all(&self, renames: &[(&str, &str)]) -> io::Result<()> {
+        let disk = &mut *self.0.borrow_mut();
+        disk.waits += 1;
+        for &(from, to) in renames {
+            let file = disk.spend().and_then(|()| disk.find(from))?;
+            disk.names.remove(from);
+            disk.names.insert(to.into(), file);
+        }
         disk.spend()?;
         disk.durable_names = disk.names.clone();
         Ok(())

@@ -12,7 +12,7 @@ use crate::api::figures::Progress;
 use crate::api::identity::Identity;
 use crate::api::shell::CommandLine;
 use crate::state::{Metadata, StateFolder};
-use crate::wire::{self, LONGEST_REPLY, Operation, PROTOCOL, Reply, Request};
+use crate::wire::{self, MAX_REPLY_LEN, Operation, PROTOCOL, Reply, Request};
 
 /// How long a helper may show no progress before it counts as stalled.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -157,7 +157,7 @@ pub(super) fn read_reply(
     on_progress: &dyn Fn(Progress),
 ) -> Result<Option<Reply>> {
     loop {
-        let line = match lines.next(timeouts.next(), LONGEST_REPLY) {
+        let line = match lines.next(timeouts.next(), MAX_REPLY_LEN) {
             Ok(LineRead::Line(line)) => line,
             Ok(LineRead::Nothing) => return Ok(None),
             Ok(LineRead::End) => return Err(disconnected(folder, metadata)),
@@ -215,6 +215,3 @@ pub(crate) fn protocol_mismatch(folder: &StateFolder, identity: &Identity, their
     );
     Error::new(ErrorKind::ProtocolMismatch, message)
 }
-
-#[allow(dead_code)]
-pub(crate) type Limits = Timeouts;

@@ -1,4 +1,4 @@
-//! Reading the retained journal.
+//! Reads the retained journal.
 
 use std::ops::ControlFlow;
 use std::time::SystemTime;
@@ -20,9 +20,9 @@ pub enum LogEvent {
     /// A batch of changes.
     #[non_exhaustive]
     Changes {
-        /// It came after the seal.
+        /// Whether the batch came after the seal.
         late: bool,
-        /// Sorted by their paths' bytes.
+        /// The changes, sorted by their paths' bytes.
         changes: Vec<Change>,
     },
     /// The source was sealed.
@@ -30,24 +30,24 @@ pub enum LogEvent {
     /// A helper started.
     #[non_exhaustive]
     Start {
-        /// In its own namespace.
+        /// The helper's pid, in its own pid namespace.
         pid: u32,
     },
     /// A helper ended.
     #[non_exhaustive]
     End {
-        /// Why.
+        /// The reason why it ended.
         reason: String,
     },
 }
 
-/// One record of the journal, with where things stood after it.
+/// One record of the journal, with the state's figures after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LogRecord {
-    /// What it says.
+    /// What the record says.
     pub event: LogEvent,
-    /// When it was written.
+    /// When the record was written.
     pub time: SystemTime,
     /// How many batches had come before any seal.
     pub seq: u64,
@@ -104,7 +104,7 @@ impl Worktree {
         let folder = self.folder()?;
         let metadata = folder.required_metadata()?;
         metadata.check(&self.identity, false)?;
-        self.link_to_helper(&folder, metadata)
+        self.helper_client(&folder, metadata)
             .history(|history| history.log(|record| visit(LogRecord::of(record)).is_continue()))
     }
 }

@@ -5,7 +5,6 @@ pub(crate) mod connection;
 mod forget;
 mod health;
 mod ledger;
-mod link;
 mod list;
 mod listing;
 mod log;

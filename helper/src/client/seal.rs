@@ -1,29 +1,29 @@
-//! Finalising the source, and checking it afterwards.
+//! Seals the source, and verifies it afterwards.
 
 use std::fmt;
 use std::path::PathBuf;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::Digest;
-use treewake_engine::ledger::{self, Head};
+use treewake_engine::ledger::{self, Audit, Head};
 
 use super::Worktree;
-use super::link::Link;
+use super::ledger::LedgerClient;
 use crate::api::error::{Error, ErrorKind, Result, shown};
 use crate::api::json::path_field;
 use crate::api::records::{Change, Problem, Token};
 use crate::wire::ScanDepth;
 
-const MOST_PASSES: usize = 5;
+const MAX_PASSES: usize = 5;
 
 /// Why the source was not sealed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Unsealed {
-    /// Some paths cannot be vouched for.
+    /// Some paths have problems, so their entries may be out of date.
     Problems,
-    /// Its digest is not the expected one.
+    /// The source's digest is not the expected one.
     Unexpected,
     /// No two passes in a row agreed.
     Changing,
@@ -32,7 +32,7 @@ pub enum Unsealed {
 impl fmt::Display for Unsealed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Problems => "some paths cannot be vouched for; mend or exclude them",
+            Self::Problems => "some paths could not be read reliably; fix or exclude them",
             Self::Unexpected => "the digest is not the expected one",
             Self::Changing => "the source kept changing; end whatever writes to it",
         })
@@ -47,9 +47,9 @@ pub struct Sealing {
     pub digest: Digest,
     /// The moment of the seal, or of the last pass.
     pub token: Token,
-    /// `None` if the source is sealed with that digest.
+    /// The reason why the source was not sealed, or `None` if it is sealed with that digest.
     pub unsealed: Option<Unsealed>,
-    /// What cannot be vouched for.
+    /// The paths whose entries may be out of date.
     pub problems: Vec<Problem>,
 }
 
@@ -60,25 +60,25 @@ pub struct Sealing {
 pub enum FindingKind {
     /// A file of the state, the journal's chain included, is or was damaged.
     Damaged,
-    /// A source file's bytes were not those in the manifest. They are now.
+    /// A source file's bytes were not those in the manifest. The manifest has since been corrected.
     Manifest,
     /// A source file is not as it was sealed.
     Seal,
     /// Something changed after the seal, even if it has changed back.
     Quarantined,
-    /// A path cannot be vouched for.
+    /// A path has a problem, so its entry may be out of date.
     Problem,
 }
 
-/// One thing that is off.
+/// One fault that [`Worktree::verify`] found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
-    /// What kind of thing.
+    /// The kind of fault.
     pub kind: FindingKind,
-    /// A source path from the root, or a state file's absolute one.
+    /// A source path relative to the root, or the absolute path of a file of the state.
     pub path: Option<PathBuf>,
-    /// For a person.
+    /// A description for people.
     pub message: String,
 }
 
@@ -86,7 +86,9 @@ impl Serialize for Finding {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("kind", &self.kind)?;
-        self.path.iter().try_for_each(|path| path_field(&mut map, path))?;
+        if let Some(path) = &self.path {
+            path_field(&mut map, path)?;
+        }
         map.serialize_entry("message", &self.message)?;
         map.end()
     }
@@ -96,11 +98,11 @@ impl Serialize for Finding {
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Verification {
-    /// There is no finding.
+    /// Whether there is no finding.
     pub ok: bool,
     /// The digest of the source as it was read.
     pub digest: Digest,
-    /// All that is off.
+    /// Every fault that was found.
     pub findings: Vec<Finding>,
 }
 
@@ -108,23 +110,25 @@ impl Worktree {
     /// Rereads every file until two passes agree, five at most, and records the digest for good. Later changes are still
     /// reported, as late, and quarantine the root. Sealing the same digest again does nothing.
     pub fn seal(&self, expect: Option<Digest>) -> Result<Sealing> {
-        self.with_link(true, |link| {
-            let mut ledger_state = link.sync(ScanDepth::Bytes)?;
+        self.with_ledger(true, |client| {
+            let mut ledger_state = client.sync(ScanDepth::Bytes)?;
             let mut unsealed = Unsealed::Changing;
-            for _ in 1..MOST_PASSES {
-                let digest = std::mem::replace(&mut ledger_state, link.sync(ScanDepth::Bytes)?).head.digest;
+            for _ in 1..MAX_PASSES {
+                let digest = std::mem::replace(&mut ledger_state, client.sync(ScanDepth::Bytes)?).head.digest;
                 if ledger_state.head.digest != digest {
                     continue;
                 }
-                let faults = [
-                    (!ledger_state.problems().is_empty(), Unsealed::Problems),
-                    (expect.is_some_and(|expect| expect != digest), Unsealed::Unexpected),
-                ];
-                let fault = faults.into_iter().find_map(|(applies, fault)| applies.then_some(fault));
+                let fault = if !ledger_state.problems().is_empty() {
+                    Some(Unsealed::Problems)
+                } else if expect.is_some_and(|expect| expect != digest) {
+                    Some(Unsealed::Unexpected)
+                } else {
+                    None
+                };
                 if fault.is_none() && !ledger_state.sealed {
-                    ledger_state = link.sync_and_seal(ScanDepth::Events, Some(digest))?;
+                    ledger_state = client.sync_and_seal(ScanDepth::Events, Some(digest))?;
                 }
-                match (ledger_state.sealed.then(|| link.history(|history| history.seal())).transpose()?, fault) {
+                match (ledger_state.sealed.then(|| client.history(|history| history.seal())).transpose()?, fault) {
                     (Some(seal), _) if seal.digest != digest => return Err(self.sealed_otherwise(&seal, digest)),
                     (Some(seal), None) => {
                         return Ok(Sealing {
@@ -157,15 +161,15 @@ impl Worktree {
 
     /// Checks the stored state and its hash chain, rereads every file, and compares with the manifest and any seal.
     pub fn verify(&self) -> Result<Verification> {
-        self.with_link(false, |link| {
-            let known = link.sync(ScanDepth::Events)?.head;
-            let ledger_state = link.sync(ScanDepth::Bytes)?;
-            let (head, store) = (ledger_state.head, link.folder.store(&link.metadata));
+        self.with_ledger(false, |client| {
+            let known = client.sync(ScanDepth::Events)?.head;
+            let ledger_state = client.sync(ScanDepth::Bytes)?;
+            let (head, store) = (ledger_state.head, client.folder.store(&client.metadata));
             let mut findings = Vec::new();
-            let [damaged, kept] = link.history(|history| history.audit(&head))?;
+            let Audit { damaged, preserved } = client.history(|history| history.audit(&head))?;
             for (names, message) in [
                 (damaged, "is damaged"),
-                (kept, "was damaged and has been kept aside; delete it once you have seen this"),
+                (preserved, "was damaged and has been preserved under this name; delete it once you have seen this"),
             ] {
                 let finding = |name| Finding {
                     kind: FindingKind::Damaged,
@@ -174,16 +178,14 @@ impl Worktree {
                 };
                 findings.extend(names.into_iter().map(finding));
             }
-            findings.extend(differences(link, &known, &head, FindingKind::Manifest, "differed from the manifest")?);
-            if let Some(seal) = link.history(|history| history.seal().map(Some).or_else(unless_damaged))? {
-                findings.extend(differences(link, &seal, &head, FindingKind::Seal, "differs from the seal")?);
+            findings.extend(differences(client, &known, &head, FindingKind::Manifest, "differed from the manifest")?);
+            if let Some(seal) = client.history(|history| history.seal().map(Some).or_else(unless_damaged))? {
+                findings.extend(differences(client, &seal, &head, FindingKind::Seal, "differs from the seal")?);
             }
-            let quarantine = Finding {
-                kind: FindingKind::Quarantined,
-                path: None,
-                message: "the source changed after it was sealed".into(),
-            };
-            findings.extend(ledger_state.quarantined.then_some(quarantine));
+            if ledger_state.quarantined {
+                let message = "the source changed after it was sealed".into();
+                findings.push(Finding { kind: FindingKind::Quarantined, path: None, message });
+            }
             let finding = |Problem { path, kind, detail }| Finding {
                 kind: FindingKind::Problem,
                 path: Some(path),
@@ -195,16 +197,23 @@ impl Worktree {
     }
 }
 
-/// Damage is a finding already.
+/// Turns damage into `None`, since the audit has already made it a finding.
 fn unless_damaged<T>(error: ledger::StoreError) -> ledger::Result<Option<T>> {
     if error.is_missing() || matches!(error, ledger::StoreError::Damaged(_)) { Ok(None) } else { Err(error) }
 }
 
-fn differences(link: &Link<'_>, from: &Head, to: &Head, kind: FindingKind, message: &str) -> Result<Vec<Finding>> {
+/// Returns a finding for each path that differs between two heads.
+fn differences(
+    client: &LedgerClient<'_>,
+    from: &Head,
+    to: &Head,
+    kind: FindingKind,
+    message: &str,
+) -> Result<Vec<Finding>> {
     if from.digest == to.digest {
         return Ok(Vec::new());
     }
-    Ok(match link.history(|history| history.changes(from.token, to).or_else(unless_damaged))? {
+    Ok(match client.history(|history| history.changes(from.token, to).or_else(unless_damaged))? {
         Some(changes) => changes
             .into_iter()
             .map(|change| Finding { kind, path: Some(Change::of(change).path), message: message.into() })

@@ -16,7 +16,7 @@ use super::start::Started;
 use crate::api::error::{Error, ErrorKind, Phase, Result, shown};
 use crate::api::figures::Progress;
 use crate::state::{Opening, StateFolder};
-use crate::wire::{self, LONGEST_REPLY, Operation, Reply, Report, StartRequest};
+use crate::wire::{self, MAX_REPLY_LEN, Operation, Reply, Report, StartRequest};
 
 /// How long a child that is ending is waited for, so that its locks are free when the caller hears of it.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -86,7 +86,7 @@ pub(super) fn spawn(
     let mut lines = Lines::new(pipe.ok_or_else(|| failed("has no output".into()))?);
     let mut phase = Phase::Spawn;
     loop {
-        let line = match lines.next(timeouts.next(), LONGEST_REPLY) {
+        let line = match lines.next(timeouts.next(), MAX_REPLY_LEN) {
             Ok(LineRead::Line(line)) => line,
             Ok(LineRead::Nothing) => break,
             Ok(LineRead::End) | Err(_) => {

@@ -189,6 +189,7 @@ impl Worktree {
             identity: self.identity.clone(),
             policy: start.options.policy.as_ref().map(StoredPolicy::of),
             launch: Launch { tuning: start.options.tuning, cpu: start.cpu, owner_pid: start.owner_pid },
+            git: Some(self.root.git_variables()),
         };
         Ok((folder, request))
     }

@@ -10,7 +10,7 @@ use super::Worktree;
 use super::connection::{EXIT_TIMEOUT, Helper, RETRY_INTERVAL, STALL_TIMEOUT, connect_to_helper, unreachable};
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::state::{Ending, Metadata, Run, StateFolder};
-use crate::wire::{LONGEST_REPLY, StopRequest};
+use crate::wire::{MAX_REPLY_LEN, StopRequest};
 
 const REASON: &str = "it was stopped on request";
 
@@ -143,7 +143,7 @@ impl Helper {
 fn await_close(socket: &Socket) -> bool {
     let mut lines = Lines::new(socket);
     loop {
-        match lines.next(Some(clock::elapsed() + STALL_TIMEOUT), LONGEST_REPLY) {
+        match lines.next(Some(clock::elapsed() + STALL_TIMEOUT), MAX_REPLY_LEN) {
             Ok(LineRead::Line(_)) => {}
             Ok(LineRead::Nothing) => return false,
             Ok(LineRead::End) | Err(_) => return true,

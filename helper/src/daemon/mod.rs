@@ -93,7 +93,7 @@ pub(crate) fn serve(
                 report(Report::Ready(opening), Some(&service.recorder.ledger_state()?));
                 service.run()
             });
-            let ending = service.say_goodbye(&served);
+            let ending = service.finish(&served);
             // This comes before the service is dropped, since closing the engine's queues takes a while.
             let recorded = claim.record_ending(&folder, &ending);
             (ending, served.and(recorded))

@@ -139,7 +139,7 @@ fn new_metadata(
         root: request.root.clone(),
         directory: folder.root.directory()?,
         policy,
-        git: Metadata::own_git_variables(),
+        git: request.git.clone().unwrap_or_else(Metadata::own_git_variables),
         identity,
         tuning: request.launch.tuning.over(replaced.map(|stored| stored.tuning).unwrap_or_default()),
         store: folder.store_numbers().last().map_or(1, |last| last.saturating_add(1)),

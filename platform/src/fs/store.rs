@@ -1,51 +1,55 @@
-//! The ledger's store, as a folder.
+//! Implements the ledger's store as a folder of the real filesystem.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::thread;
 
 use treewake_engine::ledger::Store;
 
 use crate::os::files::sync;
 
+const SYNC_STACK_SIZE: usize = 64 << 10;
+
 /// A folder of files that only this user can read.
 #[derive(Clone, Debug)]
 pub struct Folder {
     path: PathBuf,
-    /// A sync that is under way holds a second reference.
-    syncing: Arc<()>,
 }
 
 impl Folder {
     /// Names a folder, which need not exist.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, syncing: Arc::default() }
+        Self { path }
     }
 
-    /// Where it is.
+    /// Returns the folder's path.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Makes it, and its ancestors, durably.
+    /// Creates the folder and its ancestors, and returns when that is durable.
     pub fn create(&self) -> io::Result<()> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
         // A parent that may be entered but not read cannot be synced, and was not made here.
         self.path.parent().and_then(|parent| File::open(parent).ok()).map_or(Ok(()), |parent| sync(&parent))
     }
 
-    /// Why others could tamper with it, if they could.
+    /// Returns the reason why other users could tamper with the folder, if they could.
     pub fn hazard(&self) -> io::Result<Option<&'static str>> {
         let metadata = self.path.symlink_metadata()?;
-        let hazards = [
-            (metadata.is_symlink(), "is a symbolic link"),
-            (!metadata.is_dir(), "is not a directory"),
-            (metadata.uid() != rustix::process::geteuid().as_raw(), "belongs to another user"),
-            (metadata.mode() & 0o022 != 0, "can be written by others"),
-        ];
-        Ok(hazards.into_iter().find_map(|(applies, hazard)| applies.then_some(hazard)))
+        Ok(if metadata.is_symlink() {
+            Some("is a symbolic link")
+        } else if !metadata.is_dir() {
+            Some("is not a directory")
+        } else if metadata.uid() != rustix::process::geteuid().as_raw() {
+            Some("belongs to another user")
+        } else if metadata.mode() & 0o022 != 0 {
+            Some("can be written by others")
+        } else {
+            None
+        })
     }
 }
 
@@ -73,21 +77,34 @@ impl Store for Folder {
         Ok(file)
     }
 
+    fn duplicate(&self, file: &File) -> io::Result<File> {
+        file.try_clone()
+    }
+
     fn sync(&self, file: &mut File) -> io::Result<()> {
         sync(file)
     }
 
-    /// A sync can take seconds on a disk that builds keep busy. If none can start, the kernel's own write-back stands in.
-    fn sync_later(&self, file: &mut File) {
-        if let (1, Ok(file)) = (Arc::strong_count(&self.syncing), file.try_clone()) {
-            let syncing = Arc::clone(&self.syncing);
-            let builder = std::thread::Builder::new().name("treewake-sync".into()).stack_size(64 << 10);
-            let _ = builder.spawn(move || drop((sync(&file), syncing)));
-        }
+    /// A filesystem commits syncs that wait at the same time together, so each file gets a thread.
+    fn sync_all(&self, files: &mut [&mut File]) -> Vec<io::Result<()>> {
+        let Some((first, others)) = files.split_first() else { return Vec::new() };
+        thread::scope(|scope| {
+            let spawn =
+                |file| thread::Builder::new().stack_size(SYNC_STACK_SIZE).spawn_scoped(scope, move || sync(file));
+            let threads: Vec<_> = others.iter().map(|file| (&**file, spawn(&**file))).collect();
+            let mut results = vec![sync(first)];
+            for (file, thread) in threads {
+                // On a host that is out of tasks, the files are synced one after another.
+                results.push(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| sync(file)));
+            }
+            results
+        })
     }
 
-    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.path.join(from), self.path.join(to))?;
+    fn rename_all(&self, renames: &[(&str, &str)]) -> io::Result<()> {
+        for (from, to) in renames {
+            fs::rename(self.path.join(from), self.path.join(to))?;
+        }
         sync(&File::open(&self.path)?)
     }
 

@@ -1,4 +1,6 @@
-//! What changed since a token, a cursor or the baseline.
+//! Answers what changed since a token, a cursor or the baseline, and moves cursors.
+
+mod wait;
 
 use std::time::Duration;
 
@@ -8,13 +10,10 @@ use treewake_engine::{Digest, Printable};
 use treewake_platform::clock;
 
 use super::Worktree;
-use super::link::Link;
+use super::ledger::LedgerClient;
 use crate::api::error::{Error, ErrorKind, Result};
-use crate::api::options::Options;
 use crate::api::records::{Change, Problem, Token};
-use crate::client::connection::Limits;
-use crate::watch::{Event, Watcher};
-use crate::wire::{CursorUpdate, Operation, ScanDepth};
+use crate::wire::{CursorUpdate, ScanDepth};
 
 #[derive(Clone, Debug)]
 enum Start {
@@ -37,22 +36,22 @@ impl Query {
         Self { start, wait: None, rescan: false }
     }
 
-    /// Since the state was made. The baseline never expires.
+    /// Asks for the changes since the state was made. The baseline never expires.
     pub fn baseline() -> Self {
         Self::from(Start::Baseline)
     }
 
-    /// Since this call began, which is of use with [`Query::wait`].
+    /// Asks for the changes since the call began, which is of use with [`Query::wait`].
     pub fn now() -> Self {
         Self::from(Start::Now)
     }
 
-    /// Since an earlier answer. A token that is unknown, foreign or too old gives a reset.
+    /// Asks for the changes since an earlier answer. A token that is unknown, foreign or too old gives a reset.
     pub fn since(token: impl Into<Token>) -> Self {
         Self::from(Start::Token(token.into()))
     }
 
-    /// Since a cursor was last acknowledged. A new one stands at the baseline, and none expires.
+    /// Asks for the changes since a cursor was last acknowledged. A new one stands at the baseline, and none expires.
     pub fn cursor(name: impl Into<String>) -> Self {
         Self::from(Start::Cursor(name.into()))
     }
@@ -74,22 +73,22 @@ impl Query {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Changes {
-    /// The span's end, to start the next one from or to acknowledge.
+    /// The token of the span's end, to start the next one from or to acknowledge.
     pub token: Token,
-    /// The manifest's digest there.
+    /// The manifest's digest at the span's end.
     pub digest: Digest,
-    /// The span's start is not known, so every file is listed as added.
+    /// Whether the span's start is not known, in which case every file is listed as added.
     pub reset: bool,
-    /// Something in the span changed after the seal.
+    /// Whether something in the span changed after the seal.
     pub late: bool,
-    /// Sorted by their paths' bytes.
+    /// The changes, sorted by their paths' bytes.
     pub changes: Vec<Change>,
-    /// What cannot be vouched for.
+    /// The paths whose entries may be out of date.
     pub problems: Vec<Problem>,
 }
 
 impl Changes {
-    /// Whether nothing changed. After a wait, that means that the time ran out.
+    /// Returns true if nothing changed. After a wait, that means that the time ran out.
     pub fn is_quiet(&self) -> bool {
         self.changes.is_empty() && !self.reset
     }
@@ -104,94 +103,68 @@ pub(super) fn check_cursor(name: &str) -> Result<()> {
 }
 
 impl Worktree {
-    /// The net change, counting every write that finished before this call.
+    /// Returns the net change, counting every write that finished before this call.
     pub fn changes(&self, query: &Query) -> Result<Changes> {
         let deadline = query.wait.map(|timeout| clock::elapsed().saturating_add(timeout));
-        let mut _announced = None;
+        let mut _waiter_lock = None;
         if let Start::Cursor(name) = &query.start {
             check_cursor(name)?;
-            _announced = if deadline.is_some() { self.folder()?.announce_waiter(name) } else { None };
+            if deadline.is_some() {
+                _waiter_lock = self.folder()?.register_waiter(name);
+            }
         }
         let mut depth = if query.rescan { ScanDepth::Stats } else { ScanDepth::Events };
-        let (mut start, mut stand_in) = (query.start.clone(), None);
+        let (mut start, mut fallback) = (query.start.clone(), None);
         loop {
-            let (answer, token) = self.with_link(false, |link| answer(link, &start, depth))?;
-            let Some(deadline) = deadline.filter(|&deadline| answer.is_quiet() && clock::elapsed() < deadline) else {
-                return Ok(answer);
+            let (answer, token) = self.with_ledger(false, |client| answer(client, &start, depth))?;
+            let deadline = match deadline {
+                Some(deadline) if answer.is_quiet() && clock::elapsed() < deadline => deadline,
+                _ => return Ok(answer),
             };
             // The manifest is the same at both ends, and the later token is retained for longer.
             if matches!(start, Start::Now | Start::Token(_)) {
                 start = Start::Token(answer.token);
             }
             depth = ScanDepth::Events;
-            self.await_batch(token, deadline, &mut stand_in)?;
-        }
-    }
-
-    /// Returns when it is worth asking again.
-    fn await_batch(&self, after: ledger::Token, deadline: Duration, stand_in: &mut Option<Watcher>) -> Result<()> {
-        let folder = self.folder()?;
-        let metadata = folder.required_metadata()?;
-        let waited = if folder.has_helper()? {
-            *stand_in = None;
-            let limits = Limits { silence: None, deadline: Some(deadline) };
-            self.link_to_helper(&folder, metadata).ask_within(Operation::Wait(after), limits).map(drop)
-        } else {
-            let options = Options {
-                policy: Some(metadata.policy.policy()?),
-                tuning: metadata.tuning,
-                git: metadata.git_variables(),
-            };
-            let watcher =
-                stand_in.take().map_or_else(|| Watcher::with_home(&self.root, &options, Some(&folder.home)), Ok);
-            watcher.and_then(|watcher| {
-                let watcher = stand_in.insert(watcher);
-                // Being ready counts too: something may have changed before the watches were there.
-                while let Some(Event::Scanning(_)) =
-                    watcher.next_event_timeout(deadline.saturating_sub(clock::elapsed()))?
-                {}
-                Ok(())
-            })
-        };
-        match waited {
-            // The next question gets the answer for what has happened.
-            Err(error) if error.retries > 0 || matches!(error.kind(), ErrorKind::RootLost | ErrorKind::BadRoot) => {
-                *stand_in = None;
-                Ok(())
-            }
-            other => other,
+            self.await_batch(token, deadline, &mut fallback)?;
         }
     }
 
     /// Moves a durable cursor forward to a token, and never back. A root can have 64 cursors.
     pub fn ack(&self, cursor: &str, through: &Token) -> Result<()> {
         check_cursor(cursor)?;
-        self.with_link(false, |link| link.update_cursor(&CursorUpdate::Acknowledge(cursor.into(), through.parsed())))
+        self.with_ledger(false, |client| {
+            client.update_cursor(&CursorUpdate::Acknowledge(cursor.into(), through.parsed()))
+        })
     }
 
-    /// Whether some process is waiting for changes on a cursor just now.
+    /// Returns true if some process is waiting for changes on a cursor just now.
     pub fn is_awaited(&self, cursor: &str) -> Result<bool> {
         check_cursor(cursor)?;
         self.folder()?.has_waiter(cursor)
     }
 }
 
-fn answer(link: &mut Link<'_>, start: &Start, depth: ScanDepth) -> Result<(Changes, ledger::Token)> {
+/// Passes a barrier, and reads the changes up to it from the store.
+fn answer(client: &mut LedgerClient<'_>, start: &Start, depth: ScanDepth) -> Result<(Changes, ledger::Token)> {
     let since = |head_token| match start {
         Start::Baseline => Since::Baseline,
         Start::Now => Since::Token(Some(head_token)),
         Start::Token(token) => Since::Token(token.parsed()),
         Start::Cursor(name) => Since::Cursor(name),
     };
-    let ledger_state = link.sync(depth)?;
-    let (head, has_helper) = (ledger_state.head, link.has_helper());
-    let (from, changes) = link.history(|history| {
+    let ledger_state = client.sync(depth)?;
+    let (head, has_helper) = (ledger_state.head, client.has_helper());
+    let (from, changes) = client.history(|history| {
         let from = history.resolve(since(head.token))?;
-        if let Some(changes) = from.map(|from| history.changes(from, &head)).transpose()?.flatten() {
+        if let Some(token) = from
+            && let Some(changes) = history.changes(token, &head)?
+        {
             return Ok((from, changes));
         }
         // Someone else may have moved the cursor, and even past this head.
-        if let (Start::Cursor(_), true) = (start, has_helper)
+        if matches!(start, Start::Cursor(_))
+            && has_helper
             && (history.resolve(since(head.token))? != from || from.is_some_and(|from| history.is_later(from, &head)))
         {
             return Err(ledger::StoreError::Overtaken);

@@ -1,0 +1,56 @@
+//! Serves clients while another thread loads the stored state, which may take long and may have to wait for the disk.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread;
+
+use treewake_platform::clock;
+use treewake_platform::ipc::wait::readable;
+
+use super::{HEARTBEAT_INTERVAL, Service};
+use crate::api::error::Result;
+use crate::api::figures::Progress;
+use crate::daemon::clients::Task;
+use crate::wire::{self, Operation, Request};
+
+impl Service<'_> {
+    /// Loads the recorder. Meanwhile a request for the status is answered, and every other request is kept for afterwards.
+    pub(super) fn load(&mut self, on_progress: &mut dyn FnMut(Progress)) -> Result<()> {
+        let (status, waker) = (self.live(), Arc::clone(self.recorder.session.engine.platform().waker()));
+        let mut postponed = Vec::new();
+        let loaded = thread::scope(|scope| {
+            let load = || {
+                let loaded = self.recorder.load();
+                waker.wake();
+                loaded
+            };
+            let loader = thread::Builder::new().name("treewake-load".into()).spawn_scoped(scope, load).ok()?;
+            let mut heartbeat_at = clock::elapsed() + HEARTBEAT_INTERVAL;
+            while !loader.is_finished()
+                && let Ok([false, _]) = readable([Some(waker.as_fd()), Some(self.clients.as_fd())], Some(heartbeat_at))
+            {
+                self.clients.expire();
+                for (client, line) in self.clients.take_requests() {
+                    match wire::decode(&line) {
+                        Ok(Request { state_id, operation: Operation::Status }) if state_id == self.state_id => {
+                            self.clients.answer(client, &status);
+                        }
+                        _ => {
+                            self.clients.defer(client, Task::Postponed);
+                            postponed.push((client, line));
+                        }
+                    }
+                }
+                if clock::elapsed() >= heartbeat_at {
+                    heartbeat_at = clock::elapsed() + HEARTBEAT_INTERVAL;
+                    self.clients.send_heartbeats(Progress::default());
+                    on_progress(Progress::default());
+                }
+            }
+            Some(loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        // On a host that is out of tasks, loading here is better than failing.
+        loaded.unwrap_or_else(|| self.recorder.load())?;
+        postponed.into_iter().try_for_each(|(client, line)| self.take_request(client, &line))
+    }
+}
