@@ -16,17 +16,18 @@ use crate::render::style::{BAD, Palette, WARNING};
 use crate::render::units::{counted, path};
 
 const OUTPUT_BUFFER: usize = 32 << 10;
-/// The status of a command that died of SIGINT.
+/// The exit status of a command that died of SIGINT.
 const INTERRUPTED: u8 = 130;
-const MOST_PROBLEMS_SHOWN: usize = 20;
+const MAX_PROBLEMS_SHOWN: usize = 20;
 
-/// What a command found, if it did not fail.
+/// The result of a command that did not fail, which decides its exit code.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Answer {
     Yes,
     No,
+    /// `guard` blocks the agent.
     Blocked,
-    /// That of a command that was run.
+    /// The exit status of a CMD that was run is passed on.
     Status(u8),
 }
 
@@ -47,9 +48,11 @@ impl From<bool> for Answer {
     }
 }
 
+/// The ways in which a command can fail.
 pub(crate) enum Failure {
     Command(Error),
     Host(treewake_host::Error),
+    /// Standard output could not be written.
     Output(io::Error),
 }
 
@@ -71,17 +74,21 @@ impl From<io::Error> for Failure {
     }
 }
 
+/// What running a command returns.
 pub(crate) type Outcome = Result<Answer, Failure>;
 
+/// Standard output and error, as the commands use them.
 pub(crate) struct Console {
+    /// Whether `--json` was given.
     pub(crate) json: bool,
     pub(crate) out: BufWriter<Output>,
+    /// Whether standard output was a terminal at the start.
     pub(crate) is_terminal: bool,
-    /// For standard output.
+    /// The colours for standard output.
     pub(crate) palette: Palette,
     pub(crate) bar: ScanBar,
     err: Output,
-    /// What to exit with if the reader of standard output goes away.
+    /// The exit code to use if the reader of standard output goes away.
     unread_code: Arc<AtomicU8>,
 }
 
@@ -100,19 +107,21 @@ impl Console {
         }
     }
 
-    /// From now on a stalled reader cannot keep the command from stopping.
+    /// Makes writes give up soon after `stop` is raised, so that a stalled reader cannot keep the command from
+    /// stopping.
     pub(crate) fn give_up_after(&mut self, stop: Stop) {
         *self.out.get_mut() = Output::stdout(Some(stop.clone()));
         self.err = Output::stderr(Some(stop));
     }
 
+    /// Prints `value` as one line of JSON, and flushes it.
     pub(crate) fn print_json(&mut self, value: &impl Serialize) -> io::Result<()> {
         serde_json::to_writer(&mut self.out, value)?;
         self.out.write_all(b"\n")?;
         self.out.flush()
     }
 
-    /// Prints a result as JSON, or else for people.
+    /// Prints `value` as JSON under `--json`, and otherwise lets `print` write it for people.
     pub(crate) fn answer(
         &mut self,
         value: &impl Serialize,
@@ -122,55 +131,61 @@ impl Console {
         if self.json { self.print_json(value) } else { print(self).and_then(|()| self.out.flush()) }
     }
 
-    /// Call before printing what was found, so that a "no" stands even if nobody reads it.
+    /// Records the command's answer. Call this before printing it, so that a "no" stands even if nobody reads the
+    /// output.
     pub(crate) fn decide(&mut self, yes: bool) -> Answer {
         self.unread_code.store(Answer::from(yes).exit_code(), Ordering::Relaxed);
         yes.into()
     }
 
-    /// Call before a long wait. Until a "yes" is decided, the reader's going ends the process with a "no".
+    /// Makes the process exit with a "no" if the reader of standard output goes away before a "yes" is decided. Call
+    /// this before a long wait.
     pub(crate) fn end_when_unread(&mut self) {
         self.decide(false);
         let code = Arc::clone(&self.unread_code);
-        let look_out = move || {
+        let exit_on_hangup = move || {
             if let (true, code @ 1..) = (await_stdout_closed(), code.load(Ordering::Relaxed)) {
                 std::process::exit(code.into());
             }
         };
-        // Without a thread, the next write finds out.
-        let _ = std::thread::Builder::new().spawn(look_out);
+        // If the thread cannot be started, the next write notices instead.
+        let _ = std::thread::Builder::new().spawn(exit_on_hangup);
     }
 
+    /// Prints the reason for which `guard` blocks.
     pub(crate) fn block(&mut self, message: impl Display) {
-        self.tell(BAD, "blocked:", message);
+        self.print_labelled(BAD, "blocked:", message);
     }
 
+    /// Prints a warning on standard error.
     pub(crate) fn warn(&mut self, message: impl Display) {
-        // So that a terminal shows the two streams in order. A failure comes up again at the last flush.
+        // Flushing first lets a terminal show the two streams in order. A failure comes up again at the last flush.
         let _ = self.out.flush();
-        self.tell(WARNING, "warning:", message);
+        self.print_labelled(WARNING, "warning:", message);
     }
 
+    /// Prints a warning for each of the first few problems, and the number of the rest.
     pub(crate) fn warn_of(&mut self, problems: &[Problem]) {
-        for problem in problems.iter().take(MOST_PROBLEMS_SHOWN) {
+        for problem in problems.iter().take(MAX_PROBLEMS_SHOWN) {
             self.warn(format_args!("{}: {} ({})", path(&problem.path), problem.kind.as_str(), problem.detail));
         }
-        if let Some(rest @ 1..) = problems.len().checked_sub(MOST_PROBLEMS_SHOWN) {
+        if let Some(rest @ 1..) = problems.len().checked_sub(MAX_PROBLEMS_SHOWN) {
             self.warn(format_args!("and {}; --json lists them all", counted(rest, "more problem")));
         }
     }
 
-    fn tell(&mut self, style: anstyle::Style, label: &str, message: impl Display) {
+    fn print_labelled(&mut self, style: anstyle::Style, label: &str, message: impl Display) {
         self.remark(|out, palette| writeln!(out, "treewake: {} {message}", palette.paint(style, label)));
     }
 
-    /// Writes to standard error, in one piece.
+    /// Writes what `print` produces to standard error, in one piece.
     pub(crate) fn remark(&mut self, print: impl FnOnce(&mut Vec<u8>, Palette) -> io::Result<()>) {
         let (mut text, palette) = (Vec::new(), Palette::for_stream(io::stderr().is_terminal()));
         // There is nowhere left to report a failure to write here.
         let _ = print(&mut text, palette).and_then(|()| self.err.write_all(&text));
     }
 
+    /// Flushes the output, prints any failure, and returns the exit code.
     pub(crate) fn finish(mut self, outcome: Outcome) -> ExitCode {
         self.bar.clear();
         let code = match outcome.and_then(|answer| Ok(self.out.flush().map(|()| answer)?)) {
@@ -187,22 +202,24 @@ impl Console {
         code.into()
     }
 
+    /// Prints an error, also as JSON where that is documented, and returns `exit_code`.
     fn fail(&mut self, error: &(impl Display + Serialize), exit_code: u8) -> u8 {
         if self.json && exit_code != ErrorKind::Usage.exit_code() {
             let _ = self.print_json(&std::collections::BTreeMap::from([("error", error)]));
         }
         let _ = self.out.flush();
-        self.tell(BAD, "error:", error);
+        self.print_labelled(BAD, "error:", error);
         exit_code
     }
 
+    /// Returns the exit code after a failed write to standard output. A reader that has gone ends the command quietly.
     fn output_failed(&mut self, error: &io::Error) -> u8 {
         match error.kind() {
             io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => self.unread_code.load(Ordering::Relaxed),
-            // A terminal that has hung up.
+            // The terminal has hung up.
             _ if self.is_terminal && !io::stdout().is_terminal() => self.unread_code.load(Ordering::Relaxed),
             io::ErrorKind::TimedOut => {
-                self.tell(
+                self.print_labelled(
                     WARNING,
                     "warning:",
                     "the reader of standard output has stalled, so the last changes were not delivered",
@@ -210,7 +227,7 @@ impl Console {
                 0
             }
             _ => {
-                self.tell(
+                self.print_labelled(
                     BAD,
                     "error:",
                     format_args!("cannot write to standard output: {error}; make room, or send it elsewhere"),

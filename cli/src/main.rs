@@ -1,4 +1,4 @@
-//! The `treewake` command: arguments and rendering. All the work is the library's.
+//! The `treewake` command, which parses arguments and renders results. The libraries do all the work.
 #![forbid(unsafe_code)]
 
 mod arguments;
@@ -32,7 +32,7 @@ fn main() -> ExitCode {
     let is_command = |name: &str| std::env::args_os().nth(1).is_some_and(|given| given == name);
     let Cli { command, json } = match Cli::try_parse() {
         Ok(cli) => cli,
-        // Bad usage is exit 2 too, so a mistyped stop hook would block for ever.
+        // Bad usage also exits 2, which blocks an agent, so a mistyped stop hook would block it for ever.
         Err(error) if error.use_stderr() && is_command("guard") && was_blocked_before() => return ExitCode::SUCCESS,
         Err(mut error) => {
             let is_word = error.get(ContextKind::InvalidArg).is_some_and(|given| !given.to_string().starts_with('-'));

@@ -1,19 +1,33 @@
-//! The engine's platform trait on a real system, and the process primitives that its callers need.
+//! The engine's platform traits on a real system, and the process primitives that its callers need.
 //!
-//! This crate knows nothing of rules or manifests. It is internal: programs use the `treewake` crate.
+//! This crate knows nothing of rules, manifests or the command line: it reports facts, and its callers word the advice.
+//! It is internal. Programs use the `treewake` crate.
 //!
-//! What differs between systems is in `linux/` and `macos/`, and only one of them is compiled. Each supplies:
+//! The portable code is grouped by job:
+//!
+//! | Module | Is for |
+//! |---|---|
+//! | `system` | [`System`], which puts the parts together for one root, and the wait for its events |
+//! | `fs` | reading the source tree without following links, and the files and locks of stored state |
+//! | `watch` | kernel watches: their options, their limits, and the reasons for a refusal |
+//! | `jobs` | the threads that list directories and hash files for the engine |
+//! | `git` | running the `git` program |
+//! | `ipc` | sockets, pipes and output streams, waiting for descriptors, and waking a wait |
+//! | `process` | handles on exact processes, children, signals, and the settings that only treewake's own process changes |
+//! | `clock`, `memory` | the time, and giving memory back to the system |
+//!
+//! What differs between systems is in `linux/` and `macos/`. One of them is compiled, as the module `os`, and supplies:
 //!
 //! | Module | Supplies | Linux | macOS |
 //! |---|---|---|---|
-//! | `waker` | a descriptor to wake a wait with | eventfd | a pipe |
-//! | `wait` | waiting for descriptors | poll, epoll | kqueue |
-//! | `watch` | covers for directories, commits, tripwires | fanotify, inotify | FSEvents, kqueue |
+//! | `waker` | a descriptor that wakes a wait | eventfd | a pipe |
+//! | `wait` | waiting for descriptors, pollers and timers | poll, epoll, timerfd | kqueue |
+//! | `watch` | the watch manager, the commit watcher and the directory monitor | fanotify, inotify | FSEvents, kqueue |
 //! | `files` | opening without links, listing, cold reads, syncing | openat2, io_uring | `O_NOFOLLOW_ANY`, `F_FULLFSYNC` |
-//! | `sockets` | long addresses, and who the peer is | `/proc`, `SO_PEERCRED` | a thread's own directory, `LOCAL_PEERPID` |
+//! | `sockets` | long addresses, and the peer's identity | `/proc`, `SO_PEERCRED` | a thread's own directory, `LOCAL_PEERPID` |
 //! | `process` | a handle on one exact process | pidfd | kqueue |
-//! | `inspect` | looking at processes | `/proc` | libproc |
-//! | `follow`, `holders` | a process tree's steps, and who holds watches | perf, ptrace, `/proc` | an error |
+//! | `inspect` | facts about other processes | `/proc` | libproc |
+//! | `trace`, `holders` | the events of a process tree, and who holds watches | perf, ptrace, `/proc` | an error |
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 compile_error!("treewake runs on Linux and macOS; on Windows, use WSL");

@@ -1,4 +1,4 @@
-//! Memory that really goes back to the system.
+//! Giving memory back to the system: buffers in mappings of their own, and trimming the heap.
 
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -13,6 +13,7 @@ pub(crate) struct Buffer(NonNull<[u8]>);
 unsafe impl Send for Buffer {}
 
 impl Buffer {
+    /// Maps a buffer of `len` bytes.
     pub(crate) fn new(len: usize) -> Result<Self, Errno> {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: with no address given, the kernel picks one that overlaps nothing.

@@ -1,4 +1,4 @@
-//! The platform trait, put together from the parts.
+//! One root on the real system: the type that implements the engine's platform traits, and the wait for its events.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -20,40 +20,44 @@ use crate::jobs::pool::Pool;
 use crate::memory::Buffer;
 use crate::watch::{KernelApi, Shortage, WatchManager, WatchOptions};
 
-/// Past this many, workers only contend for the directory cache and the descriptor table.
-const MOST_WORKERS: usize = 32;
-/// Descriptors that sweeps leave for the standard streams, the queues and git.
+/// The most threads in a sweep. More would only contend for the directory cache and the descriptor table.
+const MAX_WORKERS: usize = 32;
+/// The number of descriptors that sweeps leave for the standard streams, the kernel's queues and git.
 const RESERVED_DESCRIPTORS: u64 = 16;
 
-/// What a [`System`] is made with.
+/// The options with which a [`System`] is opened.
 #[derive(Clone, Debug, Default)]
 pub struct SystemOptions {
-    /// How to place watches. With none, every directory is polled, which also suits one scan.
+    /// How watches are placed. With `None` every directory is polled, which also suits a single scan.
     pub watching: Option<WatchOptions>,
     /// Whether a file that standard output or error goes to is hidden from the engine.
     pub hide_own_output: bool,
-    /// Where git's configuration is.
+    /// The environment variables that locate git's configuration.
     pub git: GitVariables,
 }
 
-/// What a wait also ends for.
+/// A condition of the caller's that also ends [`System::wait`].
 #[derive(Clone, Copy, Debug)]
 pub enum Readiness<'a> {
-    /// Something can be read.
+    /// This descriptor is readable.
     Readable(BorrowedFd<'a>),
-    /// Nobody reads standard output any more.
+    /// The reader of standard output has closed its end.
     StdoutClosed,
 }
 
-/// One root on this machine.
+/// One open root, with the watches, threads and buffers that the engine uses to keep track of it.
 pub struct System {
     pub(crate) root: Arc<Root>,
+    /// The buffer through which the engine's own thread reads files.
     pub(crate) buffer: Buffer,
+    /// The root's watches, unless everything is polled.
     pub(crate) watch_manager: Option<WatchManager>,
-    /// How many watches outside source were asked for in vain.
+    /// How many auxiliary watches the engine has asked for.
     pub(crate) wanted_outside: usize,
     pub(crate) workers: usize,
+    /// How many descriptors each worker may hold open.
     pub(crate) descriptors_each: usize,
+    /// The workers of the current sweep, if one is under way.
     pub(crate) pool: Option<Pool>,
     pub(crate) hash_threads: HashThreads,
     pub(crate) git: GitRunner,
@@ -63,15 +67,13 @@ pub struct System {
 impl System {
     /// Opens the directory at the absolute path `root`.
     pub fn open(root: &[u8], options: &SystemOptions) -> io::Result<Self> {
-        let streams =
-            [rustix::stdio::stdout(), rustix::stdio::stderr()].into_iter().filter(|_| options.hide_own_output);
-        let outputs = streams.filter_map(|fd| rustix::fs::fstat(fd).ok()).map(|raw| convert(&raw));
-        let root = Arc::new(Root::open(root, outputs.map(|stat| (stat.device, stat.inode)).collect())?);
-        // Half of what is left, since a library shares the process's descriptors.
+        let own_outputs = if options.hide_own_output { own_outputs() } else { Vec::new() };
+        let root = Arc::new(Root::open(root, own_outputs)?);
+        // Sweeps use only half of the remaining descriptors, since a library shares them with its process.
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let spare = usize::try_from(limit.saturating_sub(RESERVED_DESCRIPTORS) / 2).unwrap_or(usize::MAX);
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let workers = cores.min(MOST_WORKERS).min(spare / 4).max(1);
+        let workers = cores.min(MAX_WORKERS).min(spare / 4).max(1);
         let waker = Arc::new(Waker::new()?);
         Ok(Self {
             buffer: Buffer::new(READ_BUFFER)?,
@@ -104,7 +106,7 @@ impl System {
             self.waker.clear();
         }
         if mounts_changed && let Some(manager) = &mut self.watch_manager {
-            manager.look_at_mounts();
+            manager.refresh_mounts();
         }
         Ok(others.map(|other| other.is_some() && ready.next() == Some(true)))
     }
@@ -157,27 +159,27 @@ impl System {
         &self.waker
     }
 
-    /// Whether the directory that was opened is deleted, so that it can never be back.
+    /// Returns whether the directory that was opened has been deleted, so that it can never come back.
     pub fn root_was_removed(&self) -> bool {
         self.root.was_removed()
     }
 
-    /// How much has been looked at.
+    /// Returns how much has been listed, checked and hashed since the root was opened.
     pub fn progress(&self) -> Progress {
         self.root.progress()
     }
 
-    /// The least preferred facility that covers any source.
+    /// Returns the least preferred kernel API that watches any source directory.
     pub fn kernel_api(&self) -> Option<KernelApi> {
         self.watch_manager.as_ref()?.kernel_api()
     }
 
-    /// Every kernel watch and mark held.
+    /// Returns the number of kernel watches and marks that are held.
     pub fn watches(&self) -> usize {
         self.watch_manager.as_ref().map_or(0, WatchManager::watches)
     }
 
-    /// How many watches outside source a system that does not watch has been asked for.
+    /// Returns how many auxiliary watches the engine has asked for. After one scan, that is about how many it needs.
     pub fn wanted_outside(&self) -> usize {
         self.wanted_outside
     }
@@ -191,4 +193,11 @@ impl System {
     pub fn flush_churn(&mut self) -> bool {
         self.watch_manager.as_mut().is_some_and(WatchManager::flush_churn)
     }
+}
+
+/// Returns the device and inode numbers of this process's standard output and error.
+fn own_outputs() -> Vec<(u64, u64)> {
+    let streams = [rustix::stdio::stdout(), rustix::stdio::stderr()];
+    let stats = streams.into_iter().filter_map(|fd| rustix::fs::fstat(fd).ok()).map(|raw| convert(&raw));
+    stats.map(|stat| (stat.device, stat.inode)).collect()
 }

@@ -20,9 +20,11 @@ use crate::translate::Flags;
 /// How long FSEvents may gather events, in seconds. The engine does its own settling.
 const LATENCY: f64 = 0.001;
 
+/// The caller's function, which is given each event's path and flags.
 type Handler = Mutex<Box<dyn FnMut(&[u8], u32) + Send>>;
 
-/// It reports until the drop. The handler lives for as long as FSEvents itself holds on to it.
+/// A running stream, which reports events until it is dropped. Its handler lives for as long as FSEvents holds on to
+/// it.
 pub struct Stream {
     raw: FSEventStreamRef,
     _queue: DispatchRetained<DispatchQueue>,
@@ -32,15 +34,17 @@ pub struct Stream {
 // SAFETY: a stream that is scheduled on a dispatch queue is tied to no thread, and only the drop uses it.
 unsafe impl Send for Stream {}
 
+/// Converts paths into an array of Core Foundation strings.
 fn array_of<'a>(paths: impl Iterator<Item = &'a [u8]>) -> CFRetained<CFArray<CFString>> {
-    // APFS takes no name that is not UTF-8.
+    // The lossy conversion loses nothing, since APFS accepts only names that are UTF-8.
     CFArray::from_retained_objects(
         &paths.map(|path| CFString::from_str(&String::from_utf8_lossy(path))).collect::<Vec<_>>(),
     )
 }
 
 impl Stream {
-    /// Watches all below an absolute path, but for at most eight `excluded` ones. `on_event` gets each event's path and flags.
+    /// Watches everything below the absolute path `root`, except for at most eight `excluded` paths. `on_event` is
+    /// given each event's path and flags.
     pub fn start(
         root: &[u8],
         excluded: &[Vec<u8>],
@@ -92,17 +96,20 @@ impl Drop for Stream {
     }
 }
 
+/// Takes a reference to the handler for FSEvents.
 unsafe extern "C-unwind" fn retain(info: *const c_void) -> *const c_void {
     // SAFETY: `info` is the pointer of an `Arc` that the caller of FSEvents, or FSEvents itself, still holds.
     unsafe { Arc::increment_strong_count(info.cast::<Handler>()) };
     info
 }
 
+/// Drops a reference that [`retain`] took.
 unsafe extern "C-unwind" fn release(info: *const c_void) {
     // SAFETY: FSEvents promises one release for each retain, after the last callback.
     let _ = catch_unwind(|| unsafe { Arc::decrement_strong_count(info.cast::<Handler>()) });
 }
 
+/// Passes a batch of events from FSEvents to the handler.
 unsafe extern "C-unwind" fn deliver(
     _: ConstFSEventStreamRef,
     info: *mut c_void,
@@ -118,9 +125,14 @@ unsafe extern "C-unwind" fn deliver(
     // SAFETY: it promises as many flags.
     let flags = unsafe { NonNull::slice_from_raw_parts(flags, count).as_ref() };
     // SAFETY: each path is one of those C strings.
-    let mut events = paths.iter().map(|&path| unsafe { CStr::from_ptr(path) }.to_bytes()).zip(flags);
-    // A panic must not unwind into Apple's frames, and what it cut short must not pass in silence.
-    if catch_unwind(AssertUnwindSafe(|| events.by_ref().for_each(|(path, &flags)| on_event(path, flags)))).is_err() {
+    let events = paths.iter().map(|&path| unsafe { CStr::from_ptr(path) }.to_bytes()).zip(flags);
+    // A panic must not unwind into Apple's frames. The events that it cut short are reported as dropped.
+    let delivered = catch_unwind(AssertUnwindSafe(|| {
+        for (path, &flags) in events {
+            on_event(path, flags);
+        }
+    }));
+    if delivered.is_err() {
         let _ = catch_unwind(AssertUnwindSafe(|| on_event(b"", Flags::USER_DROPPED.bits())));
     }
 }

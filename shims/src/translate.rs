@@ -1,8 +1,8 @@
-//! What one event means.
+//! Translating an FSEvents event into what the engine should do about it.
 #![allow(missing_docs, reason = "the flags' names are those of FSEvents.h")]
 
 bitflags::bitflags! {
-    /// `FSEventStreamEventFlags`. They merge, so one event can say that a name was both made and removed.
+    /// The bits of `FSEventStreamEventFlags`. Events merge, so one can say that a name was both made and removed.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Flags: u32 {
         const MUST_SCAN_SUB_DIRS = 0x1;
@@ -25,18 +25,19 @@ bitflags::bitflags! {
 }
 
 bitflags::bitflags! {
-    /// What an event claims of a name. The bits are those of the engine's hints.
+    /// What an event claims about a name. The bits are those of the engine's hints.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Claim: u8 {
-        /// It may be a directory's.
+        /// The name may be a directory's.
         const DIRECTORY = 1;
-        /// It may be something else's.
+        /// The name may be that of something other than a directory.
         const FILE = 2;
-        /// It may have appeared.
+        /// The name may have appeared.
         const CREATED = 4;
-        /// It may have gone.
+        /// The name may have gone.
         const REMOVED = 8;
-        /// A stat would also find it in another case or Unicode form, so only a listing tells what it is called now.
+        /// A stat would also find the name in another case or Unicode form, so only a listing tells how it is spelled
+        /// now.
         const RESPELT = 128;
     }
 }
@@ -44,35 +45,36 @@ bitflags::bitflags! {
 /// What to do about an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning<'a> {
-    /// Look at this path, which is relative to the root.
+    /// This path, which is relative to the root, must be checked.
     Changed(&'a [u8], Claim),
-    /// Look at the root and all below it.
+    /// The root and everything below it must be checked.
     Rescan,
-    /// Nothing that concerns source.
+    /// The event does not concern source.
     Nothing,
 }
 
-/// `/Users` and `/private` are on this volume, and a path can come with or without it.
+/// The volume that holds `/Users` and `/private`. A path can be reported with or without this prefix.
 const DATA_VOLUME: &[u8] = b"/System/Volumes/Data";
 
-fn plain(path: &[u8]) -> &[u8] {
+/// Strips the data volume's prefix and any trailing slash.
+fn normalized(path: &[u8]) -> &[u8] {
     let path = path.strip_prefix(DATA_VOLUME).filter(|rest| rest.starts_with(b"/")).unwrap_or(path);
     path.strip_suffix(b"/").unwrap_or(path)
 }
 
-/// `root` is absolute, with no link in it, and as the disk spells it.
+/// Says what to do about an event for `path`. `root` must be absolute, free of links, and spelled as on the disk.
 pub fn translate<'a>(root: &[u8], path: &'a [u8], flags: u32) -> Meaning<'a> {
     let has = |any: Flags| Flags::from_bits_retain(flags).intersects(any);
     let losses = Flags::MUST_SCAN_SUB_DIRS | Flags::USER_DROPPED | Flags::KERNEL_DROPPED;
-    // Before any look at the path, which for these says nothing of what was lost.
+    // These come before any use of the path, which says nothing about what was lost.
     if has(losses | Flags::ROOT_CHANGED | Flags::MOUNT | Flags::UNMOUNT) {
         return Meaning::Rescan;
     }
     if has(Flags::HISTORY_DONE) {
         return Meaning::Nothing;
     }
-    // A path that cannot be placed must not pass in silence.
-    let Some([b'/', inside @ ..]) = plain(path).strip_prefix(plain(root)) else { return Meaning::Rescan };
+    // An event whose path is not below the root must not be lost.
+    let Some([b'/', inside @ ..]) = normalized(path).strip_prefix(normalized(root)) else { return Meaning::Rescan };
     let (is_dir, is_other) = (has(Flags::IS_DIR), has(Flags::IS_FILE | Flags::IS_SYMLINK));
     let mut claim = Claim::empty();
     claim.set(Claim::DIRECTORY, is_dir || !is_other);

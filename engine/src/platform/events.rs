@@ -1,47 +1,50 @@
-//! Watches, and the hints that come through them.
+//! The part of a platform that places watches and delivers their events, which the engine takes as hints.
 
 use super::{Fault, Place};
 use crate::error::Error;
 
-/// A kernel watch. Ids are small and dense, and one inode has one id at a time.
+/// The id of a kernel watch. Ids are small and dense, and one inode has one id at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WatchId(pub u32);
 
-/// How changes in a directory come to be known.
+/// How the engine learns of changes in a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchMode {
-    /// Through [`Event::Watched`]. What finished before a fence is queued before it.
+    /// The directory has a watch, which gives [`Event::Watched`]. A write that finished before a fence is queued before
+    /// it.
     Watch(WatchId),
-    /// Through [`Event::Path`], from one stream for the whole root. A fence does not vouch for it, so barriers sweep.
+    /// One stream covers the whole root, and gives [`Event::Path`]. A fence guarantees nothing for it, so barriers
+    /// sweep.
     Stream,
-    /// Only by looking.
+    /// The directory gives no events, and is swept at intervals and at each barrier.
     Poll,
 }
 
-/// What an auxiliary watch is for. Each asks the kernel for as little as it can.
+/// The purpose of an auxiliary watch. Each kind asks the kernel for as few events as it can.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interest {
-    /// A file being changed, moved or removed; a directory being moved or removed. Links are followed.
+    /// The watch reports a file's change, move or removal, or a directory's move or removal. Links are followed.
     Itself,
-    /// A symbolic link being replaced or removed.
+    /// The watch reports a symbolic link's replacement or removal.
     Link,
-    /// Names appearing in a directory.
+    /// The watch reports names that appear in a directory.
     Arrivals,
-    /// Names being removed from a directory.
+    /// The watch reports names that are removed from a directory.
     Removals,
 }
 
-/// Why a directory is not covered.
+/// The reason that a directory can be neither watched nor polled.
 #[derive(Clone, Debug)]
 pub enum WatchFault {
-    /// The directory itself is the reason.
+    /// The directory could not be opened or read.
     Path(Fault),
-    /// There is no watch to be had, and polling is not allowed.
+    /// No watch can be had, and polling is not allowed. This stops the engine.
     Fatal(Error),
 }
 
 bitflags::bitflags! {
-    /// What an event claims. It steers counting and early dropping; what changed is decided by stat and read.
+    /// What an event claims about a name. It steers counting and early filtering, but a stat and a read decide what
+    /// changed.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Hint: u8 {
         /// The name may be a directory's.
@@ -52,18 +55,18 @@ bitflags::bitflags! {
         const CREATED = 4;
         /// The name went away.
         const REMOVED = 8;
-        /// It appeared by a rename.
+        /// The name appeared by a rename.
         const RENAMED = 16;
         /// The file was written to.
         const WRITTEN = 32;
         /// The file was closed after writing.
         const CLOSED = 64;
-        /// The filesystem also finds the name in other spellings, so only a listing tells what it is called now.
+        /// The filesystem also finds the name in other spellings, so only a listing tells how it is spelled now.
         const RESPELT = 128;
     }
 }
 
-/// One hint from the kernel, borrowed from the buffer that it was read into.
+/// One event from the kernel, borrowed from the buffer that it was read into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event<'a> {
     /// Something happened to a name in a watched directory or, if the name is empty, to the watched inode itself.
@@ -78,24 +81,25 @@ pub enum Event<'a> {
     Rewatch,
 }
 
-/// Learning that something may have changed. Watches are counted: each one given out is given back by `unwatch`.
+/// The watches of a platform. They are counted: each one that is given out must be released with [`Events::unwatch`].
 pub trait Events {
-    /// Covers a directory inside the root. Unless it `was_watched`, a platform that is out of watches need not look at it.
+    /// Watches a directory inside the root, or says that it must be polled. Unless the directory `was_watched`, a
+    /// platform that is out of watches need not open it.
     fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault>;
 
     /// Watches a path that the rules or the root's identity depend on. `None` means that it must be polled.
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault>;
 
-    /// Gives a watch back. `last_seen` is where its inode was, since fanotify removes marks only by path.
+    /// Releases a watch. `last_seen` is where its inode was, since fanotify removes marks only by path.
     fn unwatch(&mut self, watch: WatchId, last_seen: Place<'_>);
 
-    /// Hands over at most [`crate::limits::EVENT_BUFFER`] bytes of events from each queue, without blocking or
+    /// Passes at most [`crate::limits::EVENT_BUFFER`] bytes of events from each queue to `sink`, without blocking or
     /// allocating. Returns whether more may be queued.
     fn drain(&mut self, sink: impl FnMut(Event<'_>)) -> bool;
 
-    /// Notes how much is queued now.
+    /// Records how much is queued now.
     fn fence(&mut self);
 
-    /// Whether all that was queued at the last fence has been drained.
+    /// Returns whether everything that was queued at the last fence has been drained.
     fn fence_passed(&self) -> bool;
 }

@@ -1,4 +1,4 @@
-//! Looking at single paths, and what that can give.
+//! The part of a platform that stats, opens and hashes single paths, and the results that those calls give.
 
 use std::num::NonZeroU64;
 use std::{fmt, io};
@@ -11,15 +11,16 @@ use crate::limits::MAX_PATH;
 pub enum Fault {
     /// Nothing of the wanted kind is there. This is the only fault that can record a removal.
     Absent,
-    /// Permissions forbid it.
+    /// Permissions forbid the operation.
     Denied,
-    /// The path is longer than the system takes.
+    /// The path is longer than the system accepts.
     TooLong,
-    /// Anything else, with the system's error number. It is tried again.
+    /// Any other error, with its errno. The operation is tried again later.
     Transient(i32),
 }
 
 impl Fault {
+    /// Returns the advice that an error message gives for this fault.
     pub(crate) fn remedy(self) -> &'static str {
         match self {
             Self::Absent => "check the path",
@@ -44,16 +45,16 @@ impl fmt::Display for Fault {
 impl std::error::Error for Fault {}
 
 impl From<&io::Error> for Fault {
-    /// For an error in the middle of a read, which never means that the file is absent.
+    /// Converts an error from the middle of a read, which never means that the file is absent.
     fn from(error: &io::Error) -> Self {
         Self::Transient(error.raw_os_error().unwrap_or_default())
     }
 }
 
-/// What is at a path.
+/// The kind of thing that is at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Something that can be source.
+    /// A regular file or a symbolic link, which can be source.
     File(Mode),
     /// A directory.
     Directory,
@@ -61,12 +62,14 @@ pub enum Kind {
     Other,
 }
 
-/// The parts of a stat that change when a file does, in one word. Stored state holds these, so the mixing is fixed.
+/// A one-word hash of the parts of a stat that change when a file does. Stored state holds these, so the function is
+/// fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint(pub NonZeroU64);
 
 impl Fingerprint {
-    /// Timestamps are in nanoseconds. The device is left out, because its number can change at boot.
+    /// Computes a fingerprint. The timestamps are in nanoseconds. The device is left out, because its number can change
+    /// at boot.
     pub fn of(inode: u64, mode: u32, size: u64, modified_at: i64, changed_at: i64) -> Self {
         // Each step is a bijection, so a difference in a single field always shows.
         let mix = |state: u64, field: u64| {
@@ -81,24 +84,24 @@ impl Fingerprint {
 /// The result of a stat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
-    /// What it is.
+    /// The kind of file.
     pub kind: Kind,
-    /// Its length in bytes.
+    /// The file's length in bytes.
     pub size: u64,
-    /// Differs after any change, but for the racy window.
+    /// A value that differs after any change, except one within the racy window.
     pub fingerprint: Fingerprint,
     /// The ctime, in nanoseconds since the Unix epoch.
     pub changed_at: i64,
-    /// The filesystem's number.
+    /// The number of the device that holds the file.
     pub device: u64,
     /// The inode's number.
     pub inode: u64,
-    /// Whether it has several hard links.
+    /// Whether the file has several hard links.
     pub linked: bool,
 }
 
 impl Stat {
-    /// Whether it is a symbolic link.
+    /// Returns whether the file is a symbolic link.
     pub fn is_symlink(&self) -> bool {
         self.kind == Kind::File(Mode::Symlink)
     }
@@ -107,41 +110,41 @@ impl Stat {
 /// The result of an attempt to hash a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    /// It held still. The stat is from before the read, with the size that was read.
+    /// The file did not change while it was read. The stat is from before the read, with the size that was read.
     Hashed(Stat, Digest),
-    /// Its fingerprint is the known one, so it was not opened.
+    /// The file's fingerprint is the known one, so it was not opened.
     Unchanged,
-    /// It is above the size limit of this attempt.
+    /// The file is above the size limit of this attempt.
     Large(Stat),
-    /// It changed meanwhile, or the attempt was cancelled.
+    /// The file changed while it was read, or the attempt was cancelled.
     Unstable,
-    /// It could not be read.
+    /// The file could not be read.
     Failed(Fault),
 }
 
-/// Where a path is, and how links on the way are treated.
+/// A path, with what it is relative to and how symbolic links on it are treated.
 #[derive(Clone, Copy, Debug)]
 pub enum Place<'a> {
-    /// Inside the root. A link at the end is not followed.
+    /// The path is relative to the root. A link at its end is not followed.
     Inside(&'a [u8]),
-    /// Anywhere. Links are followed.
+    /// The path is absolute. Links are followed.
     Outside(&'a [u8]),
-    /// Anywhere. A link at the end is not followed.
+    /// The path is absolute. A link at its end is not followed.
     OutsideLink(&'a [u8]),
 }
 
-/// Reading single paths, on the engine's own thread. `stat` and `hash` must not allocate.
+/// The calls on single paths, which run on the engine's own thread. `stat` and `hash` must not allocate.
 pub trait Files {
     /// An open regular file.
     type Reader: io::Read + Send + 'static;
 
-    /// Says what is at a path.
+    /// Returns the stat of a path.
     fn stat(&mut self, place: Place<'_>) -> Result<Stat, Fault>;
 
     /// Opens a regular file that holds rules. Any other kind is [`Fault::Absent`].
     fn open(&mut self, place: Place<'_>) -> Result<(Stat, Self::Reader), Fault>;
 
-    /// Hashes the file inside the root that `seen` was just taken of, unless it is large.
+    /// Hashes a file inside the root, unless it is large. `seen` is a stat that was just taken of it.
     fn hash(&mut self, path: &[u8], seen: &Stat) -> Reading;
 
     /// Returns the length in bytes of the longest path below the root that the system can both open and report events
@@ -150,6 +153,7 @@ pub trait Files {
         MAX_PATH
     }
 
-    /// Whether the root's path still leads to the directory that was opened. In doubt, it does.
+    /// Returns whether the root's path still leads to the directory that was opened. If that cannot be told, it is
+    /// taken to.
     fn root_is_intact(&mut self) -> bool;
 }

@@ -1,4 +1,4 @@
-//! The library's one error.
+//! The library's error type, and the kinds and start-up phases that it carries.
 
 use std::io::ErrorKind as IoKind;
 use std::os::unix::ffi::OsStrExt;
@@ -14,10 +14,10 @@ use treewake_engine::platform::Fault;
 use crate::api::json::Bytes;
 use crate::api::records::path_of;
 
-/// The result of any call.
+/// The result of a call into this library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, for programs.
+/// The kind of an error, for programs to match on. Its serialized form is the `code` of the command's JSON error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -36,19 +36,19 @@ pub enum ErrorKind {
     GitMissing,
     /// Git refused to read the repository.
     GitFailed,
-    /// A stated limit was passed.
+    /// A documented limit was exceeded.
     LimitExceeded,
     /// The kernel has no more watches for this user.
     WatchBudget,
     /// The kernel or the filesystem does not offer the backend.
     BackendUnavailable,
-    /// It needs a facility that only Linux has.
+    /// The call needs something that only Linux has.
     Unsupported,
     /// A system call failed.
     Io,
     /// The root has no state.
     NoState,
-    /// The state is pinned to another identity, or its root was removed or replaced.
+    /// The state belongs to another identity, or its root was removed or replaced.
     IdentityMismatch,
     /// The live helper has other options than those given.
     OptionsMismatch,
@@ -80,7 +80,7 @@ pub enum ErrorKind {
     TooManyCursors,
     /// The source was sealed with another digest.
     AlreadySealed,
-    /// The kernel lost events that nothing can make good.
+    /// The kernel lost events, and no rescan can recover them.
     Overflow,
     /// A log of receipts has a writer already.
     ReceiptsBusy,
@@ -91,7 +91,8 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    /// The command's exit code: 1 for a time-out, 2 for bad usage, 3 for a refusal that changed nothing, 4 for a failure.
+    /// Returns the command's exit code for this kind: 1 for a time-out, 2 for bad usage, 3 for a refusal that changed
+    /// nothing, and 4 for a failure.
     pub const fn exit_code(self) -> u8 {
         match self {
             Self::Timeout => 1,
@@ -120,20 +121,20 @@ impl ErrorKind {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Phase {
-    /// Its program is being loaded.
+    /// The helper's program is being loaded.
     Spawn,
-    /// It waits for other commands to be done with the state.
+    /// The helper waits for other commands to release the state.
     Lock,
-    /// It checks the stored identity, and ends a helper of a lower epoch.
+    /// The helper checks the stored identity, and ends a helper of a lower epoch.
     Identity,
-    /// It reads the stored manifest and sweeps the tree.
+    /// The helper reads the stored manifest and sweeps the tree.
     Scan,
-    /// It is to give its first answer.
+    /// The helper has yet to give its first answer.
     Beacon,
 }
 
 impl Phase {
-    /// The name that JSON uses.
+    /// Returns the phase's name in JSON.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Spawn => "spawn",

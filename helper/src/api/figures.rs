@@ -1,4 +1,4 @@
-//! What observing costs, and how far it has come.
+//! The figures that describe a scan's progress, a root's watches and a helper's costs.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,15 +17,15 @@ use crate::watch::shortage;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Progress {
-    /// Files checked or read.
+    /// The number of files that have been checked or read.
     pub files: u64,
-    /// How many git tracks, which is about how many there will be. Zero outside git.
+    /// The number of files that git tracks, which is about how many the scan will find. It is zero outside git.
     pub expected_files: u64,
-    /// Directories listed.
+    /// The number of directories that have been listed.
     pub dirs: u64,
-    /// Bytes hashed.
+    /// The number of bytes that have been hashed.
     pub bytes: u64,
-    /// Since the scan began.
+    /// The time since the scan began.
     pub elapsed: Duration,
 }
 
@@ -35,7 +35,7 @@ impl Progress {
         Self { files, expected_files: engine.statistics().tracked_files as u64, dirs, bytes, elapsed }
     }
 
-    /// What was done after `start`.
+    /// Returns the work that was done after `start`.
     pub(crate) fn since(self, start: Self) -> Self {
         let Self { files, dirs, bytes, elapsed, .. } = start;
         Self {
@@ -47,23 +47,23 @@ impl Progress {
         }
     }
 
-    /// It grows with any work, and not with time.
+    /// Returns a number that grows with any work, and not with time.
     pub(crate) fn work(self) -> u64 {
         self.files.wrapping_add(self.dirs).wrapping_add(self.bytes)
     }
 }
 
-/// How the source is covered.
+/// How the source directories are watched or polled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Coverage {
     /// The backend in use. Where fanotify and inotify share the tree, it is inotify. It is poll only if no source has a watch.
     pub backend: Backend,
-    /// Every kernel watch and mark held.
+    /// The number of kernel watches and marks that are held.
     pub watches: usize,
-    /// Those among them that are not on source directories.
+    /// The number of those watches that are not on source directories.
     pub aux_watches: usize,
-    /// Directories that only polling covers.
+    /// The number of directories that have no watch and are polled.
     pub polled_dirs: usize,
 }
 
@@ -87,26 +87,28 @@ impl Coverage {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ChurnMode {
-    /// They are not, so only excluded names in watched directories are counted.
+    /// Excluded trees are not watched, so only excluded names in watched directories are counted.
     #[default]
     Prune,
-    /// They are, `control` aside, on a queue of their own and never at source's expense.
+    /// Excluded trees are watched, except for `control`. They have a queue of their own, and never take a watch that
+    /// source needs.
     Count,
 }
 
-/// Excluded activity since observing began.
+/// The counts of excluded activity since observing began.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Churn {
     /// Whether excluded trees are watched.
     pub mode: ChurnMode,
-    /// Whether every excluded name that came or went was counted, `control` aside.
+    /// Whether every excluded name that came or went was counted, except for those in `control`.
     pub complete: bool,
     /// The counts of every category.
     pub categories: BTreeMap<Category, Counts>,
 }
 
 impl Churn {
+    /// Returns the counts of a session, including the events that are still queued.
     pub(crate) fn of(Session { engine, counts_churn, .. }: &mut Session) -> Self {
         let complete = *counts_churn && engine.platform_mut().flush_churn() && !engine.statistics().missed_churn;
         let categories = Category::ALL.iter().map(|&category| (category, engine.counters().get(category))).collect();
@@ -114,7 +116,7 @@ impl Churn {
     }
 }
 
-/// Why directories are polled, with the numbers and the remedy, if any are.
+/// Describes why directories are polled, with the numbers and the remedy. Returns `None` if none is.
 pub(crate) fn polling(engine: &Engine<System>) -> Option<String> {
     let Statistics { polled_dirs, source_watches, streamed_dirs, .. } = engine.statistics();
     if polled_dirs == 0 {
@@ -127,33 +129,33 @@ pub(crate) fn polling(engine: &Engine<System>) -> Option<String> {
     Some(format!("{polled_dirs} of {} directories are polled: {reason}", polled_dirs + source_watches + streamed_dirs))
 }
 
-/// The ring of dirty names.
+/// The size and use of the ring in which changed names wait to be checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Queue {
-    /// The bytes that it holds.
+    /// The ring's capacity in bytes.
     pub capacity: usize,
-    /// The most bytes that it has held.
+    /// The most bytes that the ring has held at once.
     pub high_water: usize,
 }
 
-/// What a live helper holds and has cost.
+/// The resources that a live helper holds and has used.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Figures {
-    /// How the source is covered.
+    /// How the source directories are watched or polled.
     pub coverage: Coverage,
-    /// The excluded activity that it has seen.
+    /// The excluded activity that the helper has seen.
     pub churn: Churn,
-    /// How often events were lost, and made good by a rescan.
+    /// How many times events were lost and a rescan recovered them.
     pub overflows: u64,
-    /// Sweeps of the whole tree, the first scan and audits aside.
+    /// The number of sweeps of the whole tree, not counting the first scan and audits.
     pub rescans: u64,
-    /// The ring of dirty names.
+    /// The size and use of the ring of changed names.
     pub queue: Queue,
-    /// Its resident memory.
+    /// The helper's resident memory in bytes, if that can be read.
     pub rss_bytes: Option<u64>,
-    /// The CPU time that it has used.
+    /// The CPU time that the helper has used, in milliseconds.
     pub cpu_ms: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Pieces that several JSON forms share.
+//! The serialization helpers that several JSON forms share.
 
 use std::ffi::OsStr;
 use std::fmt::{self, Write};
@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::Entry;
 
-/// Serializes as a string, without building one.
+/// A wrapper that serializes its value's `Display` form as a string, without building one.
 struct Text<T>(T);
 
 impl<T: fmt::Display> Serialize for Text<T> {
@@ -18,7 +18,7 @@ impl<T: fmt::Display> Serialize for Text<T> {
     }
 }
 
-/// Writes a path under `key`. One that is not UTF-8 is lossy there, and exact under `hex_key`.
+/// Writes `bytes` under `key`. If they are not UTF-8, that entry is lossy, and an exact one follows under `hex_key`.
 pub(crate) fn bytes_field<M: SerializeMap>(
     map: &mut M,
     [key, hex_key]: [&str; 2],
@@ -28,26 +28,31 @@ pub(crate) fn bytes_field<M: SerializeMap>(
         return map.serialize_entry(key, text);
     }
     let lossy = fmt::from_fn(|f| {
-        bytes.utf8_chunks().try_for_each(|chunk| {
+        for chunk in bytes.utf8_chunks() {
             f.write_str(chunk.valid())?;
-            if chunk.invalid().is_empty() { Ok(()) } else { f.write_char(char::REPLACEMENT_CHARACTER) }
-        })
+            if !chunk.invalid().is_empty() {
+                f.write_char(char::REPLACEMENT_CHARACTER)?;
+            }
+        }
+        Ok(())
     });
     map.serialize_entry(key, &Text(lossy))?;
     map.serialize_entry(hex_key, &hex(bytes))
 }
 
+/// Writes a path as `path`, and also as `path_hex` if it is not UTF-8.
 pub(crate) fn path_field<M: SerializeMap>(map: &mut M, path: &Path) -> Result<(), M::Error> {
     bytes_field(map, ["path", "path_hex"], path.as_os_str().as_bytes())
 }
 
+/// Writes an entry's `mode`, `size` and `hash`.
 pub(crate) fn entry_fields<M: SerializeMap>(map: &mut M, entry: &Entry) -> Result<(), M::Error> {
     map.serialize_entry("mode", &entry.mode)?;
     map.serialize_entry("size", &entry.size)?;
     map.serialize_entry("hash", &entry.hash)
 }
 
-/// Serializes as the sequence that a closure makes.
+/// A wrapper that serializes the items of the iterator that its closure returns.
 pub(crate) struct Sequence<F>(pub(crate) F);
 
 impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Sequence<F> {
@@ -56,7 +61,7 @@ impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Sequence<F> {
     }
 }
 
-/// Bytes that are stored or sent: as text where they are that, and otherwise as numbers.
+/// Bytes in stored state or on the wire. They are a string if they are UTF-8, and otherwise an array of numbers.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(untagged)]
 pub(crate) enum Bytes {
@@ -77,15 +82,17 @@ impl Bytes {
     }
 }
 
-/// Nanoseconds since the Unix epoch, as a time.
+/// Converts nanoseconds since the Unix epoch into a time.
 pub(crate) fn time_of(nanoseconds: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_nanos(nanoseconds.max(0) as u64)
 }
 
+/// Returns a value that serializes as an RFC 3339 time with milliseconds.
 pub(crate) fn rfc3339(time: SystemTime) -> impl Serialize {
     Text(humantime::format_rfc3339_millis(time))
 }
 
+/// Returns a value that serializes as `bytes` in hexadecimal.
 pub(crate) fn hex(bytes: &[u8]) -> impl Serialize {
     Text(fmt::from_fn(move |f| bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))))
 }

@@ -1,4 +1,4 @@
-//! How a root is observed.
+//! The options that say how a root is observed.
 
 use std::time::Duration;
 
@@ -16,21 +16,22 @@ use crate::api::policy::Policy;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Backend {
-    /// fanotify where it works, else inotify, or on macOS FSEvents, and else polling. Coverage never reports this one.
+    /// Uses fanotify where it works and inotify elsewhere, or FSEvents on macOS, and polls the rest.
+    /// [`Coverage`](crate::Coverage) never reports this value.
     #[default]
     Auto,
-    /// Unprivileged fanotify, whose budget editors do not use.
+    /// Uses unprivileged fanotify, whose budget editors do not use.
     Fanotify,
-    /// inotify.
+    /// Uses inotify.
     Inotify,
-    /// FSEvents, on macOS.
+    /// Uses FSEvents, which only macOS has.
     Fsevents,
-    /// Sweeps of the tree, with no watch at all.
+    /// Sweeps the tree at intervals, and holds no watch at all.
     Poll,
 }
 
 impl Backend {
-    /// The name that flags and JSON use.
+    /// Returns the backend's name in flags and JSON.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Auto => "auto",
@@ -41,7 +42,7 @@ impl Backend {
         }
     }
 
-    /// The one facility that it names, unless that is another system's.
+    /// Returns the kernel API that this backend names, if it names one. It fails if that API is another system's.
     pub(crate) fn kernel_api(self) -> Result<Option<KernelApi>> {
         let (kernel_api, kind, system) = match self {
             Self::Auto | Self::Poll => return Ok(None),
@@ -49,75 +50,81 @@ impl Backend {
             Self::Inotify => (KernelApi::Inotify, ErrorKind::Unsupported, "Linux"),
             Self::Fsevents => (KernelApi::Fsevents, ErrorKind::BackendUnavailable, "macOS"),
         };
-        let foreign = || Error::new(kind, format!("only {system} has {}; choose another --backend", self.as_str()));
-        kernel_api.is_native().then_some(Some(kernel_api)).ok_or_else(foreign)
+        if !kernel_api.is_native() {
+            return Err(Error::new(kind, format!("only {system} has {}; choose another --backend", self.as_str())));
+        }
+        Ok(Some(kernel_api))
     }
 }
 
-/// How a root is observed. What is not set is as stored, where there is state, and otherwise has its default.
+/// The options for observing a root. One that is not set has its stored value if there is state, and otherwise its
+/// default.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub(crate) policy: Option<Policy>,
     pub(crate) tuning: Tuning,
-    /// This process's, unless the watcher stands in for a helper.
+    /// Git's environment variables. They are this process's, unless the watcher stands in for a helper.
     pub(crate) git: GitVariables,
 }
 
 impl Options {
-    /// With nothing set.
+    /// Creates options with nothing set.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// What is source.
+    /// Sets the policy that decides what is source.
     #[must_use]
     pub fn policy(self, policy: Policy) -> Self {
         Self { policy: Some(policy), ..self }
     }
 
-    /// A named backend is used, or the call fails.
+    /// Sets the backend. Any but [`Backend::Auto`] is used, or else the call fails.
     #[must_use]
     pub fn backend(mut self, backend: Backend) -> Self {
         self.tuning.backend = Some(backend);
         self
     }
 
-    /// Quiet time before a batch: 20 ms by default. Steady writing delays a batch by at most ten times that.
+    /// Sets the quiet time before a batch, which is 20 ms by default. Steady writing delays a batch by at most ten
+    /// times that.
     #[must_use]
     pub fn settle(mut self, settle: Duration) -> Self {
         self.tuning.settle = Some(settle);
         self
     }
 
-    /// Time between stat sweeps for what kernels do not report: ten minutes by default. Zero is off.
+    /// Sets the time between stat sweeps for what kernels do not report, which is ten minutes by default. Zero turns
+    /// them off.
     #[must_use]
     pub fn audit(mut self, audit: Duration) -> Self {
         self.tuning.audit = Some(audit);
         self
     }
 
-    /// Holds at most this many kernel watches. The other directories are polled.
+    /// Sets the most kernel watches to hold. The other directories are polled.
     #[must_use]
-    pub fn max_watches(mut self, most: usize) -> Self {
-        self.tuning.max_watches = Some(most);
+    pub fn max_watches(mut self, max: usize) -> Self {
+        self.tuning.max_watches = Some(max);
         self
     }
 
-    /// Whether a directory that gets no watch is polled, as it is by default. If not, that is an error.
+    /// Sets whether a directory that gets no watch is polled, as it is by default. If not, that is an error.
     #[must_use]
     pub fn polling(mut self, is_allowed: bool) -> Self {
         self.tuning.polling = Some(is_allowed);
         self
     }
 
-    /// Time between sweeps of what is polled: two seconds by default. It is stretched where they would take over 5% of a core.
+    /// Sets the time between sweeps of polled directories, which is two seconds by default. It is stretched where the
+    /// sweeps would take over 5% of a core.
     #[must_use]
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.tuning.poll_interval = Some(interval);
         self
     }
 
-    /// Whether excluded trees are watched too, to count what happens in them.
+    /// Sets whether excluded trees are watched too, to count what happens in them.
     #[must_use]
     pub fn churn(mut self, mode: ChurnMode) -> Self {
         self.tuning.churn = Some(mode);
@@ -125,7 +132,7 @@ impl Options {
     }
 }
 
-/// The options that have no say in what is source.
+/// The options that do not affect what is source. They are stored with the state, and `None` means not set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Tuning {
@@ -139,34 +146,35 @@ pub(crate) struct Tuning {
 }
 
 impl Tuning {
-    /// These, with `weaker` for what is not set.
-    pub(crate) fn over(self, weaker: Self) -> Self {
+    /// Returns these options, with the values of `fallback` for those that are not set.
+    pub(crate) fn over(self, fallback: Self) -> Self {
         Self {
-            backend: self.backend.or(weaker.backend),
-            settle: self.settle.or(weaker.settle),
-            audit: self.audit.or(weaker.audit),
-            max_watches: self.max_watches.or(weaker.max_watches),
-            polling: self.polling.or(weaker.polling),
-            poll_interval: self.poll_interval.or(weaker.poll_interval),
-            churn: self.churn.or(weaker.churn),
+            backend: self.backend.or(fallback.backend),
+            settle: self.settle.or(fallback.settle),
+            audit: self.audit.or(fallback.audit),
+            max_watches: self.max_watches.or(fallback.max_watches),
+            polling: self.polling.or(fallback.polling),
+            poll_interval: self.poll_interval.or(fallback.poll_interval),
+            churn: self.churn.or(fallback.churn),
         }
     }
 
-    /// Each flag, with the value in effect.
+    /// Returns each option's flag, with the value that is in effect.
     pub(crate) fn in_effect(self) -> Vec<(&'static str, String)> {
-        let (settings, shown) =
-            (self.settings(Settings::default()), |time| humantime::format_duration(time).to_string());
+        let settings = self.settings(Settings::default());
+        let shown = |time| humantime::format_duration(time).to_string();
         vec![
             ("--backend", self.backend.unwrap_or_default().as_str().into()),
             ("--settle", shown(settings.settle)),
             ("--audit", shown(settings.audit.unwrap_or_default())),
-            ("--max-watches", self.max_watches.map_or("none".into(), |most| most.to_string())),
+            ("--max-watches", self.max_watches.map_or("none".into(), |max| max.to_string())),
             ("--no-poll", if self.polling == Some(false) { "on" } else { "off" }.into()),
             ("--poll-interval", shown(settings.poll_interval)),
             ("--churn", if settings.counts_churn { "count" } else { "prune" }.into()),
         ]
     }
 
+    /// Applies these options to the engine's `defaults`.
     pub(crate) fn settings(self, defaults: Settings) -> Settings {
         Settings {
             settle: self.settle.unwrap_or(defaults.settle),
@@ -177,6 +185,7 @@ impl Tuning {
         }
     }
 
+    /// Returns the platform's options. It fails if these contradict each other or name another system's backend.
     pub(crate) fn system(self) -> Result<SystemOptions> {
         let (backend, may_poll) = (self.backend.unwrap_or_default(), self.polling.unwrap_or(true));
         if backend == Backend::Poll && !may_poll {
@@ -185,8 +194,11 @@ impl Tuning {
                 "--backend poll and --no-poll contradict each other; give --poll, or another backend",
             ));
         }
-        let watching =
-            WatchOptions { kernel_api: backend.kernel_api()?, most: self.max_watches.unwrap_or(usize::MAX), may_poll };
+        let watching = WatchOptions {
+            kernel_api: backend.kernel_api()?,
+            max_watches: self.max_watches.unwrap_or(usize::MAX),
+            may_poll,
+        };
         Ok(SystemOptions { watching: (backend != Backend::Poll).then_some(watching), ..SystemOptions::default() })
     }
 }

@@ -1,4 +1,4 @@
-//! Changes, problems and tokens.
+//! The records that answers are made of: changes, problems and tokens.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -10,6 +10,7 @@ use treewake_engine::{Entry, ProblemKind, ledger};
 
 use crate::api::json::{entry_fields, path_field};
 
+/// Views bytes as a path.
 pub(crate) fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
@@ -20,9 +21,9 @@ pub(crate) fn path_of(bytes: &[u8]) -> &Path {
 pub enum Op {
     /// The path is source now, and was not.
     Added,
-    /// Its content or mode differs.
+    /// The path's content or mode differs.
     Modified,
-    /// It was source, and is not now.
+    /// The path was source, and is not now.
     Removed,
 }
 
@@ -36,11 +37,11 @@ impl Op {
     }
 }
 
-/// A net change to one path, by content and mode. A touch or an identical rewrite is none.
+/// A net change to one path, by content and mode. A touch or an identical rewrite is not a change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Change {
-    /// Relative to the root.
+    /// The path, relative to the root.
     pub path: PathBuf,
     /// The entry before, unless the path was added.
     pub old: Option<Entry>,
@@ -53,7 +54,7 @@ impl Change {
         Self { path: OsString::from_vec(path).into(), old, new }
     }
 
-    /// What kind of change it is.
+    /// Returns what kind of change this is.
     pub fn op(&self) -> Op {
         Op::between(self.old, self.new)
     }
@@ -65,6 +66,7 @@ impl Serialize for Change {
     }
 }
 
+/// Writes the JSON form of a change from its parts, so that the caller need not own a [`Change`].
 pub(crate) fn serialize_change<S: Serializer>(
     serializer: S,
     path: &Path,
@@ -74,20 +76,24 @@ pub(crate) fn serialize_change<S: Serializer>(
     let mut map = serializer.serialize_map(None)?;
     map.serialize_entry("op", &Op::between(old, new))?;
     path_field(&mut map, path)?;
-    new.iter().try_for_each(|new| entry_fields(&mut map, new))?;
-    old.iter().try_for_each(|old| map.serialize_entry("old", old))?;
+    if let Some(new) = &new {
+        entry_fields(&mut map, new)?;
+    }
+    if let Some(old) = &old {
+        map.serialize_entry("old", old)?;
+    }
     map.end()
 }
 
-/// A path that cannot be vouched for. It keeps its last good entries, if it had any: a problem is never a removal.
+/// A path whose entry may be out of date. It keeps its last good entries, if it had any: a problem is never a removal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// Relative to the root, which is `.`. For a directory, this covers all below it.
+    /// The path, relative to the root, which is itself `.`. For a directory, the problem covers everything below it.
     pub path: PathBuf,
-    /// What is wrong.
+    /// The kind of problem.
     pub kind: ProblemKind,
-    /// The same for a person. It is not part of the JSON form.
+    /// A description of the problem for people. It is not part of the JSON form.
     pub detail: String,
 }
 
@@ -106,13 +112,13 @@ impl Serialize for Problem {
     }
 }
 
-/// Names a moment in one root's history. It stays valid across restarts and crashes, and reading never uses it up.
+/// A name for a moment in one root's history. It stays valid across restarts and crashes, and reading never uses it up.
 /// Its text is opaque, and has no spaces.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Token(String);
 
 impl Token {
-    /// The text to keep.
+    /// Returns the token's text, which can be stored and turned back into a token with `From`.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -121,7 +127,8 @@ impl Token {
         Self(token.to_string())
     }
 
-    /// `None` if no ledger gave it out. A line's end that came with it from a file is no part of it.
+    /// Parses the token, and returns `None` if no ledger could have issued it. A byte order mark or a line ending that
+    /// came with it from a file is ignored.
     pub(crate) fn parsed(&self) -> Option<ledger::Token> {
         ledger::Token::parse(self.0.trim_start_matches('\u{feff}').trim())
     }

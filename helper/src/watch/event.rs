@@ -1,4 +1,4 @@
-//! What a watcher reports.
+//! The events of a watcher, and their JSON form.
 
 use std::fmt;
 
@@ -20,19 +20,20 @@ pub enum Event<'a> {
     Scanning(Progress),
     /// The first scan has ended, and every change from here on will be reported.
     Ready(View<'a>),
-    /// A batch: there are changes, or the problems are others than before.
+    /// A batch has been found: there are changes, or the list of problems differs from before.
     Changes(View<'a>),
-    /// The answer to [`Watcher::request_sync`](crate::Watcher::request_sync).
+    /// Every write from before a call of [`Watcher::request_sync`](crate::Watcher::request_sync) has been reported.
     Synced(View<'a>),
     /// The watcher was stopped, and has reported all that was pending.
     Stopped(Summary),
 }
 
-/// The source as of one event.
+/// A view of the source as of one event. It borrows the watcher.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     session: &'a Session,
     seq: u64,
+    /// How many of the tree's changes belong to this event.
     changes: usize,
 }
 
@@ -45,22 +46,22 @@ impl<'a> View<'a> {
         Self { changes: 0, ..self }
     }
 
-    /// How many batches there have been, this one included.
+    /// Returns how many batches there have been, this one included.
     pub fn seq(&self) -> u64 {
         self.seq
     }
 
-    /// The manifest's digest.
+    /// Returns the manifest's digest.
     pub fn digest(&self) -> Digest {
         self.session.engine.tree().digest()
     }
 
-    /// How many source files there are.
+    /// Returns the number of source files.
     pub fn files(&self) -> usize {
         self.session.engine.tree().entries()
     }
 
-    /// The net changes since the batch before, sorted by their paths' bytes. Only [`Event::Changes`] has any.
+    /// Returns the net changes since the previous batch, sorted by their paths' bytes. Only [`Event::Changes`] has any.
     pub fn changes(&self) -> impl ExactSizeIterator<Item = Change> + use<'a> {
         let mut buffer = [0; MAX_PATH];
         self.session.engine.tree().changes().take(self.changes).map(move |tree::Change { path, old, new }| Change {
@@ -70,22 +71,22 @@ impl<'a> View<'a> {
         })
     }
 
-    /// What cannot be vouched for.
+    /// Returns the paths whose entries may be out of date.
     pub fn problems(&self) -> Vec<Problem> {
         self.session.problems()
     }
 
-    /// How the source is covered.
+    /// Returns how the source directories are watched or polled.
     pub fn coverage(&self) -> Coverage {
         Coverage::of(&self.session.engine)
     }
 
-    /// Why directories are polled, with the numbers and the remedy, if any are.
+    /// Describes why directories are polled, with the numbers and the remedy. Returns `None` if none is.
     pub fn polling(&self) -> Option<String> {
         polling(&self.session.engine)
     }
 
-    /// A copy of the whole manifest. No file is read for it.
+    /// Returns a copy of the whole manifest. No file is read for it.
     pub fn manifest(&self) -> Manifest {
         Manifest::of(self.session)
     }
@@ -97,24 +98,24 @@ impl fmt::Debug for View<'_> {
     }
 }
 
-/// How a watch went.
+/// The final figures of a watcher that was stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The manifest's last digest. `None` if the first scan did not end.
+    /// The manifest's last digest, or `None` if the first scan did not end.
     pub digest: Option<Digest>,
-    /// How many batches there were.
+    /// The number of batches that were reported.
     pub batches: u64,
     /// The excluded activity that was seen.
     pub churn: Churn,
-    /// How often events were lost, and made good by a rescan.
+    /// How many times events were lost and a rescan recovered them.
     pub overflows: u64,
 }
 
 /// A change that is serialized straight from the tree, without allocating.
-struct Unspelled<'a, S>(tree::Change<'a, S>);
+struct BorrowedChange<'a, S>(tree::Change<'a, S>);
 
-impl<T> Serialize for Unspelled<'_, T> {
+impl<T> Serialize for BorrowedChange<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serialize_change(serializer, path_of(self.0.path.write(&mut [0; MAX_PATH])), self.0.old, self.0.new)
     }
@@ -140,7 +141,7 @@ impl Serialize for Event<'_> {
                 map.serialize_entry("type", "changes")?;
                 map.serialize_entry("seq", &view.seq)?;
                 map.serialize_entry("digest", &view.digest())?;
-                map.serialize_entry("changes", &Sequence(|| view.session.engine.tree().changes().map(Unspelled)))?;
+                map.serialize_entry("changes", &Sequence(|| view.session.engine.tree().changes().map(BorrowedChange)))?;
                 map.serialize_entry("problems", &view.problems())?;
             }
             Self::Stopped(summary) => {

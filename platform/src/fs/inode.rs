@@ -11,42 +11,45 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::files::{PASSAGE, keeps_birth};
 
-/// Which directory is at a path, across reboots. The device is left out, because its number can change at boot.
+/// The identity of a directory, which holds across reboots. The device is left out, because its number can change at
+/// boot.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct DirectoryId {
     inode: u64,
-    /// In nanoseconds since the Unix epoch, where the filesystem keeps that stable. Inode numbers are reused at once.
+    /// The birth time in nanoseconds since the Unix epoch, where the filesystem keeps that stable. The inode number
+    /// alone is not enough, since it can be reused at once.
     birth: Option<u64>,
 }
 
 impl DirectoryId {
-    /// The directory at a path now.
+    /// Returns the identity of the directory that is at `path` now.
     pub fn of(path: &Path) -> io::Result<Self> {
-        let metadata =
-            Some(path.symlink_metadata()?).filter(|found| found.is_dir()).ok_or(io::ErrorKind::NotADirectory)?;
-        let is_stable = keeps_birth(path)?;
-        let birth =
-            metadata.created().ok().filter(|_| is_stable).and_then(|birth| birth.duration_since(UNIX_EPOCH).ok());
+        let metadata = path.symlink_metadata()?;
+        if !metadata.is_dir() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
+        let birth = if keeps_birth(path)? { metadata.created().ok() } else { None };
+        let birth = birth.and_then(|birth| birth.duration_since(UNIX_EPOCH).ok());
         Ok(Self { inode: metadata.ino(), birth: birth.map(|birth| birth.as_nanos() as u64) })
     }
 
-    /// Whether nothing tells the two apart.
+    /// Returns whether the two may be the same directory. Birth times count only if both are known.
     pub fn matches(self, other: Self) -> bool {
         self.inode == other.inode && self.birth.zip(other.birth).is_none_or(|(ours, theirs)| ours == theirs)
     }
 }
 
-/// An open directory, whose inode's number cannot be reused meanwhile.
+/// An open directory. Its inode's number cannot be reused while it is held.
 #[derive(Debug)]
 pub struct HeldDirectory(File);
 
 impl HeldDirectory {
-    /// Opens it, through any links.
+    /// Opens the directory at `path`, following symbolic links.
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(path, PASSAGE | OFlags::CLOEXEC, Mode::empty())?.into()))
     }
 
-    /// Whether a stat is of this one.
+    /// Returns whether `found` describes this directory.
     pub fn is(&self, found: &Metadata) -> bool {
         self.0.metadata().is_ok_and(|held| (held.dev(), held.ino()) == (found.dev(), found.ino()))
     }

@@ -1,4 +1,4 @@
-//! Files: reading the source tree, and the files and locks of stored state.
+//! Files: reading the source tree for the engine, and the files and locks of stored state.
 
 pub(crate) mod inode;
 pub(crate) mod lock;
@@ -34,7 +34,9 @@ impl Files for System {
 
     fn open(&mut self, place: Place<'_>) -> Result<(Stat, File), Fault> {
         let is_regular = |stat: &Stat| matches!(stat.kind, Kind::File(_)) && !stat.is_symlink();
-        Some(self.stat(place)?).filter(is_regular).ok_or(Fault::Absent)?;
+        if !is_regular(&self.stat(place)?) {
+            return Err(Fault::Absent);
+        }
         let fd = match place {
             Place::Inside(path) => self.root.open_inside(path, READING),
             Place::Outside(path) => {
@@ -43,7 +45,10 @@ impl Files for System {
             Place::OutsideLink(path) => with_c_path(path, c"/", |path| self.root.open_at(CWD, path, READING)),
         };
         let fd = fd.map_err(fault)?;
-        let stat = Some(self.root.stat_open(fd.as_fd())?).filter(is_regular).ok_or(Fault::Absent)?;
+        let stat = self.root.stat_open(fd.as_fd())?;
+        if !is_regular(&stat) {
+            return Err(Fault::Absent);
+        }
         Ok((stat, fd.into()))
     }
 

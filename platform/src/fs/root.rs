@@ -1,4 +1,4 @@
-//! The open root, which every thread reaches the tree through. No symbolic link inside it is followed.
+//! The open root, through which every thread reaches the tree. No symbolic link inside it is followed.
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -11,28 +11,33 @@ use treewake_engine::platform::{Fault, Kind, Stat};
 use crate::fs::stat::{convert, fault, transient, with_c_path};
 use crate::os::files::{PASSAGE, SPARE_ATIME, open_without_links, refresh_stat, remote_filesystem};
 
-/// If something else has just taken a file's place, opening it must neither block nor adopt a terminal.
+/// The flags for opening a file to read it. If something else has just taken the file's place, the call must neither
+/// block nor adopt a terminal.
 pub(crate) const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
-/// How much has been looked at since the platform was made.
+/// The amount of work that has been done since the root was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// Files that sweeps have checked or read.
+    /// The number of files that sweeps have checked or read.
     pub files: u64,
-    /// Directories listed.
+    /// The number of directories that have been listed.
     pub dirs: u64,
-    /// Bytes hashed.
+    /// The number of bytes that have been hashed.
     pub bytes: u64,
 }
 
+/// The open root directory, and the counters of the work done under it.
 pub(crate) struct Root {
     fd: OwnedFd,
     path: Box<[u8]>,
+    /// The root's device and inode numbers.
     identity: (u64, u64),
+    /// Whether the kernel can open a whole path without following links. If not, it is opened name by name.
     opens_in_one_call: bool,
-    /// Only a file's owner may ask not to touch its access time. After one refusal we stop asking.
+    /// Whether opens ask to leave the access time alone. Only a file's owner may ask that, so it ends at the first
+    /// refusal.
     spares_atime: AtomicBool,
-    /// Some of the tree is on a filesystem that caches what its server said, so each stat must ask anew.
+    /// Whether some of the tree is on a filesystem that caches what its server said, so that each stat must ask anew.
     is_remote: AtomicBool,
     /// The device and inode of each file that this process writes its output to.
     own_outputs: Vec<(u64, u64)>,
@@ -42,6 +47,8 @@ pub(crate) struct Root {
 }
 
 impl Root {
+    /// Opens the directory at the absolute path `path`. The files in `own_outputs` are then reported as
+    /// [`Kind::Other`].
     pub(crate) fn open(path: &[u8], own_outputs: Vec<(u64, u64)>) -> Result<Self, Errno> {
         let fd = with_c_path(path, c"/", |path| rustix::fs::open(path, PASSAGE | OFlags::CLOEXEC, Mode::empty()))?;
         let stat = convert(&rustix::fs::fstat(&fd)?);
@@ -69,6 +76,7 @@ impl Root {
         self.identity.0
     }
 
+    /// Returns whether the root's path still leads to the open directory. If that cannot be told, it is taken to.
     pub(crate) fn is_intact(&self) -> bool {
         match with_c_path(&self.path, c"/", |path| self.stat_at(CWD, path)) {
             // The open descriptor keeps the inode's number from being reused.
@@ -77,16 +85,18 @@ impl Root {
         }
     }
 
+    /// Records that a remote filesystem is mounted somewhere in the tree.
     #[cfg(target_os = "linux")]
     pub(crate) fn note_remote(&self) {
         self.is_remote.store(true, Ordering::Relaxed);
     }
 
+    /// Returns whether the open directory has been deleted.
     pub(crate) fn was_removed(&self) -> bool {
         rustix::fs::fstat(&self.fd).is_ok_and(|raw| raw.st_nlink == 0)
     }
 
-    /// Opens a path inside the root. A link anywhere on it is an error.
+    /// Opens a path inside the root. A symbolic link anywhere on it is an error.
     pub(crate) fn open_inside(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
         if self.opens_in_one_call {
             let open = |path: &CStr, flags| open_without_links(self.fd.as_fd(), path, flags | OFlags::CLOEXEC);
@@ -101,12 +111,13 @@ impl Root {
         with_c_path(name, c".", |name| self.open_at(passed.as_ref().unwrap_or(&self.fd).as_fd(), name, flags))
     }
 
-    /// Opens one name, unless it is a link.
+    /// Opens one name in `dir`, unless it is a symbolic link.
     pub(crate) fn open_at(&self, dir: BorrowedFd<'_>, name: &CStr, flags: OFlags) -> Result<OwnedFd, Errno> {
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         self.sparing_atime(flags, |flags| rustix::fs::openat(dir, name, flags, Mode::empty()))
     }
 
+    /// Calls `open` with the flag that preserves the access time, and again without it if that is refused.
     fn sparing_atime(&self, flags: OFlags, open: impl Fn(OFlags) -> Result<OwnedFd, Errno>) -> Result<OwnedFd, Errno> {
         if !flags.contains(PASSAGE.difference(OFlags::DIRECTORY)) && self.spares_atime.load(Ordering::Relaxed) {
             match open(flags | SPARE_ATIME) {
@@ -117,11 +128,12 @@ impl Root {
         open(flags)
     }
 
-    /// A first look at a path inside the root. Links on the way are followed, so only an open proves what it says.
+    /// Stats a path inside the root. Links on the way are followed, so only an open proves what the result says.
     pub(crate) fn stat_inside(&self, path: &[u8]) -> Result<Stat, Errno> {
         with_c_path(path, c".", |path| self.stat_at(self.fd.as_fd(), path))
     }
 
+    /// Stats `name` in `dir`, without following a symbolic link at its end.
     pub(crate) fn stat_at(&self, dir: BorrowedFd<'_>, name: &CStr) -> Result<Stat, Errno> {
         if self.is_remote.load(Ordering::Relaxed) {
             refresh_stat(dir, name);
@@ -129,15 +141,18 @@ impl Root {
         rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map(|raw| self.interpret(&raw))
     }
 
+    /// Stats an open file.
     pub(crate) fn stat_open(&self, file: BorrowedFd<'_>) -> Result<Stat, Fault> {
         rustix::fs::fstat(file).map(|raw| self.interpret(&raw)).map_err(transient)
     }
 
+    /// Converts a stat, and hides this process's own output files by making them [`Kind::Other`].
     fn interpret(&self, raw: &rustix::fs::Stat) -> Stat {
         let stat = convert(raw);
         if self.own_outputs.contains(&(stat.device, stat.inode)) { Stat { kind: Kind::Other, ..stat } } else { stat }
     }
 
+    /// Adds to the counters of work done.
     pub(crate) fn advance(&self, by: Progress) {
         self.files.fetch_add(by.files, Ordering::Relaxed);
         self.dirs.fetch_add(by.dirs, Ordering::Relaxed);
@@ -150,7 +165,7 @@ impl Root {
     }
 }
 
-/// A relative path's directory and name.
+/// Splits a relative path into its directory and its name.
 pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
     memchr::memrchr(b'/', path).map_or((b"", path), |slash| (&path[..slash], &path[slash + 1..]))
 }

@@ -11,22 +11,23 @@ use treewake_engine::platform::{Fault, Fingerprint, Kind, Stat};
 
 use crate::clock::nanoseconds;
 
-/// Calls `use_it` with `path` as a C string on the stack, or with `if_empty`. rustix would allocate for a long one.
+/// Calls `call` with `path` as a C string, or with `if_empty` if the path is empty. The string is built on the stack,
+/// since rustix would allocate for a long one.
 pub(crate) fn with_c_path<T>(
     path: &[u8],
     if_empty: &CStr,
-    use_it: impl FnOnce(&CStr) -> Result<T, Errno>,
+    call: impl FnOnce(&CStr) -> Result<T, Errno>,
 ) -> Result<T, Errno> {
     if path.is_empty() {
-        return use_it(if_empty);
+        return call(if_empty);
     }
     let mut text = ArrayVec::<u8, { MAX_PATH + 1 }>::new();
     text.try_extend_from_slice(path).and_then(|()| text.try_extend_from_slice(&[0])).map_err(|_| Errno::NAMETOOLONG)?;
     // No file has a NUL in its name.
-    use_it(CStr::from_bytes_with_nul(&text).map_err(|_| Errno::NOENT)?)
+    call(CStr::from_bytes_with_nul(&text).map_err(|_| Errno::NOENT)?)
 }
 
-/// For an error in looking up a path.
+/// Classifies an error from looking up a path.
 pub(crate) fn fault(errno: Errno) -> Fault {
     match errno {
         Errno::NOENT | Errno::NOTDIR | Errno::LOOP => Fault::Absent,
@@ -48,11 +49,12 @@ pub fn io_error(fault: Fault) -> std::io::Error {
     }
 }
 
-/// For an error on an open file, which never means that it is absent.
+/// Classifies an error on an open file, which never means that the file is absent.
 pub(crate) fn transient(errno: Errno) -> Fault {
     Fault::Transient(errno.raw_os_error())
 }
 
+/// Converts the kernel's stat into the engine's.
 #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
 pub(crate) fn convert(raw: &rustix::fs::Stat) -> Stat {
     let kind = match FileType::from_raw_mode(raw.st_mode) {

@@ -1,4 +1,4 @@
-//! Linux's ways of opening, listing, reading and writing.
+//! Linux's calls for opening, listing, reading and writing files.
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -14,11 +14,12 @@ use rustix::io::{Errno, ReadWriteFlags};
 pub(crate) use super::uring::Prefetcher;
 pub(crate) use super::watch::remote_filesystem;
 
-/// A directory that is only passed through, which needs no permission to read it.
+/// The flags for opening a directory only to pass through it, which needs no permission to read it.
 pub(crate) const PASSAGE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+/// The flag that keeps a read from updating the file's access time.
 pub(crate) const SPARE_ATIME: OFlags = OFlags::NOATIME;
 
-/// Opens a path with no link anywhere on it, in one call, unless a sandbox or an old kernel forbids that.
+/// Opens a path that has no symbolic link anywhere on it, in one call. It fails in a sandbox or on an old kernel.
 pub(crate) fn open_without_links(dir: BorrowedFd<'_>, path: &CStr, flags: OFlags) -> Result<OwnedFd, Errno> {
     rustix::fs::openat2(dir, path, flags | OFlags::NOFOLLOW, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
@@ -29,6 +30,7 @@ pub(crate) fn refresh_stat(dir: BorrowedFd<'_>, name: &CStr) {
         rustix::fs::statx(dir, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
 }
 
+/// Calls `visit` with the name and type of each entry of an open directory, `.` and `..` included.
 pub(crate) fn for_each_entry(
     dir: BorrowedFd<'_>,
     mut visit: impl FnMut(&CStr, FileType) -> Result<(), Errno>,
@@ -41,12 +43,13 @@ pub(crate) fn for_each_entry(
     Ok(())
 }
 
-/// Reads a file's start. `EAGAIN` means that this would wait for the disk, and another error that there is no telling.
+/// Reads the start of a file from the page cache. `EAGAIN` means that the read would wait for the disk, and any other
+/// error that the filesystem cannot tell.
 pub(crate) fn read_if_cached(file: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<usize, Errno> {
     rustix::io::preadv2(file, &mut [IoSliceMut::new(buffer)], 0, ReadWriteFlags::NOWAIT)
 }
 
-/// It grows when this thread reads from a disk.
+/// Returns a counter that grows when this thread reads from a disk.
 pub(crate) fn disk_reads() -> u64 {
     // SAFETY: `rusage` is plain integers, for which zeros are valid.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
@@ -55,27 +58,29 @@ pub(crate) fn disk_reads() -> u64 {
     usage.ru_inblock as u64
 }
 
-/// It is only advice: without it the read is slower, not wrong.
+/// Asks the kernel to start reading a file ahead. A failure is ignored, since it only makes the read slower.
 pub(crate) fn begin_reading(file: BorrowedFd<'_>, size: u64) {
     let _ = rustix::fs::fadvise(file, 0, NonZeroU64::new(size), Advice::WillNeed);
 }
 
-/// `None` if it would wait, or if the kernel cannot promise that it would not.
+/// Writes what fits without blocking. Returns `None` if the write would block, or if the kernel cannot promise that it
+/// would not.
 pub(crate) fn write_without_waiting(stream: BorrowedFd<'_>, bytes: &[u8]) -> Option<usize> {
     rustix::io::pwritev2(stream, &[IoSlice::new(bytes)], u64::MAX, ReadWriteFlags::NOWAIT).ok()
 }
 
-/// Returns when what was written would survive a power cut.
+/// Returns once what was written to `file` would survive a power cut.
 pub(crate) fn sync(file: &File) -> io::Result<()> {
     file.sync_data()
 }
 
-/// On overlayfs a directory is born again at the first write in it.
+/// Returns whether the filesystem of `dir` keeps birth times stable. On overlayfs a directory gets a new one at the
+/// first write in it.
 pub(crate) fn keeps_birth(dir: &Path) -> io::Result<bool> {
     Ok(rustix::fs::statfs(dir)?.f_type as u32 != libc::OVERLAYFS_SUPER_MAGIC as u32)
 }
 
-/// A physical path as the disk spells it, which here is as it is.
+/// Returns a physical path as the disk spells it. On Linux that is the path as given.
 pub fn as_spelt(path: PathBuf) -> PathBuf {
     path
 }

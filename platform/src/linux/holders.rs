@@ -1,4 +1,4 @@
-//! The limits on kernel watches, and the descriptors that use them up, from `/proc`.
+//! Reading from `/proc` the limits on kernel watches, and the descriptors that count against them.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -9,20 +9,22 @@ use crate::os::procfs;
 use crate::watch::KernelApi;
 use crate::watch::holders::{Holding, Limit};
 
-/// The limit on `things`, which is `watches`, `instances`, `marks` or `groups`. `None` if the kernel has no such limit.
-pub fn limit(kernel_api: KernelApi, things: &str) -> Option<Limit> {
+/// Reads the limit on `resource`, which is `watches`, `instances`, `marks` or `groups`. Returns `None` if the kernel
+/// has no such limit.
+pub fn limit(kernel_api: KernelApi, resource: &str) -> Option<Limit> {
     let name = kernel_api.as_str();
     let read = |sysctl: String| {
         let most = fs::read_to_string(format!("/proc/sys/{}", sysctl.replace('.', "/"))).ok()?.trim().parse().ok()?;
         Some(Limit { most, sysctl })
     };
-    [format!("fs.{name}.max_user_{things}"), format!("user.max_{name}_{things}")]
+    [format!("fs.{name}.max_user_{resource}"), format!("user.max_{name}_{resource}")]
         .into_iter()
         .filter_map(read)
         .min_by_key(|limit| limit.most)
 }
 
-/// What this user's processes hold, and how many of them could not be read. One that ends meanwhile holds nothing.
+/// Returns the instances and groups that this user's processes hold, and the number of those processes that could not
+/// be read. A process that ends meanwhile holds nothing.
 pub fn holdings() -> io::Result<(Vec<Holding>, u64)> {
     let (mut holdings, mut unreadable) = (Vec::new(), 0);
     for pid in procfs::pids()?.into_iter().filter(|&pid| is_own_user(pid)) {
@@ -32,13 +34,15 @@ pub fn holdings() -> io::Result<(Vec<Holding>, u64)> {
     Ok((holdings, unreadable))
 }
 
-/// Budgets are the effective user's. Kernel threads, which have no memory of their own, use none.
+/// Returns whether a process counts against this user's budget, which goes by the effective user. Kernel threads, which
+/// have no memory of their own, do not.
 fn is_own_user(pid: u32) -> bool {
     let status = fs::read(format!("{}/status", procfs::live_thread_dir(pid))).unwrap_or_default();
     let numbers = |key| procfs::parse_numbers(&status, key);
     numbers("Uid:").get(1) == Some(&rustix::process::geteuid().as_raw().into()) && !numbers("VmSize:").is_empty()
 }
 
+/// Adds the instances and groups of one process, except those that are listed already under another descriptor.
 fn add_holdings(pid: u32, holdings: &mut Vec<Holding>) -> io::Result<()> {
     let dir = procfs::live_thread_dir(pid);
     for entry in fs::read_dir(format!("{dir}/fd"))? {
@@ -60,7 +64,8 @@ fn add_holdings(pid: u32, holdings: &mut Vec<Holding>) -> io::Result<()> {
     Ok(())
 }
 
-/// Where `kcmp` is forbidden, a shared descriptor counts twice, which errs towards a tight budget.
+/// Returns whether two descriptors refer to one open file. Where `kcmp` is forbidden a shared one counts twice, which
+/// errs towards a tight budget.
 fn is_shared(a: &Holding, b: &Holding) -> bool {
     const KCMP_FILE: libc::c_long = 0;
     let [pids, fds] = [[a.pid, b.pid], [a.fd, b.fd]].map(|numbers| numbers.map(libc::c_long::from));
@@ -68,7 +73,8 @@ fn is_shared(a: &Holding, b: &Holding) -> bool {
     unsafe { libc::syscall(libc::SYS_kcmp, pids[0], pids[1], KCMP_FILE, fds[0], fds[1]) == 0 }
 }
 
-/// Each watch is a line that starts with its facility's name. A group has one more, for its flags.
+/// Counts the watches in an `fdinfo` file. Each is a line that starts with the API's name, and a fanotify group has one
+/// more such line for its flags.
 fn count_lines(path: &str, kernel_api: KernelApi) -> io::Result<u64> {
     let mut text = Vec::new();
     File::open(path)?.read_to_end(&mut text)?;

@@ -1,4 +1,4 @@
-//! What a system must supply, on Linux. The crate's header lists it.
+//! The Linux side of the platform. The crate's documentation lists what each module supplies.
 
 pub(crate) mod files;
 pub(crate) mod holders;
@@ -13,17 +13,17 @@ pub(crate) mod watch;
 
 pub(crate) use self::procfs as inspect;
 
-/// The parsers of what the kernel writes, for benchmarks and fuzzing.
+/// The parsers of the kernel's binary and text formats, which are public for benchmarks and fuzzing.
 pub mod parsers {
     pub use super::trace::record as perf;
     pub use super::watch::{fanotify, inotify};
 
-    /// The files of `/proc` and `/sys`.
+    /// The parsers of files in `/proc` and `/sys`.
     pub mod procfs {
         pub use crate::os::procfs::{parse_cpus, parse_host, parse_numbers, parse_stat};
     }
 
-    /// The bytes were not what the kernel documents. They count as lost events.
+    /// The error for bytes that are not what the kernel documents. They count as lost events.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Malformed;
 }

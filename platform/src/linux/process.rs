@@ -1,4 +1,4 @@
-//! pidfds, and this process's own settings.
+//! Linux's handles on processes, which are pidfds, and this process's own settings.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -10,24 +10,28 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::procfs;
 
-/// Lists this process's descriptors.
+/// The directory that lists this process's descriptors.
 pub(crate) const OWN_DESCRIPTORS: &str = "/proc/self/fd";
 
-/// A descriptor that is readable once the process has ended.
+/// Opens a descriptor that is readable once the process has ended.
 pub(crate) fn open(pid: Pid) -> Result<OwnedFd, Errno> {
     pidfd_open(pid, PidfdFlags::empty())
 }
 
+/// Sends a signal through a descriptor from [`open`].
 pub(crate) fn signal(handle: BorrowedFd<'_>, _: Pid, signal: Signal) -> Result<(), Errno> {
     pidfd_send_signal(handle, signal)
 }
 
-/// Names the space in which our pids have their meaning, unless `/proc` is another's.
+/// Returns the id of this process's pid namespace, or `None` if `/proc` belongs to another.
 pub(crate) fn pid_namespace() -> Option<u64> {
-    Some(std::fs::metadata("/proc/self/ns/pid").ok().filter(|_| procfs::is_ours())?.ino())
+    if !procfs::is_ours() {
+        return None;
+    }
+    Some(std::fs::metadata("/proc/self/ns/pid").ok()?.ino())
 }
 
-/// This process's resident memory, in bytes.
+/// Returns this process's resident memory, in bytes.
 pub fn resident_bytes() -> Option<u64> {
     Some(procfs::parse_numbers(&std::fs::read("/proc/self/status").ok()?, "VmRSS:").first()? * 1024)
 }
@@ -57,14 +61,17 @@ impl Drop for CpuPin {
     }
 }
 
-/// Keeps this thread, and those that it starts, on one CPU.
+/// Keeps this thread, and the threads that it starts, on one CPU.
 pub fn pin_to_cpu(cpu: usize) -> io::Result<()> {
+    if cpu >= CpuSet::MAX_CPU {
+        return Err(Errno::INVAL.into());
+    }
     let mut set = CpuSet::new();
-    set.set(Some(cpu).filter(|&cpu| cpu < CpuSet::MAX_CPU).ok_or(Errno::INVAL)?);
+    set.set(cpu);
     Ok(sched_setaffinity(None, &set)?)
 }
 
-/// Whether a signal came from a process, and not from a terminal or the kernel.
+/// Returns whether a signal came from a process, and not from a terminal or the kernel.
 pub(crate) fn was_sent(info: &libc::siginfo_t) -> bool {
     info.si_code <= 0
 }

@@ -8,24 +8,28 @@ use rustix::io::Errno;
 
 use crate::memory::Buffer;
 
+/// An io_uring, and the arena that it reads the starts of files into.
 pub(crate) struct Prefetcher {
     ring: IoUring,
     arena: Buffer,
 }
 
 impl Prefetcher {
-    /// `None` where io_uring is forbidden.
-    pub(crate) fn new(most_in_flight: usize, arena_bytes: usize) -> Option<Self> {
-        let ring = IoUring::builder().dontfork().build(most_in_flight as u32).ok()?;
+    /// Creates a prefetcher, or returns `None` where io_uring is forbidden.
+    pub(crate) fn new(max_in_flight: usize, arena_bytes: usize) -> Option<Self> {
+        let ring = IoUring::builder().dontfork().build(max_in_flight as u32).ok()?;
         Some(Self { ring, arena: Buffer::new(arena_bytes).ok()? })
     }
 
+    /// Returns the memory that [`Self::read_all`] fills.
     pub(crate) fn arena(&mut self) -> &mut [u8] {
         &mut self.arena
     }
 
-    /// Reads each file's start into its slot of the arena, and notes in `filled` how much came. It returns when the
-    /// kernel is done with them all, with `None` if the ring broke.
+    /// Reads the start of each file into its slot of the arena, and records in `filled` how many bytes came.
+    ///
+    /// The call returns when the kernel is done with every read. It gives the prefetcher back, or `None` if the ring
+    /// broke.
     pub(crate) fn read_all<'a>(
         mut self,
         files: impl Iterator<Item = (BorrowedFd<'a>, Range<usize>)>,

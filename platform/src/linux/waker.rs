@@ -1,11 +1,11 @@
-//! An eventfd.
+//! The descriptor behind a waker, which on Linux is an eventfd.
 
 use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::event::{EventfdFlags, eventfd};
 
-/// The end to read, and the end to write if that is another. Neither blocks.
+/// Returns a non-blocking descriptor to read, and the one to write if that is another.
 pub(crate) fn open() -> io::Result<(OwnedFd, Option<OwnedFd>)> {
     Ok((eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?, None))
 }

@@ -1,4 +1,4 @@
-//! macOS's ways of opening, listing, reading and writing.
+//! macOS's calls for opening, listing, reading and writing files.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
@@ -11,19 +11,22 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-/// A directory that is only passed through. Opened so, it does not keep its volume from being unmounted.
+/// The flags for opening a directory only to pass through it. Such a descriptor does not keep its volume from being
+/// unmounted.
 pub(crate) const PASSAGE: OFlags = OFlags::DIRECTORY.union(OFlags::from_bits_retain(libc::O_EVTONLY as u32));
-/// There is no such flag. APFS only moves an access time that is older than the last change.
+/// macOS has no flag that preserves the access time. APFS only updates one that is older than the last change.
 pub(crate) const SPARE_ATIME: OFlags = OFlags::empty();
 
-/// Opens a path with no link anywhere on it, in one call. The flag may not be given together with `O_NOFOLLOW`.
+/// Opens a path that has no symbolic link anywhere on it, in one call. The flag for that may not be combined with
+/// `O_NOFOLLOW`.
 pub(crate) fn open_without_links(dir: BorrowedFd<'_>, path: &CStr, flags: OFlags) -> Result<OwnedFd, Errno> {
     rustix::fs::openat(dir, path, flags | OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY as u32), Mode::empty())
 }
 
-/// No call makes a network filesystem ask its server, so its own cache time applies.
+/// Does nothing. No call makes a network filesystem ask its server, so its own cache time applies.
 pub(crate) fn refresh_stat(_: BorrowedFd<'_>, _: &CStr) {}
 
+/// Calls `visit` with the name and type of each entry of an open directory, `.` and `..` included.
 pub(crate) fn for_each_entry(
     dir: BorrowedFd<'_>,
     mut visit: impl FnMut(&CStr, FileType) -> Result<(), Errno>,
@@ -31,28 +34,28 @@ pub(crate) fn for_each_entry(
     Dir::read_from(dir)?.try_for_each(|entry| entry.and_then(|entry| visit(entry.file_name(), entry.file_type())))
 }
 
-/// There is no telling whether a read would wait.
+/// Always fails, since macOS cannot tell whether a read would wait for the disk.
 pub(crate) fn read_if_cached(_: BorrowedFd<'_>, _: &mut [u8]) -> Result<usize, Errno> {
     Err(Errno::NOTSUP)
 }
 
-/// It grows when this process reads from a disk.
+/// Returns a counter that grows when this process reads from a disk.
 pub(crate) fn disk_reads() -> u64 {
     super::inspect::usage(std::process::id()).map_or(0, |usage| usage.ri_diskio_bytesread)
 }
 
-/// It is only advice: without it the read is slower, not wrong.
+/// Asks the kernel to start reading a file ahead. A failure is ignored, since it only makes the read slower.
 pub(crate) fn begin_reading(file: BorrowedFd<'_>, size: u64) {
     let _ = rustix::fs::fcntl_rdadvise(file, 0, size);
 }
 
-/// The kernel cannot promise that for one call alone.
+/// Always returns `None`, since macOS cannot make a single write non-blocking.
 pub(crate) fn write_without_waiting(_: BorrowedFd<'_>, _: &[u8]) -> Option<usize> {
     None
 }
 
-/// Returns when what was written would survive a power cut. A plain `fsync` leaves it in the drive's cache, but is all
-/// that some filesystems have.
+/// Returns once what was written to `file` would survive a power cut. A plain `fsync` leaves it in the drive's cache,
+/// but is all that some filesystems have.
 pub(crate) fn sync(file: &File) -> io::Result<()> {
     match rustix::fs::fcntl_fullfsync(file) {
         Err(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL) => Ok(rustix::fs::fsync(file)?),
@@ -60,19 +63,20 @@ pub(crate) fn sync(file: &File) -> io::Result<()> {
     }
 }
 
-/// Setting an older mtime moves the birth time too, as unpacking an archive does. APFS does not reuse inode numbers.
+/// Always returns false: setting an older mtime moves the birth time too, as unpacking an archive does. APFS does not
+/// reuse inode numbers, so they are enough.
 pub(crate) fn keeps_birth(_: &Path) -> io::Result<bool> {
     Ok(false)
 }
 
-/// The kind of an inode's filesystem, if others can write to it without this kernel hearing of that.
+/// Returns the kind of an inode's filesystem, if that can change without this kernel reporting it.
 pub(crate) fn remote_filesystem(inode: BorrowedFd<'_>) -> Option<&'static str> {
     let volume = rustix::fs::fstatfs(inode).ok()?;
     let is_fuse = memchr::memmem::find(&volume.f_fstypename.map(|sign| sign as u8), b"fuse").is_some();
     if is_fuse { Some("FUSE") } else { (volume.f_flags & libc::MNT_LOCAL as u32 == 0).then_some("network") }
 }
 
-/// A physical path in the disk's own case and Unicode form, as far as it exists.
+/// Returns a physical path in the disk's own case and Unicode form, as far as it exists.
 pub fn as_spelt(path: PathBuf) -> PathBuf {
     let spelt = |dir: &Path| {
         let found =
@@ -88,7 +92,7 @@ pub(crate) fn max_path(root: &[u8]) -> usize {
     (libc::PATH_MAX as usize).saturating_sub(root.strip_suffix(b"/").unwrap_or(root).len() + 2)
 }
 
-/// There is no way to read many files in one call, so there is never one of these.
+/// macOS cannot read many files in one call, so no value of this type exists.
 pub(crate) enum Prefetcher {}
 
 impl Prefetcher {

@@ -1,4 +1,4 @@
-//! What a system must supply, on macOS. The crate's header lists it.
+//! The macOS side of the platform. The crate's documentation lists what each module supplies.
 
 pub(crate) mod files;
 pub(crate) mod inspect;

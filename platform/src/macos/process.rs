@@ -1,4 +1,4 @@
-//! A kqueue in the place of a pidfd, and this process's own settings.
+//! macOS's handles on processes, which are kqueues, and this process's own settings.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -11,16 +11,17 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::kqueue::Kqueue;
 use crate::ipc::wait::{PollFor, await_one};
 
-/// Lists this process's descriptors.
+/// The directory that lists this process's descriptors.
 pub(crate) const OWN_DESCRIPTORS: &str = "/dev/fd";
 
-/// A descriptor that is readable once the process has ended. Its event is never taken, so it stays so.
+/// Opens a descriptor that is readable once the process has ended. Its event is never taken, so it stays readable.
 pub(crate) fn open(pid: Pid) -> Result<OwnedFd, Errno> {
     let queue = Kqueue::new()?;
     queue.change(pid.as_raw_pid(), libc::EVFILT_PROC, libc::EV_ADD, libc::NOTE_EXIT, 0).map(|()| queue.into())
 }
 
-/// A signal goes by pid. To reach another process, all pids would have to be used up between the look and the call.
+/// Sends a signal by pid, after checking that the process has not ended. To reach another process, every pid would have
+/// to be used up between the check and the call.
 pub(crate) fn signal(handle: BorrowedFd<'_>, pid: Pid, signal: Signal) -> Result<(), Errno> {
     match await_one((handle, PollFor::Input), Some(Duration::ZERO)) {
         Ok(false) => kill_process(pid, signal),
@@ -28,17 +29,17 @@ pub(crate) fn signal(handle: BorrowedFd<'_>, pid: Pid, signal: Signal) -> Result
     }
 }
 
-/// There is only one.
+/// Returns a constant, since macOS has only one pid namespace.
 pub(crate) fn pid_namespace() -> Option<u64> {
     Some(0)
 }
 
-/// This process's resident memory, in bytes.
+/// Returns this process's resident memory, in bytes.
 pub fn resident_bytes() -> Option<u64> {
     super::inspect::usage(std::process::id()).map(|usage| usage.ri_resident_size)
 }
 
-/// The kernel sends no signal for a parent's end.
+/// Does nothing, since macOS sends no signal when a parent ends.
 pub(crate) fn die_with_parent() {}
 
 /// Would keep the current thread on one CPU, which macOS cannot do.
@@ -53,7 +54,7 @@ impl CpuPin {
     }
 }
 
-/// It always fails.
+/// Always fails, since macOS cannot keep a thread on one CPU.
 pub fn pin_to_cpu(_: usize) -> io::Result<()> {
     Err(super::unsupported::lacks("way to keep a process on one CPU"))
 }

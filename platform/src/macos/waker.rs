@@ -1,9 +1,9 @@
-//! A pipe.
+//! The descriptors behind a waker, which on macOS is a pipe.
 
 use std::io;
 use std::os::fd::OwnedFd;
 
-/// The end to read, and the end to write if that is another. Neither blocks.
+/// Returns a non-blocking descriptor to read, and the one to write if that is another.
 pub(crate) fn open() -> io::Result<(OwnedFd, Option<OwnedFd>)> {
     let (reader, writer) = io::pipe()?;
     rustix::io::ioctl_fionbio(&reader, true).and_then(|()| rustix::io::ioctl_fionbio(&writer, true))?;

@@ -1,4 +1,6 @@
-//! Exact processes. A pid alone may by now be another process's, or mean another in our namespace.
+//! Processes: handles on exact ones, and the modules for running, inspecting and signalling them.
+//!
+//! A pid alone is not enough to name a process. It may have been reused, or may mean another process in this namespace.
 
 pub mod child;
 pub mod crash;
@@ -21,19 +23,19 @@ use crate::ipc::wait::{PollFor, await_one};
 use crate::os::process as os;
 pub use crate::os::process::{CpuPin, pin_to_cpu, resident_bytes};
 
-/// What tells one process from every other, ever.
+/// An identity that tells one process from every other, on any boot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessId {
-    /// In its own namespace.
+    /// The process's pid in its own namespace.
     pub pid: u32,
-    /// In hundredths of a second, by the clock of [`inspect::uptime`].
+    /// When the process started, in hundredths of a second by the clock of [`inspect::uptime`].
     start_time: u64,
     boot_id: String,
     pid_namespace: u64,
 }
 
 impl ProcessId {
-    /// This process, unless there is no `/proc` of its namespace to tell.
+    /// Returns this process's identity, or `None` if no `/proc` of its pid namespace is mounted.
     pub fn current() -> Option<Self> {
         Self::of(std::process::id())
     }
@@ -49,7 +51,7 @@ impl ProcessId {
     }
 }
 
-/// A handle on one process. It never comes to mean another.
+/// A handle on one process. It never comes to refer to another, even if the pid is reused.
 #[derive(Debug)]
 pub struct Process {
     pid: Pid,
@@ -57,65 +59,68 @@ pub struct Process {
 }
 
 impl Process {
-    /// Whichever process has this pid now.
+    /// Opens whichever process has this pid now.
     pub fn open(pid: u32) -> io::Result<Self> {
         let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?;
         Ok(Self { pid, fd: os::open(pid)? })
     }
 
-    /// Whether an error of [`Self::open`] means that no process has the pid. A thread's id is none.
+    /// Returns whether an error of [`Self::open`] means that no process has the pid. A thread's id counts as no
+    /// process.
     pub fn is_missing(error: &io::Error) -> bool {
         matches!(error.raw_os_error(), Some(libc::ESRCH | libc::EINVAL | libc::ENOENT))
     }
 
-    /// That very process, if it is there and can be told from here.
+    /// Opens the process with exactly this identity, if it exists and can be seen from this namespace.
     pub fn find(id: &ProcessId) -> Option<Self> {
-        // Opened first: if the pid is then still that process's, so is the handle.
-        Self::open(id.pid).ok().filter(|_| ProcessId::of(id.pid).as_ref() == Some(id))
+        // The handle is opened first: if the pid still has this identity afterwards, so does the handle.
+        let process = Self::open(id.pid).ok()?;
+        (ProcessId::of(id.pid)? == *id).then_some(process)
     }
 
-    /// Its pid in our namespace.
+    /// Returns the process's pid in this namespace.
     pub fn pid(&self) -> u32 {
         self.pid.as_raw_pid() as u32
     }
 
-    /// Whichever process has this pid, unless that one started after `uptime`.
+    /// Opens whichever process has this pid, unless that one started after `uptime`.
     pub fn open_if_started_by(pid: u32, uptime: Duration) -> Option<Self> {
-        // Where processes cannot be looked at, there is only the pid to go by.
-        let is_that = |_: &Self| {
-            os::pid_namespace().is_none() || inspect::process_info(pid).is_ok_and(|seen| seen.started <= uptime)
-        };
-        Self::open(pid).ok().filter(is_that)
+        let process = Self::open(pid).ok()?;
+        // Where processes cannot be inspected, there is only the pid to go by.
+        if os::pid_namespace().is_some() && inspect::process_info(pid).ok()?.started > uptime {
+            return None;
+        }
+        Some(process)
     }
 
-    /// Sends it a signal.
+    /// Sends the process a signal.
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         Ok(os::signal(self.fd.as_fd(), self.pid, signal)?)
     }
 
-    /// Asks it to end.
+    /// Sends the process SIGTERM.
     pub fn terminate(&self) -> io::Result<()> {
         self.signal(Signal::TERM)
     }
 
-    /// Lets it go on, if it was stopped.
+    /// Sends the process SIGCONT, which resumes it if it was stopped.
     pub fn thaw(&self) -> io::Result<()> {
         self.signal(Signal::CONT)
     }
 
-    /// Ends it.
+    /// Sends the process SIGKILL.
     pub fn kill(&self) -> io::Result<()> {
         self.signal(Signal::KILL)
     }
 
-    /// Waits for its end, and says whether that came by `deadline`.
+    /// Waits for the process to end, and returns whether it did by `deadline`.
     pub fn ends_by(&self, deadline: Duration) -> bool {
         await_one((self.fd.as_fd(), PollFor::Input), Some(deadline)).unwrap_or(false)
     }
 }
 
 impl AsFd for Process {
-    /// Readable once it has ended.
+    /// Returns a descriptor that is readable once the process has ended.
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }

@@ -1,26 +1,26 @@
-//! The limits on kernel watches, and the descriptors that use them up. Only Linux has these.
+//! The limits on kernel watches, and the descriptors that count against them. Only Linux has these.
 
 pub use crate::os::holders::{holdings, is_offered, limit};
 use crate::watch::KernelApi;
 
-/// One limit of one facility.
+/// One of the kernel's limits on inotify or fanotify.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limit {
-    /// The lower of the host's and this user namespace's.
+    /// The limit's value, which is the lower of the host's and this user namespace's.
     pub most: u64,
-    /// The sysctl that sets it.
+    /// The name of the sysctl that sets that value.
     pub sysctl: String,
 }
 
-/// One inotify instance or fanotify group.
+/// One inotify instance or fanotify group that some process holds.
 #[derive(Clone, Copy, Debug)]
 pub struct Holding {
-    /// The first process that has it open.
+    /// The pid of the first process that was found to have it open.
     pub pid: u32,
-    /// The number that it has there.
+    /// The number of its descriptor in that process.
     pub fd: u32,
-    /// Which it is.
+    /// The API that it belongs to.
     pub kernel_api: KernelApi,
-    /// Its watches or marks.
+    /// The number of its watches or marks.
     pub watches: u64,
 }

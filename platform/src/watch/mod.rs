@@ -1,4 +1,4 @@
-//! Hearing from the kernel of changes to files.
+//! Kernel watches: the types that all systems share, and the engine's watch traits on top of the system's manager.
 
 pub mod holders;
 mod shortage;
@@ -14,7 +14,7 @@ pub(crate) use crate::os::watch::WatchManager;
 pub use crate::os::watch::{CommitWatcher, DirectoryMonitor};
 use crate::system::System;
 
-/// A kernel's way of reporting changes.
+/// A kernel's API for reporting changes to files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KernelApi {
     /// Linux's unprivileged fanotify, with a mark on each directory.
@@ -26,7 +26,7 @@ pub enum KernelApi {
 }
 
 impl KernelApi {
-    /// Its name.
+    /// Returns the API's name, in lower case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Fanotify => "fanotify",
@@ -35,43 +35,47 @@ impl KernelApi {
         }
     }
 
-    /// Whether this system has it at all.
+    /// Returns whether the API belongs to the system that this was compiled for.
     pub fn is_native(self) -> bool {
         crate::os::watch::KERNEL_APIS.contains(&self)
     }
 }
 
-/// How watches are placed.
+/// The options for placing watches.
 #[derive(Clone, Copy, Debug)]
 pub struct WatchOptions {
-    /// The one facility to use, which must be native. With none, each directory gets the best that takes it.
+    /// The only API to use, which must be native. With `None`, each directory gets the best one that accepts it.
     pub kernel_api: Option<KernelApi>,
-    /// The most to hold.
-    pub most: usize,
-    /// Whether a directory that gets none is polled. If not, that is an error.
+    /// The largest number of watches to hold.
+    pub max_watches: usize,
+    /// Whether a directory that gets no watch is polled. If not, that is an error.
     pub may_poll: bool,
 }
 
 impl Events for System {
     fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault> {
-        self.watch_manager.as_mut().map_or(Ok(WatchMode::Poll), |watch_manager| watch_manager.watch(path, was_watched))
+        self.watch_manager.as_mut().map_or(Ok(WatchMode::Poll), |manager| manager.watch(path, was_watched))
     }
 
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
         self.wanted_outside = self.wanted_outside.saturating_add(1);
-        self.watch_manager.as_mut().map_or(Ok(None), |watch_manager| watch_manager.watch_outside(path, interest))
+        self.watch_manager.as_mut().map_or(Ok(None), |manager| manager.watch_outside(path, interest))
     }
 
     fn unwatch(&mut self, watch: WatchId, last_seen: Place<'_>) {
-        self.watch_manager.iter_mut().for_each(|watch_manager| watch_manager.unwatch(watch, last_seen));
+        if let Some(manager) = &mut self.watch_manager {
+            manager.unwatch(watch, last_seen);
+        }
     }
 
     fn drain(&mut self, sink: impl FnMut(Event<'_>)) -> bool {
-        self.watch_manager.as_mut().is_some_and(|watch_manager| watch_manager.drain(sink))
+        self.watch_manager.as_mut().is_some_and(|manager| manager.drain(sink))
     }
 
     fn fence(&mut self) {
-        self.watch_manager.iter_mut().for_each(WatchManager::fence);
+        if let Some(manager) = &mut self.watch_manager {
+            manager.fence();
+        }
     }
 
     fn fence_passed(&self) -> bool {
@@ -87,10 +91,12 @@ impl ChurnWatches for System {
     }
 
     fn stop_counting(&mut self, path: &[u8]) {
-        self.watch_manager.iter_mut().for_each(|watch_manager| watch_manager.stop_counting(path));
+        if let Some(manager) = &mut self.watch_manager {
+            manager.stop_counting(path);
+        }
     }
 
     fn count_churn(&mut self, now: Duration, may_arm: bool) -> ChurnWork {
-        self.watch_manager.as_mut().map(|watch_manager| watch_manager.count_churn(now, may_arm)).unwrap_or_default()
+        self.watch_manager.as_mut().map(|manager| manager.count_churn(now, may_arm)).unwrap_or_default()
     }
 }

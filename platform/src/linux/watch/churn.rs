@@ -1,4 +1,5 @@
-//! Counting names that come and go in excluded trees, on queues of its own. Only directories are remembered.
+//! Counting the names that come and go in excluded trees, on kernel queues apart from source's. Only directories are
+//! remembered.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;
@@ -18,38 +19,50 @@ use crate::fs::stat::fault;
 use crate::os::files::PASSAGE;
 use crate::watch::WatchError;
 
-/// After events, the queue is left to fill for this long. Reading in batches is most of what makes counting cheap.
-const NAP: Duration = Duration::from_millis(10);
-/// After losing track, the trees are walked anew this much later, when the burst may be over.
+/// How long the queue is left to fill after events. Reading in batches is most of what makes counting cheap.
+const COALESCE_TIME: Duration = Duration::from_millis(10);
+/// How long after events were lost the trees are walked anew. The burst may be over by then.
 const REARM_DELAY: Duration = Duration::from_secs(1);
+/// The most buffers of events that one step reads.
 const BUFFERS_PER_STEP: usize = 32;
+/// The most directories that one step watches and lists.
 const DIRS_PER_STEP: usize = 16;
-const MOST_PENDING: usize = 64 << 10;
+/// The most new directories that wait for a watch. Beyond this, the trees are walked anew instead.
+const MAX_PENDING: usize = 64 << 10;
 
+/// A path relative to the root.
 type Path = Arc<[u8]>;
 
+/// A directory that waits for its watch.
 struct Pending {
     path: Path,
     counter: ChurnCounter,
-    /// It was made while we counted, so what is in it has yet to be.
+    /// Whether the directory was made during the counting, so that the names in it have yet to be counted.
     is_new: bool,
 }
 
+/// The watches on excluded trees, and the counters that their events go to.
 pub(crate) struct ChurnWatcher {
     root: Arc<Root>,
     kernel_api: Option<KernelApi>,
     watcher: Watcher,
+    /// The top directory of each excluded tree.
     tops: BTreeMap<Path, ChurnCounter>,
+    /// Every watched directory.
     dirs: BTreeMap<Path, WatchId>,
-    /// By watch id.
-    places: Vec<Option<(Path, ChurnCounter)>>,
+    /// The path and the counter of each watched directory, indexed by watch id.
+    by_watch: Vec<Option<(Path, ChurnCounter)>>,
     mount_tops: MountTops,
     pending: VecDeque<Pending>,
+    /// Whether every name so far has been counted.
     is_complete: bool,
-    /// It shrinks each time that source needs room.
-    most: usize,
-    nap_until: Option<Duration>,
+    /// The most watches to hold. It shrinks each time that source needs room.
+    max_watches: usize,
+    /// While the queue is being left to fill, the time at which it is read next.
+    coalesce_until: Option<Duration>,
+    /// Whether events or watches have been lost since the last step.
     has_lost_track: bool,
+    /// When all watches are to be placed anew.
     rearm_at: Option<Duration>,
 }
 
@@ -65,12 +78,12 @@ impl ChurnWatcher {
             watcher: Watcher::new(kernel_api),
             tops: BTreeMap::new(),
             dirs: BTreeMap::new(),
-            places: Vec::new(),
+            by_watch: Vec::new(),
             mount_tops: MountTops::default(),
             pending: VecDeque::new(),
             is_complete: true,
-            most: usize::MAX,
-            nap_until: None,
+            max_watches: usize::MAX,
+            coalesce_until: None,
             has_lost_track: false,
             rearm_at: None,
         }
@@ -80,63 +93,74 @@ impl ChurnWatcher {
         self.watcher.watches()
     }
 
+    /// Returns the queues to wait on. There are none while they are being left to fill.
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.watcher.descriptors().filter(|_| self.nap_until.is_none())
+        let watcher = if self.coalesce_until.is_some() { None } else { Some(&self.watcher) };
+        watcher.into_iter().flat_map(Watcher::descriptors)
     }
 
+    /// Starts counting in the excluded tree at `path`.
     pub(crate) fn start(&mut self, path: &[u8], counter: ChurnCounter, is_new: bool) {
-        // A known top that turns out to be another directory is a new one too.
+        // If the tree is known already, another directory has taken its place, and that one is new.
         let is_new = self.tops.insert(path.into(), counter.clone()).is_some() || is_new;
         self.pending.push_back(Pending { path: path.into(), counter, is_new });
     }
 
+    /// Stops counting in the excluded tree at `path`.
     pub(crate) fn end(&mut self, path: &[u8]) {
-        // The removals that emptied it may still be queued.
+        // The removals that emptied the tree may still be queued.
         self.catch_up();
         self.tops.remove(path);
         self.forget(path);
-        // If it was moved away, fanotify's marks went with it.
+        // If the tree was moved away, fanotify's marks went with it.
         self.watcher.shed_orphans(false);
     }
 
+    /// Counts the queued events, and returns whether every name so far has been counted.
     pub(super) fn flush(&mut self) -> bool {
         self.catch_up();
         self.is_complete && !self.pending.iter().any(|pending| pending.is_new)
     }
 
+    /// Marks the counts as incomplete, and schedules a new walk of the trees.
     pub(super) fn lose_track(&mut self) {
-        (self.is_complete, self.has_lost_track) = (false, true);
+        self.is_complete = false;
+        self.has_lost_track = true;
     }
 
-    pub(super) fn look_at_mount_tops(&mut self) {
+    /// Checks whether a watched mount has been replaced.
+    pub(super) fn check_mount_tops(&mut self) {
         if self.mount_tops.any_replaced(&self.watcher) {
             self.lose_track();
         }
     }
 
-    /// Gives back every watch and queue, and later takes half as many. Returns false if it held none.
-    pub(super) fn give_way(&mut self) -> bool {
+    /// Releases every watch and queue for source's sake, and later takes half as many. Returns false if none was held.
+    pub(super) fn yield_to_source(&mut self) -> bool {
         let holds_any = self.watcher.descriptors().next().is_some();
         if holds_any {
-            self.most = self.watches() / 2;
+            self.max_watches = self.watches() / 2;
             self.disarm();
             self.lose_track();
         }
         holds_any
     }
 
+    /// Drops every watch and queue.
     fn disarm(&mut self) {
-        (self.watcher, self.dirs, self.places) = (Watcher::new(self.kernel_api), BTreeMap::new(), Vec::new());
+        self.watcher = Watcher::new(self.kernel_api);
+        self.dirs = BTreeMap::new();
+        self.by_watch = Vec::new();
         self.pending = VecDeque::new();
     }
 
-    /// With `room` for that many watches in all, it also places some.
+    /// Counts a bounded number of events. With `room`, the most watches to hold in all, it also places some watches.
     pub(super) fn work(&mut self, now: Duration, room: Option<usize>) -> ChurnWork {
-        if self.nap_until.is_none_or(|until| until <= now) {
-            self.nap_until = match (0..BUFFERS_PER_STEP).take_while(|_| self.drain()).count() {
+        if self.coalesce_until.is_none_or(|until| until <= now) {
+            self.coalesce_until = match (0..BUFFERS_PER_STEP).take_while(|_| self.drain()).count() {
                 0 => None,
                 BUFFERS_PER_STEP => Some(now),
-                _ => Some(now + NAP),
+                _ => Some(now + COALESCE_TIME),
             };
         }
         if std::mem::take(&mut self.has_lost_track) {
@@ -153,15 +177,16 @@ impl ChurnWatcher {
             }
             for _ in 0..DIRS_PER_STEP {
                 let Some(pending) = self.pending.pop_front() else { break };
-                self.arm(&pending, room.min(self.most));
+                self.arm(&pending, room.min(self.max_watches));
             }
         }
         ChurnWork {
             is_arming: !self.pending.is_empty(),
-            deadline: self.nap_until.into_iter().chain(self.rearm_at).min(),
+            deadline: self.coalesce_until.into_iter().chain(self.rearm_at).min(),
         }
     }
 
+    /// Counts every event that is queued now.
     fn catch_up(&mut self) {
         self.watcher.fence();
         while !self.watcher.fence_passed() && self.drain() {}
@@ -172,7 +197,7 @@ impl ChurnWatcher {
         let (mut subdirs, mut is_lost) = (Vec::new(), false);
         let any = self.watcher.drain(|event| match event {
             Event::Watched(watch, name @ [_, ..], hint) => {
-                let Some(Some((dir, counter))) = self.places.get(watch.0 as usize) else { return };
+                let Some(Some((dir, counter))) = self.by_watch.get(watch.0 as usize) else { return };
                 counter.count(name, hint);
                 if hint.contains(Hint::DIRECTORY)
                     && let Some(counter) = counter.subdirectory(name)
@@ -198,18 +223,18 @@ impl ChurnWatcher {
     }
 
     fn enqueue(&mut self, pending: Pending) {
-        if pending.is_new && self.pending.len() >= MOST_PENDING {
+        if pending.is_new && self.pending.len() >= MAX_PENDING {
             self.lose_track()
         } else {
             self.pending.push_back(pending)
         }
     }
 
-    /// Stops watching a directory and all below it.
+    /// Stops watching a directory and everything below it.
     fn forget(&mut self, top: &[u8]) {
         let below = self.dirs.extract_if(child(top, b"")..[top, b"0"].concat().into(), |_, _| true).collect::<Vec<_>>();
         for (path, watch) in below.into_iter().chain(self.dirs.remove_entry(top)) {
-            self.places[watch.0 as usize].take_if(|(place, _)| *place == path);
+            self.by_watch[watch.0 as usize].take_if(|(place, _)| *place == path);
             self.release(watch, &path);
         }
     }
@@ -218,7 +243,8 @@ impl ChurnWatcher {
         self.watcher.unwatch(watch, &[self.root.path(), b"/", path], || self.root.open_inside(path, PASSAGE));
     }
 
-    fn arm(&mut self, Pending { path, counter, is_new }: &Pending, most: usize) {
+    /// Watches one pending directory and lists it, unless its tree is no longer counted.
+    fn arm(&mut self, Pending { path, counter, is_new }: &Pending, max_watches: usize) {
         let mut ancestors = memchr::memchr_iter(b'/', path).chain([path.len()]).map(|end| &path[..end]);
         if !ancestors.any(|ancestor| self.tops.contains_key(ancestor)) {
             self.is_complete &= !is_new;
@@ -229,7 +255,7 @@ impl ChurnWatcher {
             .open_inside(path, OFlags::RDONLY | OFlags::DIRECTORY)
             .map_err(|errno| WatchError::Path(fault(errno)));
         let placed = opened.and_then(|dir| {
-            let has_room = self.watches() < most;
+            let has_room = self.watches() < max_watches;
             Ok((self.watcher.place(dir.as_fd(), Mask::Names, &[self.root.path(), b"/", path], has_room)?, dir))
         });
         let (watch, dir) = match placed {
@@ -248,25 +274,28 @@ impl ChurnWatcher {
         self.forget(path);
         self.mount_tops.note(dir.as_fd(), &[self.root.path(), b"/", path]);
         self.dirs.insert(Arc::clone(path), watch);
-        self.places.resize(self.places.len().max(watch.0 as usize + 1), None);
-        self.places[watch.0 as usize] = Some((Arc::clone(path), counter.clone()));
+        self.by_watch.resize(self.by_watch.len().max(watch.0 as usize + 1), None);
+        self.by_watch[watch.0 as usize] = Some((Arc::clone(path), counter.clone()));
         let is_empty = self.list(&dir, path, counter, *is_new);
         // Names may have come and gone in a new directory before its watch, unless it is just as it was made.
         self.is_complete &= remote_filesystem(dir.as_fd()).is_none() && (!is_new || (is_empty && is_untouched(&dir)));
         self.root.advance(Progress { dirs: 1, ..Progress::default() });
     }
 
-    /// Queues the directories in one. Returns whether it was empty.
+    /// Queues the subdirectories of `dir`, and counts its names if it is new. Returns whether it was empty.
     fn list(&mut self, dir: &OwnedFd, path: &[u8], counter: &ChurnCounter, is_new: bool) -> bool {
         let (mut buffer, mut is_empty) = ([MaybeUninit::uninit(); 16 << 10], true);
         let mut entries = RawDir::new(dir, &mut buffer);
         while let Some(entry) = entries.next() {
-            let Ok(entry) = entry.inspect_err(|_| self.is_complete = false) else { break };
+            let Ok(entry) = entry else {
+                self.is_complete = false;
+                break;
+            };
             let name = entry.file_name().to_bytes();
             if name == b"." || name == b".." {
                 continue;
             }
-            // One of an unknown kind is tried, and is found absent if it is no directory.
+            // An entry of an unknown type is tried, and is found absent if it is not a directory.
             let may_be_dir = matches!(entry.file_type(), FileType::Directory | FileType::Unknown);
             is_empty = false;
             if is_new {
@@ -280,6 +309,7 @@ impl ChurnWatcher {
     }
 }
 
+/// Returns whether a directory has not been modified since it was made.
 fn is_untouched(dir: &OwnedFd) -> bool {
     rustix::fs::statx(dir, c"", AtFlags::EMPTY_PATH, StatxFlags::BTIME | StatxFlags::MTIME).is_ok_and(|stat| {
         (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec) == (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec)

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use treewake_engine::platform::{Event, Hint, WatchId};
 
+use super::lookup::open_outside;
 use super::mounts::Mounts;
-use super::reach::open_outside;
 use super::remote::remote_filesystem;
 use super::watcher::Watcher;
 use super::{KernelApi, Mask};

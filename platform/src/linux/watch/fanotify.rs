@@ -1,4 +1,4 @@
-//! Unprivileged fanotify: inode marks, file handles, and parsing its buffer in place.
+//! Unprivileged fanotify: placing marks on inodes, identifying inodes by file handle, and parsing events in place.
 
 use std::ffi::{CStr, c_int};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -9,28 +9,30 @@ use treewake_engine::platform::Hint;
 
 use super::{Malformed, Mask, records, until_nul};
 
+/// The size of an event's fixed part, in bytes.
 pub(super) const HEADER: usize = 24;
-const LONGEST_HANDLE: usize = libc::MAX_HANDLE_SZ as usize;
-/// A filesystem's id, and a handle's length and type.
+const MAX_HANDLE: usize = libc::MAX_HANDLE_SZ as usize;
+/// The size of an identity's fixed part: a filesystem's id, and a handle's length and type.
 const IDENTITY_HEADER: usize = 16;
 
 /// An inode as events name it: the filesystem's id and then a `file_handle`, byte for byte.
-pub(super) type Identity = ArrayVec<u8, { IDENTITY_HEADER + LONGEST_HANDLE }>;
+pub(super) type Identity = ArrayVec<u8, { IDENTITY_HEADER + MAX_HANDLE }>;
 
-/// One event, borrowed from the buffer. It may be several merged.
+/// One event, borrowed from the buffer. The kernel may have merged several into it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Record<'a> {
-    /// What happened.
+    /// The `FAN_*` bits that say what happened.
     pub mask: u64,
-    /// The identity of the directory that it happened in.
+    /// The identity of the directory in which the event happened.
     pub dir: Option<&'a [u8]>,
-    /// The name in that directory. Empty if it happened to the directory itself.
+    /// The name in that directory. It is empty if the event is about the directory itself.
     pub name: &'a [u8],
-    /// The identity of the file that it happened to, where the kernel knows it.
+    /// The identity of the file that the event is about, where the kernel knows it.
     pub file: Option<&'a [u8]>,
 }
 
 impl Record<'_> {
+    /// Translates the event's mask into the engine's hint.
     pub(super) fn hint(&self) -> Hint {
         let mut hint = if self.mask & libc::FAN_ONDIR != 0 { Hint::DIRECTORY } else { Hint::FILE };
         hint.set(Hint::CREATED, self.mask & (libc::FAN_CREATE | libc::FAN_MOVED_TO) != 0);
@@ -45,21 +47,23 @@ impl Record<'_> {
         self.mask & libc::FAN_Q_OVERFLOW != 0
     }
 
-    /// The inode is gone, and its mark with it.
+    /// Returns whether the inode is gone, and its mark with it.
     pub(super) fn ends_mark(&self) -> bool {
         self.mask & libc::FAN_DELETE_SELF != 0
     }
 }
 
-/// The events in what one read returned. Nothing follows an error.
+/// Parses the bytes that one read returned. The iteration ends after an error.
 pub fn parse(buffer: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
     records(buffer, split_record)
 }
 
+/// Returns the `N` bytes at offset `at`, if there are that many.
 fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
     bytes.get(at..)?.first_chunk().copied()
 }
 
+/// Parses the first event in `buffer`, and returns it with the remaining bytes.
 fn split_record(buffer: &[u8]) -> Option<(Record<'_>, &[u8])> {
     let (event, rest) = buffer.split_at_checked(u32::from_ne_bytes(field(buffer, 0)?) as usize)?;
     let header_len = usize::from(u16::from_ne_bytes(field(event, 6)?));
@@ -78,8 +82,11 @@ fn split_record(buffer: &[u8]) -> Option<(Record<'_>, &[u8])> {
             libc::FAN_EVENT_INFO_TYPE_DFID => record.dir = Some(identity()?.0),
             libc::FAN_EVENT_INFO_TYPE_DFID_NAME => {
                 let (dir, name) = identity()?;
-                (record.dir, record.name) =
-                    (Some(dir), Some(until_nul(name)).filter(|&name| name != b".").unwrap_or_default());
+                record.dir = Some(dir);
+                record.name = match until_nul(name) {
+                    b"." => b"",
+                    name => name,
+                };
             }
             _ => {}
         }
@@ -87,6 +94,7 @@ fn split_record(buffer: &[u8]) -> Option<(Record<'_>, &[u8])> {
     Some((record, rest))
 }
 
+/// Turns a negative result of a libc call into its errno.
 fn checked(result: c_int) -> Result<c_int, Errno> {
     if result < 0 {
         Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
@@ -95,6 +103,7 @@ fn checked(result: c_int) -> Result<c_int, Errno> {
     }
 }
 
+/// Opens a non-blocking group whose events name directories and files by their handles.
 pub(super) fn open() -> Result<OwnedFd, Errno> {
     // Without REPORT_FID, a marked file's own removal would not be reported.
     let flags = libc::FAN_CLASS_NOTIF
@@ -118,7 +127,7 @@ const WRITES: u64 = libc::FAN_MODIFY | libc::FAN_CLOSE_WRITE | libc::FAN_ATTRIB;
 const NAMES: u64 = libc::FAN_CREATE | libc::FAN_DELETE | libc::FAN_MOVE;
 const CHILDREN: u64 = libc::FAN_ONDIR | libc::FAN_EVENT_ON_CHILD;
 
-/// Adds to whatever mask the inode already has.
+/// Marks the inode at `path` in `dir`. The events of `mask` are added to any that it is marked for already.
 pub(super) fn add(group: BorrowedFd<'_>, dir: BorrowedFd<'_>, path: &CStr, mask: Mask) -> Result<(), Errno> {
     let mask = match mask {
         Mask::Source => WRITES | NAMES | CHILDREN | libc::FAN_DELETE_SELF,
@@ -135,30 +144,32 @@ pub(super) fn add(group: BorrowedFd<'_>, dir: BorrowedFd<'_>, path: &CStr, mask:
     mark(group, libc::FAN_MARK_ADD, mask, dir, path)
 }
 
+/// Removes the mark of the inode at `path` in `dir`.
 pub(super) fn remove(group: BorrowedFd<'_>, dir: BorrowedFd<'_>, path: &CStr) -> Result<(), Errno> {
     mark(group, libc::FAN_MARK_REMOVE, DEPARTURE | WRITES | NAMES | CHILDREN, dir, path)
 }
 
-/// Fails unless the kernel has a mark there. It takes away an event that was never asked for.
+/// Fails unless the inode at `path` has a mark. The probe removes an event that is never asked for, so it changes
+/// nothing.
 pub(super) fn check_mark(group: BorrowedFd<'_>, path: &CStr) -> Result<(), Errno> {
     mark(group, libc::FAN_MARK_REMOVE, libc::FAN_ACCESS, rustix::fs::CWD, path)
 }
 
-/// The only way to be rid of a mark on an inode that has moved out of reach.
+/// Removes all of a group's marks. This is the only way to be rid of a mark on an inode that has moved out of reach.
 pub(super) fn remove_all(group: BorrowedFd<'_>) -> Result<(), Errno> {
     mark(group, libc::FAN_MARK_FLUSH, 0, rustix::fs::CWD, c"/")
 }
 
-/// The identity by which events will name an open inode.
+/// Returns the identity by which events will name an open inode.
 pub(super) fn identify(inode: BorrowedFd<'_>) -> Result<Identity, Errno> {
     #[repr(C)]
     struct Handle {
         len: u32,
         kind: c_int,
-        bytes: [u8; LONGEST_HANDLE],
+        bytes: [u8; MAX_HANDLE],
     }
     let handle_with = |flags: c_int| {
-        let (mut handle, mut mount): (_, c_int) = (Handle { len: LONGEST_HANDLE as u32, kind: 0, bytes: [0; _] }, 0);
+        let (mut handle, mut mount): (_, c_int) = (Handle { len: MAX_HANDLE as u32, kind: 0, bytes: [0; _] }, 0);
         let (fd, flags) = (inode.as_raw_fd(), flags | libc::AT_EMPTY_PATH);
         // SAFETY: `Handle` is `struct file_handle` followed by the room that its `len` declares, the kernel promises to
         // write no more than that, and the path is a C string.
@@ -167,7 +178,7 @@ pub(super) fn identify(inode: BorrowedFd<'_>) -> Result<Identity, Errno> {
         };
         checked(result as c_int).map(|_| handle)
     };
-    // Before Linux 6.5 there is no flag for a handle that only identifies, and every handle does.
+    // Before Linux 6.5 there is no flag to ask for a handle that only identifies, and an ordinary handle serves.
     let handle = handle_with(libc::AT_HANDLE_FID)
         .or_else(|errno| if errno == Errno::INVAL { handle_with(0) } else { Err(errno) })?;
     let filesystem = rustix::fs::fstatvfs(inode)?.f_fsid;
@@ -225,7 +236,9 @@ mod tests {
         fn any_damage_gives_events_or_one_error(damage in vec(any::<(usize, u8)>(), 1..20), noise in vec(any::<u8>(), 0..60)) {
             let mut buffer = [encode(1, b"handle", "name"), encode(2, b"", "other"), noise].concat();
             let len = buffer.len();
-            damage.into_iter().for_each(|(at, byte)| buffer[at % len] = byte);
+            for (at, byte) in damage {
+                buffer[at % len] = byte;
+            }
             let results: Vec<_> = parse(&buffer).collect();
             prop_assert!(results.len() <= len.div_ceil(HEADER));
             prop_assert!(results.iter().rev().skip(1).all(Result::is_ok));

@@ -1,4 +1,4 @@
-//! inotify: adding watches, and parsing its buffer in place.
+//! inotify: adding watches, and parsing events in place.
 
 use std::ffi::CStr;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -9,20 +9,22 @@ use treewake_engine::platform::Hint;
 
 use super::{Malformed, Mask, records, until_nul};
 
+/// The size of an event's fixed part, in bytes.
 pub(super) const HEADER: usize = 16;
 
 /// One event, borrowed from the buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
-    /// The watch that it came through.
+    /// The descriptor of the watch that reported the event.
     pub descriptor: i32,
-    /// What happened.
+    /// The `IN_*` bits that say what happened.
     pub flags: ReadFlags,
-    /// Empty if it happened to the watched inode itself.
+    /// The name in the watched directory. It is empty if the event is about the watched inode itself.
     pub name: &'a [u8],
 }
 
 impl Record<'_> {
+    /// Translates the event's flags into the engine's hint.
     pub(super) fn hint(&self) -> Hint {
         let mut hint = if self.flags.contains(ReadFlags::ISDIR) { Hint::DIRECTORY } else { Hint::FILE };
         hint.set(Hint::CREATED, self.flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO));
@@ -34,11 +36,12 @@ impl Record<'_> {
     }
 }
 
-/// The events in what one read returned. Nothing follows an error.
+/// Parses the bytes that one read returned. The iteration ends after an error.
 pub fn parse(buffer: &[u8]) -> impl Iterator<Item = Result<Record<'_>, Malformed>> {
     records(buffer, split_record)
 }
 
+/// Parses the first event in `buffer`, and returns it with the remaining bytes.
 fn split_record(buffer: &[u8]) -> Option<(Record<'_>, &[u8])> {
     let (header, rest) = buffer.split_first_chunk::<HEADER>()?;
     let [descriptor, flags, _cookie, name_len] =
@@ -49,11 +52,13 @@ fn split_record(buffer: &[u8]) -> Option<(Record<'_>, &[u8])> {
     Some((record, rest))
 }
 
+/// Opens a non-blocking instance.
 pub(super) fn open() -> Result<OwnedFd, Errno> {
     inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
 }
 
-/// Adds to whatever mask the inode already has, since it may be watched for two reasons.
+/// Watches the inode at `path`, and returns the watch's descriptor. The events of `mask` are added to any that it is
+/// watched for already, since it may be watched for two reasons.
 pub(super) fn add(instance: BorrowedFd<'_>, path: &CStr, mask: Mask) -> Result<i32, Errno> {
     use WatchFlags as In;
     let departure = In::MOVE_SELF | In::DELETE_SELF;
@@ -71,7 +76,8 @@ pub(super) fn add(instance: BorrowedFd<'_>, path: &CStr, mask: Mask) -> Result<i
     inotify::add_watch(instance, path, flags | In::MASK_ADD)
 }
 
-/// The descriptor of an inode's watch, which is a new one if it had none. A watch hears of an unmount unasked.
+/// Returns the descriptor of the watch on the inode at `path`, and creates a watch if there was none. It asks only for
+/// unmounts, which every watch reports anyway.
 pub(super) fn descriptor_of(instance: BorrowedFd<'_>, path: &CStr) -> Result<i32, Errno> {
     inotify::add_watch(instance, path, WatchFlags::from_bits_retain(libc::IN_UNMOUNT) | WatchFlags::MASK_ADD)
 }

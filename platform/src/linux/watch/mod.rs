@@ -1,14 +1,15 @@
-//! Kernel watches: fanotify where it works, since editors do not use its budget, inotify for the rest, and else polling.
+//! Linux's kernel watches. fanotify is used where it works, since editors do not use its budget, and inotify for the
+//! rest. What neither takes is polled.
 
 mod churn;
 mod commits;
 pub mod fanotify;
 pub mod inotify;
+mod lookup;
 mod manager;
 mod monitor;
 mod mounts;
 mod queue;
-mod reach;
 mod remote;
 mod table;
 mod watcher;
@@ -21,55 +22,59 @@ pub(crate) use self::remote::remote_filesystem;
 use crate::os::parsers::Malformed;
 use crate::watch::KernelApi;
 
-/// In order of preference.
+/// The APIs of this system, in order of preference.
 pub(crate) const KERNEL_APIS: &[KernelApi] = &[KernelApi::Fanotify, KernelApi::Inotify];
 
-/// Whether the kernel offers it to this process, whatever is left of its budget.
+/// Returns whether the kernel offers an API to this process, whatever is left of its budget.
 pub fn is_offered(kernel_api: KernelApi) -> bool {
     let opened = if kernel_api == KernelApi::Fanotify { fanotify::open() } else { inotify::open() };
     kernel_api.is_native() && matches!(opened, Ok(_) | Err(rustix::io::Errno::MFILE))
 }
 
-/// What a watch asks the kernel for.
+/// The kinds of event that a watch asks the kernel for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mask {
-    /// Every change to a directory's children. Reads are left out, so that they wake nothing.
+    /// Any change to a directory's children is reported. Reads are left out, so that they wake nothing.
     Source,
-    /// Names coming and going, for counting.
+    /// Names that come and go are reported, for counting churn.
     Names,
-    /// Files being written, closed or put in place.
+    /// Files that are written, closed or put in place are reported.
     Commits,
-    /// Every change to one file.
+    /// Any change to one file is reported.
     File,
-    /// A directory being moved or removed.
+    /// The directory's own move or removal is reported.
     Departure,
-    /// That, or its mode changing.
+    /// The directory's own move or removal is reported, and so is a change of its attributes.
     Attributes,
+    /// The directory's own move or removal is reported, and so are names that appear in it.
     Arrivals,
+    /// The directory's own move or removal is reported, and so are names that are deleted or replaced in it.
     Removals,
 }
 
 impl Mask {
-    /// Whether it is for a directory that is also listed and entered.
+    /// Returns whether this mask is for a directory that is also listed and entered.
     fn is_for_tree(self) -> bool {
         matches!(self, Self::Source | Self::Names)
     }
 }
 
+/// Returns the bytes before the first NUL, or all of them if there is none.
 fn until_nul(bytes: &[u8]) -> &[u8] {
     memchr::memchr(0, bytes).map_or(bytes, |end| &bytes[..end])
 }
 
-/// The records in a buffer, as `split` cuts each off the start. Nothing follows an error.
+/// Iterates over the records in `buffer`, using `split` to cut each off the front. The iteration ends after an error.
 fn records<'a, R>(
     mut buffer: &'a [u8],
     split: impl Fn(&'a [u8]) -> Option<(R, &'a [u8])>,
 ) -> impl Iterator<Item = Result<R, Malformed>> {
     std::iter::from_fn(move || {
-        let whole = Some(std::mem::take(&mut buffer)).filter(|whole| !whole.is_empty())?;
-        Some(split(whole).ok_or(Malformed).map(|(record, rest)| {
-            buffer = rest;
-            record
-        }))
+        if buffer.is_empty() {
+            return None;
+        }
+        let Some((record, rest)) = split(std::mem::take(&mut buffer)) else { return Some(Err(Malformed)) };
+        buffer = rest;
+        Some(Ok(record))
     })
 }

@@ -7,8 +7,8 @@ use std::path::Path;
 use treewake_engine::platform::Event;
 
 use super::Mask;
+use super::lookup::open_outside;
 use super::mounts::Mounts;
-use super::reach::open_outside;
 use super::watcher::Watcher;
 use crate::fs::stat::fault;
 use crate::ipc::wait::{PollFor, wait};

@@ -1,4 +1,4 @@
-//! Mounts that come and go.
+//! Noticing mounts that come and go, through the kernel's mount table.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -13,42 +13,46 @@ use super::watcher::Watcher;
 use crate::fs::root::split;
 use crate::ipc::wait::{PollFor, PollRequest, await_one};
 
-/// The mounts above and below one root. No watch says when one is made over a directory, and fanotify's not when one goes.
+/// The mounts above and below one root. No watch reports a mount over its directory, and fanotify does not report an
+/// unmount.
 pub(super) struct Mounts {
     table: File,
-    /// With a slash at its end, and escaped as the table is.
+    /// The root's path with a slash at its end, escaped as the table's paths are.
     root: Vec<u8>,
+    /// A digest of the relevant mounts at the last refresh, unless the table could not be read.
     seen: Option<Digest>,
     /// The mount points below the root, relative to it.
     points: Vec<Vec<u8>>,
 }
 
 impl Mounts {
+    /// Opens the table for the absolute path `root`. Returns `None` where there is no `/proc`.
     pub(super) fn open(root: &[u8]) -> Option<Self> {
         let escaped =
             |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
         let root = root.strip_suffix(b"/").unwrap_or(root).iter().chain(b"/").flat_map(escaped).collect();
         let mut mounts = Self { table: File::open("/proc/self/mountinfo").ok()?, root, seen: None, points: Vec::new() };
-        mounts.look();
+        mounts.refresh();
         Some(mounts)
     }
 
-    /// Ready after any mount in this namespace. Polling it is what clears that.
+    /// Returns a request that is ready after any mount or unmount in this namespace. Polling it consumes that notice.
     pub(super) fn descriptor(&self) -> PollRequest<'_> {
         (self.table.as_fd(), PollFor::Notice)
     }
 
-    pub(super) fn has_news(&self) -> bool {
+    /// Consumes the notice of a change to the table, and returns whether there was one.
+    pub(super) fn take_notice(&self) -> bool {
         await_one(self.descriptor(), Some(Duration::ZERO)).unwrap_or(true)
     }
 
-    /// The mount points in one directory, as of the last look.
+    /// Returns the mount points directly in `dir`, as of the last refresh.
     pub(super) fn points_in(&self, dir: &[u8]) -> Vec<Vec<u8>> {
         self.points.iter().filter(|point| split(point).0 == dir).cloned().collect()
     }
 
-    /// Returns whether those that concern the root differ from the last look.
-    pub(super) fn look(&mut self) -> bool {
+    /// Reads the table again, and returns whether the mounts above or below the root have changed.
+    pub(super) fn refresh(&mut self) -> bool {
         let mut text = Vec::new();
         let is_read = self.table.rewind().and_then(|()| self.table.read_to_end(&mut text)).is_ok();
         let concerns_root = |fields: &Vec<&[u8]>| {
@@ -65,7 +69,8 @@ impl Mounts {
     }
 }
 
-/// The table has a backslash and three octal digits for a byte that would end a field, and for a backslash.
+/// Decodes a path in the table, where a backslash and three octal digits stand for a backslash or a byte that would end
+/// a field.
 fn unescaped(field: &[u8]) -> Vec<u8> {
     let mut pieces = field.split(|&byte| byte == b'\\');
     let mut path = pieces.next().unwrap_or_default().to_vec();
@@ -76,13 +81,13 @@ fn unescaped(field: &[u8]) -> Vec<u8> {
     path
 }
 
-/// The watched paths that were the tops of mounts. A mount's id and device number are reused at once, so the table
-/// can look the same after one has made way for another.
+/// The watched paths that were the tops of mounts. A mount's id and device number are reused at once, so the table can
+/// look the same after one mount has replaced another.
 #[derive(Default)]
 pub(super) struct MountTops(BTreeSet<Vec<u8>>);
 
 impl MountTops {
-    /// Call for each inode that gets a watch. `path` spells it out.
+    /// Records a newly watched inode if it is the top of a mount. `path` is its absolute path, in pieces.
     pub(super) fn note(&mut self, dir: BorrowedFd<'_>, path: &[&[u8]]) {
         let stat = rustix::fs::statx(dir, c"", AtFlags::EMPTY_PATH, StatxFlags::empty()).ok();
         let is_top = match stat.filter(|stat| stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT)) {
@@ -93,10 +98,12 @@ impl MountTops {
                 device(c".") != device(c"..")
             }
         };
-        self.0.extend(is_top.then(|| path.concat()));
+        if is_top {
+            self.0.insert(path.concat());
+        }
     }
 
-    /// Forgets those whose paths no longer lead to a watched inode, and returns whether there were any.
+    /// Forgets the tops whose paths no longer lead to a watched inode, and returns whether there were any.
     pub(super) fn any_replaced(&mut self, watcher: &Watcher) -> bool {
         self.0.extract_if(.., |path| watcher.watch_at(path).is_none()).count() > 0
     }

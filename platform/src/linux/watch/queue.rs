@@ -1,42 +1,49 @@
-//! Reading one kernel queue, and knowing when all that it held at a fence has been read.
+//! Reading one kernel queue, and knowing when everything that it held at a fence has been read.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 
+/// A fanotify group or an inotify instance.
 pub(super) struct Queue {
     fd: OwnedFd,
-    /// No event is shorter than this.
+    /// The size of an event's fixed part. No event is shorter.
     header: usize,
-    /// At most this many events from before the last fence are unread.
-    owed: u64,
+    /// An upper bound on the number of unread events from before the last fence.
+    before_fence: u64,
 }
 
 impl Queue {
     pub(super) fn new(fd: OwnedFd, header: usize) -> Self {
-        Self { fd, header, owed: 0 }
+        Self { fd, header, before_fence: 0 }
     }
 
-    /// An empty result means an empty queue.
+    /// Reads one buffer of events. An empty result means that the queue is empty.
     pub(super) fn read<'b>(&mut self, buffer: &'b mut [u8]) -> Result<&'b [u8], Errno> {
-        let result = rustix::io::retry_on_intr(|| rustix::io::read(&self.fd, &mut *buffer));
-        if result.is_err() {
-            self.owed = 0;
+        match rustix::io::retry_on_intr(|| rustix::io::read(&self.fd, &mut *buffer)) {
+            Ok(len) => Ok(&buffer[..len]),
+            Err(errno) => {
+                self.before_fence = 0;
+                if errno == Errno::AGAIN { Ok(&[]) } else { Err(errno) }
+            }
         }
-        result.or_else(|errno| if errno == Errno::AGAIN { Ok(0) } else { Err(errno) }).map(|len| &buffer[..len])
     }
 
-    pub(super) fn took_event(&mut self) {
-        self.owed = self.owed.saturating_sub(1);
+    /// Records that one event has been consumed.
+    pub(super) fn consume_event(&mut self) {
+        self.before_fence = self.before_fence.saturating_sub(1);
     }
 
-    /// Some kernels count only the headers of fanotify's events, so this goes by events and not by bytes.
+    /// Records how much is queued now. Some kernels count only the headers of fanotify's events, so this goes by events
+    /// and not by bytes.
     pub(super) fn fence(&mut self) {
-        self.owed = rustix::io::ioctl_fionread(&self.fd).map_or(u64::MAX, |bytes| bytes.div_ceil(self.header as u64));
+        self.before_fence =
+            rustix::io::ioctl_fionread(&self.fd).map_or(u64::MAX, |bytes| bytes.div_ceil(self.header as u64));
     }
 
+    /// Returns whether every event from before the last fence has been consumed.
     pub(super) fn fence_passed(&self) -> bool {
-        self.owed == 0
+        self.before_fence == 0
     }
 }
 

@@ -1,4 +1,4 @@
-//! The watches that are held, by the engine's id and by the name that the kernel's events use for them.
+//! The watches that are held, indexed by the engine's id and by the key that the kernel's events use.
 
 use std::hash::BuildHasher;
 
@@ -8,22 +8,26 @@ use treewake_engine::platform::WatchId;
 
 use super::KernelApi;
 
+/// One inotify watch or fanotify mark.
 pub(super) struct Watch {
     pub(super) kernel_api: KernelApi,
-    /// An inotify descriptor's four bytes, or a fanotify identity, which is longer.
+    /// The four bytes of an inotify descriptor, or a fanotify identity, which is longer.
     pub(super) key: Box<[u8]>,
-    /// How many times the engine holds it. With none it is an orphan: a mark that could not be removed.
+    /// How many times the engine holds the watch. With no holder it is an orphan: a mark that could not be removed.
     holders: u32,
+    /// Whether the kernel still has the watch.
     in_kernel: bool,
+    /// Whether the watch has been used for a source directory.
     is_source: bool,
 }
 
+/// A set of counted watches. An entry lasts while the engine holds it or the kernel has it.
 #[derive(Default)]
 pub(super) struct Table {
     watches: Slab<Watch>,
     by_key: HashTable<u32>,
     hasher: DefaultHashBuilder,
-    /// How many the kernel has.
+    /// The number of watches that the kernel has.
     len: usize,
 }
 
@@ -32,11 +36,13 @@ impl Table {
         &self.watches[id.0 as usize]
     }
 
+    /// Returns the watch that events name by `key`.
     pub(super) fn find(&self, key: &[u8]) -> Option<WatchId> {
         let found = self.by_key.find(self.hasher.hash_one(key), |&id| *self.watches[id as usize].key == *key);
         found.copied().map(WatchId)
     }
 
+    /// Returns whether the engine still wants the watch.
     pub(super) fn is_held(&self, id: WatchId) -> bool {
         self.get(id).holders > 0
     }
@@ -52,11 +58,13 @@ impl Table {
         });
         let watch = &mut self.watches[id.0 as usize];
         self.len += usize::from(!watch.in_kernel);
-        (watch.holders, watch.in_kernel, watch.is_source) = (watch.holders + 1, true, watch.is_source || is_source);
+        watch.holders += 1;
+        watch.in_kernel = true;
+        watch.is_source |= is_source;
         id
     }
 
-    /// Records one holder less. Returns true if the kernel's watch should now be removed.
+    /// Records one holder fewer. Returns true if the kernel's watch should now be removed.
     pub(super) fn release(&mut self, id: WatchId) -> bool {
         let watch = &mut self.watches[id.0 as usize];
         watch.holders -= 1;
@@ -71,10 +79,13 @@ impl Table {
         self.forget_if_unused(id);
     }
 
+    /// Records that the kernel no longer has any watch of this API.
     pub(super) fn all_ended(&mut self, kernel_api: KernelApi) {
-        let of_facility = self.watches.iter().filter(|(_, watch)| watch.kernel_api == kernel_api);
-        let ids: Vec<_> = of_facility.map(|(id, _)| WatchId(id as u32)).collect();
-        ids.into_iter().for_each(|id| self.ended(id));
+        let of_api = self.watches.iter().filter(|(_, watch)| watch.kernel_api == kernel_api);
+        let ids: Vec<_> = of_api.map(|(id, _)| WatchId(id as u32)).collect();
+        for id in ids {
+            self.ended(id);
+        }
     }
 
     fn forget_if_unused(&mut self, id: WatchId) {
@@ -91,10 +102,12 @@ impl Table {
         self.watches.iter().map(|(_, watch)| watch).filter(|watch| watch.in_kernel)
     }
 
+    /// Returns the number of watches that the kernel has.
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
+    /// Returns the number of watches of one API that the kernel has.
     pub(super) fn count(&self, kernel_api: KernelApi) -> usize {
         self.in_kernel().filter(|watch| watch.kernel_api == kernel_api).count()
     }
@@ -103,10 +116,12 @@ impl Table {
         self.find(key).is_some_and(|id| self.get(id).in_kernel)
     }
 
+    /// Returns the number of marks that the kernel has and nobody wants.
     pub(super) fn orphans(&self) -> usize {
         self.in_kernel().filter(|watch| watch.holders == 0).count()
     }
 
+    /// Returns whether any source directory is watched through this API.
     pub(super) fn covers_source_with(&self, kernel_api: KernelApi) -> bool {
         self.in_kernel().any(|watch| watch.is_source && watch.kernel_api == kernel_api)
     }

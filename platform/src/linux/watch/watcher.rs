@@ -1,4 +1,5 @@
-//! A set of watches on one fanotify group and one inotify instance: placing them, removing them and draining them.
+//! A set of watches on one fanotify group and one inotify instance: placing them, removing them and draining their
+//! events.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -9,36 +10,40 @@ use rustix::io::Errno;
 use treewake_engine::limits::EVENT_BUFFER;
 use treewake_engine::platform::{Event, Hint, WatchId};
 
+use super::lookup::{by_name, may_read, open_outside};
 use super::queue::Queue;
-use super::reach::{by_name, may_read, open_outside};
 use super::table::Table;
 use super::{KernelApi, Mask, fanotify, inotify};
 use crate::fs::stat::fault;
 use crate::watch::{Refusal, RefusalCause, Shortage, WatchError};
 
-/// fanotify cannot remove the mark of a directory that moved away. When such marks have cost this many events, or are
-/// this many and a quarter of all, every mark is dropped and placed again.
+/// fanotify cannot remove the mark of a directory that has moved away. Once such orphans have caused this many events,
+/// every mark is dropped and placed again.
 const ORPHAN_EVENTS: usize = 1024;
+/// The same is done once there are this many orphans, if they are also a quarter of all watches.
 const ORPHAN_MARKS: usize = 64;
 
+/// A set of kernel watches, and the queues that their events arrive on.
 pub(super) struct Watcher {
-    /// In order of preference.
-    facilities: &'static [KernelApi],
-    /// By facility. A queue is opened at its first use, so that one that is not needed is left to others.
+    /// The APIs that may be used, in order of preference.
+    kernel_apis: &'static [KernelApi],
+    /// The queue of each API. It is opened at its first use, so that one that is not needed is left to other programs.
     queues: [Option<Queue>; 2],
     table: Table,
     buffer: Box<[u8]>,
+    /// The number of events that orphaned marks have caused.
     orphan_events: usize,
-    /// Events of marks that were removed may still be queued.
+    /// Whether events of marks that were removed may still be queued.
     removed_marks: bool,
+    /// Whether all marks were dropped, which the next drain must report.
     must_rewatch: bool,
 }
 
 impl Watcher {
-    /// With `only`, the other facility is never used.
+    /// Creates an empty set. With `only`, no other kernel API is used.
     pub(super) fn new(only: Option<KernelApi>) -> Self {
         Self {
-            facilities: super::KERNEL_APIS.chunks(1).find(|one| Some(one[0]) == only).unwrap_or(super::KERNEL_APIS),
+            kernel_apis: super::KERNEL_APIS.chunks(1).find(|one| Some(one[0]) == only).unwrap_or(super::KERNEL_APIS),
             queues: [None, None],
             table: Table::default(),
             buffer: vec![0; EVENT_BUFFER].into(),
@@ -48,21 +53,24 @@ impl Watcher {
         }
     }
 
-    /// The least preferred facility that covers any source.
+    /// Returns the least preferred API that watches any source directory.
     pub(super) fn kernel_api(&self) -> Option<KernelApi> {
-        self.facilities.iter().copied().rfind(|&kernel_api| self.table.covers_source_with(kernel_api))
+        self.kernel_apis.iter().copied().rfind(|&kernel_api| self.table.covers_source_with(kernel_api))
     }
 
     pub(super) fn watches(&self) -> usize {
         self.table.len()
     }
 
+    /// Returns the queues that are open.
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.queues.iter().flatten().map(Queue::as_fd)
     }
 
-    /// Watches an open inode. `path` spells it out, for where there is no `/proc`. Without `has_room`, only an inode that
-    /// is watched already succeeds.
+    /// Watches an open inode with the first API that accepts it.
+    ///
+    /// `path` is the inode's absolute path in pieces, for where there is no `/proc`. Without `has_room`, the call
+    /// succeeds only for an inode that is watched already.
     pub(super) fn place(
         &mut self,
         inode: BorrowedFd<'_>,
@@ -71,13 +79,13 @@ impl Watcher {
         has_room: bool,
     ) -> Result<WatchId, WatchError> {
         let mut refusals = ArrayVec::<_, 2>::new();
-        for &kernel_api in self.facilities {
+        for &kernel_api in self.kernel_apis {
             let cause = match self.open_queue(kernel_api) {
                 Err(cause) => cause,
                 Ok(()) => match self.place_with(kernel_api, inode, mask, path, has_room) {
                     Ok(watch) => return Ok(watch),
                     Err(Errno::NOSPC) => RefusalCause::NoWatch,
-                    // A security module can allow reading, and not watching.
+                    // A security module can allow reading and still forbid watching.
                     Err(Errno::ACCESS) if may_read(inode, mask, path) => unsupported(Errno::ACCESS),
                     Err(errno @ (Errno::ACCESS | Errno::NOENT | Errno::NOMEM | Errno::IO | Errno::STALE)) => {
                         return Err(WatchError::Path(fault(errno)));
@@ -90,6 +98,7 @@ impl Watcher {
         Err(WatchError::Refused(Shortage::Kernel(refusals.to_vec())))
     }
 
+    /// Opens the queue of an API, unless it is open.
     fn open_queue(&mut self, kernel_api: KernelApi) -> Result<(), RefusalCause> {
         let queue = &mut self.queues[kernel_api as usize];
         if queue.is_none() {
@@ -98,7 +107,7 @@ impl Watcher {
                 _ => inotify::open().map(|fd| Queue::new(fd, inotify::HEADER)),
             };
             *queue = Some(opened.map_err(|errno| match errno {
-                // The same number is given when it is our own descriptors that have run out.
+                // The kernel gives the same error when it is this process's own descriptors that have run out.
                 Errno::MFILE if open_outside(b"/", false).is_ok() => RefusalCause::NoQueue,
                 _ => unsupported(errno),
             })?);
@@ -106,6 +115,7 @@ impl Watcher {
         Ok(())
     }
 
+    /// Does what [`Self::place`] does, with one API whose queue is open.
     fn place_with(
         &mut self,
         kernel_api: KernelApi,
@@ -122,9 +132,10 @@ impl Watcher {
                 if !has_room && !self.table.is_in_kernel(&identity) {
                     return Err(Errno::NOSPC);
                 }
-                match mask.is_for_tree() {
-                    true => fanotify::add(queue, inode, c".", mask)?,
-                    false => by_name(inode, path, |name| fanotify::add(queue, CWD, name, mask))?,
+                if mask.is_for_tree() {
+                    fanotify::add(queue, inode, c".", mask)?;
+                } else {
+                    by_name(inode, path, |name| fanotify::add(queue, CWD, name, mask))?;
                 }
                 Ok(self.table.hold(kernel_api, &identity, is_source))
             }
@@ -139,31 +150,33 @@ impl Watcher {
         }
     }
 
-    /// The watch that is held on what is now at an absolute path, if the kernel still has it.
+    /// Returns the watch that is held on the inode now at the absolute path `path`, if the kernel still has it.
     pub(super) fn watch_at(&self, path: &[u8]) -> Option<WatchId> {
         let inode = open_outside(path, true).ok()?;
-        let [group, instance] = [KernelApi::Fanotify, KernelApi::Inotify].map(|kernel_api| self.queue(kernel_api));
-        let marked =
-            group.filter(|&group| by_name(inode.as_fd(), &[path], |name| fanotify::check_mark(group, name)).is_ok());
-        let marked = marked.and_then(|_| self.table.find(&fanotify::identify(inode.as_fd()).ok()?));
-        let watched = || {
-            let descriptor =
-                by_name(inode.as_fd(), &[path], |name| inotify::descriptor_of(instance.ok_or(Errno::BADF)?, name))
-                    .ok()?;
-            let watch = self.table.find(&descriptor.to_ne_bytes());
-            if watch.is_none() {
-                let _ = rustix::fs::inotify::remove_watch(instance?, descriptor);
-            }
-            watch
-        };
-        marked.filter(|&watch| self.table.is_held(watch)).or_else(watched)
+        if let Some(group) = self.queue(KernelApi::Fanotify)
+            && by_name(inode.as_fd(), &[path], |name| fanotify::check_mark(group, name)).is_ok()
+            && let Ok(identity) = fanotify::identify(inode.as_fd())
+            && let Some(watch) = self.table.find(&identity)
+            && self.table.is_held(watch)
+        {
+            return Some(watch);
+        }
+        let instance = self.queue(KernelApi::Inotify)?;
+        let descriptor = by_name(inode.as_fd(), &[path], |name| inotify::descriptor_of(instance, name)).ok()?;
+        let watch = self.table.find(&descriptor.to_ne_bytes());
+        if watch.is_none() {
+            // The probe itself has made this watch.
+            let _ = rustix::fs::inotify::remove_watch(instance, descriptor);
+        }
+        watch
     }
 
     fn queue(&self, kernel_api: KernelApi) -> Option<BorrowedFd<'_>> {
         self.queues[kernel_api as usize].as_ref().map(Queue::as_fd)
     }
 
-    /// `reopen` opens what is now where the inode was last seen, which `path` spells out.
+    /// Releases one hold on a watch, and removes the watch after the last. fanotify removes marks only by path, so
+    /// `reopen` opens whatever is now at `path`, where the inode was last seen.
     pub(super) fn unwatch(&mut self, id: WatchId, path: &[&[u8]], reopen: impl FnOnce() -> Result<OwnedFd, Errno>) {
         if !self.table.release(id) {
             return;
@@ -172,7 +185,7 @@ impl Watcher {
         let Some(queue) = self.queue(watch.kernel_api) else { return };
         let is_removed = match watch.kernel_api {
             KernelApi::Inotify | KernelApi::Fsevents => {
-                // It fails only if the kernel has dropped the watch by itself.
+                // This fails only if the kernel has dropped the watch by itself.
                 let descriptor = watch.key.first_chunk().copied().map_or(-1, i32::from_ne_bytes);
                 let _ = rustix::fs::inotify::remove_watch(queue, descriptor);
                 true
@@ -191,21 +204,25 @@ impl Watcher {
         }
     }
 
-    /// Call between rounds: in the middle of one, a renamed directory's marks are orphans only for a moment.
-    pub(super) fn shed_orphans(&mut self, is_short: bool) {
-        if self.table.orphans() >= if is_short { 1 } else { ORPHAN_MARKS.max(self.watches() / 4) } {
+    /// Drops all marks if too many are orphans, or if any is while watches are short. Call this between rounds: in the
+    /// middle of one, a renamed directory's marks are orphans only for a moment.
+    pub(super) fn shed_orphans(&mut self, is_budget_spent: bool) {
+        if self.table.orphans() >= if is_budget_spent { 1 } else { ORPHAN_MARKS.max(self.watches() / 4) } {
             self.drop_all_marks();
         }
     }
 
+    /// Removes every fanotify mark. The next drain reports [`Event::Rewatch`].
     pub(super) fn drop_all_marks(&mut self) {
         self.orphan_events = 0;
         if self.queue(KernelApi::Fanotify).is_some_and(|group| fanotify::remove_all(group).is_ok()) {
             self.table.all_ended(KernelApi::Fanotify);
-            (self.removed_marks, self.must_rewatch) = (true, true);
+            self.removed_marks = true;
+            self.must_rewatch = true;
         }
     }
 
+    /// Passes one buffer of events from each queue to `sink`. Returns whether more may be queued.
     pub(super) fn drain(&mut self, mut sink: impl FnMut(Event<'_>)) -> bool {
         let more = self.drain_fanotify(&mut sink) | self.drain_inotify(&mut sink);
         if self.orphan_events >= ORPHAN_EVENTS {
@@ -219,10 +236,13 @@ impl Watcher {
 
     fn drain_fanotify(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
         let Some(queue) = &mut self.queues[KernelApi::Fanotify as usize] else { return false };
-        let Ok(bytes) = queue.read(&mut self.buffer).inspect_err(|_| sink(Event::Overflow)) else { return false };
+        let Ok(bytes) = queue.read(&mut self.buffer) else {
+            sink(Event::Overflow);
+            return false;
+        };
         self.removed_marks &= !bytes.is_empty();
         for record in fanotify::parse(bytes) {
-            queue.took_event();
+            queue.consume_event();
             let Some(record) = record.ok().filter(|record| !record.is_overflow()) else {
                 sink(Event::Overflow);
                 continue;
@@ -230,9 +250,10 @@ impl Watcher {
             let [dir, file] = [record.dir, record.file].map(|identity| self.table.find(identity?));
             for (watch, name) in [(dir, record.name), (file, b"")] {
                 let Some(watch) = watch else { continue };
-                match self.table.is_held(watch) {
-                    true => sink(Event::Watched(watch, name, record.hint())),
-                    false => self.orphan_events += usize::from(!record.ends_mark()),
+                if self.table.is_held(watch) {
+                    sink(Event::Watched(watch, name, record.hint()));
+                } else if !record.ends_mark() {
+                    self.orphan_events += 1;
                 }
                 if name.is_empty() && record.ends_mark() {
                     self.table.ended(watch);
@@ -241,7 +262,8 @@ impl Watcher {
             match (dir.or(file), record.name) {
                 (Some(_), _) => {}
                 (None, b"") => sink(Event::Unplaced),
-                // A mark that we cannot place must not pass in silence. The rescan learns its identity anew.
+                // An event of a mark that is not in the table must not be lost. The rescan learns the mark's identity
+                // anew.
                 (None, _) if !self.removed_marks && record.hint().intersects(Hint::CREATED | Hint::REMOVED) => {
                     sink(Event::Overflow);
                 }
@@ -253,9 +275,12 @@ impl Watcher {
 
     fn drain_inotify(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
         let Some(queue) = &mut self.queues[KernelApi::Inotify as usize] else { return false };
-        let Ok(bytes) = queue.read(&mut self.buffer).inspect_err(|_| sink(Event::Overflow)) else { return false };
+        let Ok(bytes) = queue.read(&mut self.buffer) else {
+            sink(Event::Overflow);
+            return false;
+        };
         for record in inotify::parse(bytes) {
-            queue.took_event();
+            queue.consume_event();
             let Some(record) = record.ok().filter(|record| !record.flags.contains(ReadFlags::QUEUE_OVERFLOW)) else {
                 sink(Event::Overflow);
                 continue;
@@ -270,10 +295,14 @@ impl Watcher {
         !bytes.is_empty()
     }
 
+    /// Records how much each queue holds now.
     pub(super) fn fence(&mut self) {
-        self.queues.iter_mut().flatten().for_each(Queue::fence);
+        for queue in self.queues.iter_mut().flatten() {
+            queue.fence();
+        }
     }
 
+    /// Returns whether everything that was queued at the last fence has been drained.
     pub(super) fn fence_passed(&self) -> bool {
         self.queues.iter().flatten().all(Queue::fence_passed)
     }

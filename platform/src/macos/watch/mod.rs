@@ -1,4 +1,4 @@
-//! FSEvents for the tree, and kqueue for single files and directories.
+//! macOS's kernel watches: FSEvents for the tree, and kqueue for single files and directories.
 
 mod commits;
 mod manager;
@@ -11,4 +11,5 @@ pub(crate) use self::manager::WatchManager;
 pub use self::monitor::DirectoryMonitor;
 use crate::watch::KernelApi;
 
+/// The APIs of this system that a user can name.
 pub(crate) const KERNEL_APIS: &[KernelApi] = &[KernelApi::Fsevents];

@@ -1,4 +1,4 @@
-//! From FSEvents' callback, on its dispatch queue, through a ring to the engine's thread.
+//! Carrying events from FSEvents' callback, on its dispatch queue, through a ring to the engine's thread.
 
 use std::io;
 use std::sync::Arc;
@@ -10,21 +10,26 @@ use treewake_shims::{Meaning, Stream, translate};
 
 use crate::ipc::wake::Waker;
 
-/// About 3,000 events. FSEvents has no queue that would hold them while we are busy.
-const RING: usize = 256 << 10;
+/// The ring's size in bytes, which is about 3,000 events. FSEvents has no queue that would hold them while the engine
+/// is busy.
+const RING_BYTES: usize = 256 << 10;
 
-pub(super) struct Feed {
+/// A running stream, and the reading end of the ring that it fills.
+pub(super) struct EventStream {
     _stream: Stream,
     consumer: Consumer,
+    /// The waker that is readable when the ring has events.
     pub(super) waker: Arc<Waker>,
 }
 
-impl Feed {
-    /// `root` is as the disk spells it. Nothing is reported from the `excluded` directories at its top.
+impl EventStream {
+    /// Starts a stream for `root`, which must be spelled as on the disk. Nothing is reported from the `excluded`
+    /// directories at its top.
     pub(super) fn start(root: &[u8], excluded: &[Vec<u8>]) -> io::Result<Self> {
-        let ((mut producer, mut consumer), waker) = (ring(RING), Arc::new(Waker::new()?));
+        let (mut producer, mut consumer) = ring(RING_BYTES);
+        let waker = Arc::new(Waker::new()?);
         consumer.rearm();
-        let (top, ringer) = (root.to_vec(), Arc::clone(&waker));
+        let (top, callback_waker) = (root.to_vec(), Arc::clone(&waker));
         let on_event = move |path: &[u8], flags| {
             match translate(&top, path, flags) {
                 Meaning::Changed(path, claim) if path.len() <= MAX_PATH => _ = producer.push(claim.bits().into(), path),
@@ -32,14 +37,14 @@ impl Feed {
                 Meaning::Nothing => return,
             }
             if producer.needs_wake() {
-                ringer.wake();
+                callback_waker.wake();
             }
         };
         let excluded: Vec<_> = excluded.iter().map(|name| [root, b"/", name].concat()).collect();
         Ok(Self { _stream: Stream::start(root, &excluded, on_event)?, consumer, waker })
     }
 
-    /// Returns whether more may be queued.
+    /// Passes a bounded number of events to `sink`. Returns whether more may be queued.
     pub(super) fn drain(&mut self, sink: &mut impl FnMut(Event<'_>)) -> bool {
         self.waker.clear();
         self.consumer.rearm();
@@ -49,7 +54,7 @@ impl Feed {
         let (mut path, mut taken) = ([0; MAX_PATH], 0);
         while taken < EVENT_BUFFER {
             let Some((claim, path)) = self.consumer.pop(&mut path) else { return false };
-            // As much as an inotify event would take.
+            // Each event counts for as many bytes as an inotify event would take.
             taken += 16 + path.len();
             sink(Event::Path(path, Hint::from_bits_truncate(claim as u8)));
         }

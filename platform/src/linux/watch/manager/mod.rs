@@ -1,4 +1,5 @@
-//! Who gets a watch: source before all else, within the user's cap, and polling for whatever is left.
+//! Deciding which directories get a watch: source comes before everything else, within the user's cap, and whatever is
+//! left is polled.
 
 mod mounted;
 
@@ -15,8 +16,8 @@ use treewake_engine::platform::{
 };
 
 use super::churn::ChurnWatcher;
+use super::lookup::open_outside;
 use super::mounts::{MountTops, Mounts};
-use super::reach::open_outside;
 use super::remote::remote_filesystem;
 use super::watcher::Watcher;
 use super::{KernelApi, Mask};
@@ -26,21 +27,27 @@ use crate::ipc::wait::{PollFor, PollRequest, Poller};
 use crate::os::files::PASSAGE;
 use crate::watch::{Shortage, WatchError, WatchOptions};
 
+/// All the kernel watches of one root.
 pub(crate) struct WatchManager {
     root: Arc<Root>,
     options: WatchOptions,
+    /// The watches on source directories, and the auxiliary ones.
     source: Watcher,
-    /// Made when the first excluded tree is named.
+    /// The watches on excluded trees. They are set up when the first such tree is named.
     churn: Option<ChurnWatcher>,
+    /// The mount table, unless there is no `/proc`.
     mounts: Option<Mounts>,
     mount_tops: MountTops,
-    /// By their paths inside the root.
+    /// The watches on files that are mount points, by their paths inside the root.
     mounted_files: BTreeMap<Vec<u8>, WatchId>,
+    /// Whether the mounts have changed, which the next drain must report.
     mounts_changed: bool,
     /// Why the last directory that got no watch got none.
     shortage: Option<Shortage>,
-    /// The budget ran out in this round. The next one asks again, which is how we climb back.
-    is_spent: bool,
+    /// Whether the budget ran out in this round. The next round asks again, so that watches that have become free are
+    /// used.
+    is_budget_spent: bool,
+    /// Whether no source directory has asked for a watch yet.
     is_first: bool,
 }
 
@@ -57,15 +64,17 @@ impl WatchManager {
             mounted_files: BTreeMap::new(),
             mounts_changed: false,
             shortage: None,
-            is_spent: false,
+            is_budget_spent: false,
             is_first: true,
         }
     }
 
+    /// Returns the least preferred API that watches any source directory.
     pub(crate) fn kernel_api(&self) -> Option<KernelApi> {
         self.source.kernel_api()
     }
 
+    /// Returns the number of watches held, those on excluded trees included.
     pub(crate) fn watches(&self) -> usize {
         self.source.watches() + self.churn.as_ref().map_or(0, ChurnWatcher::watches)
     }
@@ -74,6 +83,7 @@ impl WatchManager {
         self.shortage.as_ref()
     }
 
+    /// Returns what a wait for this root's events must include.
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollRequest<'_>> {
         let queues = self.source.descriptors().chain(self.churn.iter().flat_map(ChurnWatcher::descriptors));
         queues.map(|fd| (fd, PollFor::Input)).chain(self.mounts.as_ref().map(Mounts::descriptor))
@@ -88,23 +98,25 @@ impl WatchManager {
         Ok(poller)
     }
 
+    /// Watches a source directory, or says that it must be polled.
     pub(crate) fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault> {
-        if self.is_spent && !was_watched {
+        if self.is_budget_spent && !was_watched {
             return Ok(WatchMode::Poll);
         }
-        let (root, is_first) = (Arc::clone(&self.root), std::mem::take(&mut self.is_first));
+        let root = Arc::clone(&self.root);
+        let is_first = std::mem::take(&mut self.is_first);
         let dir = root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
-        let spelt = [root.path(), b"/", path];
-        let shortage = match self.watch_mounted_files(path).and_then(|()| self.place(dir.as_fd(), Mask::Source, &spelt))
-        {
-            Ok(watch) => {
-                self.mount_tops.note(dir.as_fd(), &spelt);
-                return Ok(WatchMode::Watch(watch));
-            }
-            Err(WatchError::Path(fault)) => return Err(WatchFault::Path(fault)),
-            Err(WatchError::Refused(shortage)) => shortage,
-        };
-        // A named backend that gives not even the first watch has not been used.
+        let full_path = [root.path(), b"/", path];
+        let shortage =
+            match self.watch_mounted_files(path).and_then(|()| self.place(dir.as_fd(), Mask::Source, &full_path)) {
+                Ok(watch) => {
+                    self.mount_tops.note(dir.as_fd(), &full_path);
+                    return Ok(WatchMode::Watch(watch));
+                }
+                Err(WatchError::Path(fault)) => return Err(WatchFault::Path(fault)),
+                Err(WatchError::Refused(shortage)) => shortage,
+            };
+        // If a backend that the user named gives not even the first watch, it would not be used at all.
         let is_unused = self.options.kernel_api.is_some() && is_first && !matches!(shortage, Shortage::Cap(_));
         if is_unused || !self.options.may_poll {
             self.shortage = Some(shortage);
@@ -113,13 +125,14 @@ impl WatchManager {
         if matches!(shortage, Shortage::Remote(_)) {
             root.note_remote();
         }
-        self.is_spent |= shortage.is_budget();
+        self.is_budget_spent |= shortage.is_budget();
         self.shortage = Some(shortage);
         Ok(WatchMode::Poll)
     }
 
+    /// Places an auxiliary watch. `None` means that the path must be polled.
     pub(crate) fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
-        if self.is_spent {
+        if self.is_budget_spent {
             return Ok(None);
         }
         let inode = open_outside(path, interest == Interest::Link).map_err(fault)?;
@@ -139,23 +152,25 @@ impl WatchManager {
         }
     }
 
+    /// Watches an open inode. If the budget is short, the watches on excluded trees are given up for it.
     fn place(&mut self, inode: BorrowedFd<'_>, mask: Mask, path: &[&[u8]]) -> Result<WatchId, WatchError> {
         if let Some(kind) = remote_filesystem(inode) {
             return Err(WatchError::Refused(Shortage::Remote(kind)));
         }
         loop {
-            let has_room = self.watches() < self.options.most;
+            let has_room = self.watches() < self.options.max_watches;
             match self.source.place(inode, mask, path, has_room) {
                 Err(WatchError::Refused(shortage))
-                    if shortage.is_budget() && self.churn.as_mut().is_some_and(ChurnWatcher::give_way) => {}
+                    if shortage.is_budget() && self.churn.as_mut().is_some_and(ChurnWatcher::yield_to_source) => {}
                 Err(WatchError::Refused(_)) if !has_room => {
-                    return Err(WatchError::Refused(Shortage::Cap(self.options.most)));
+                    return Err(WatchError::Refused(Shortage::Cap(self.options.max_watches)));
                 }
                 placed => return placed,
             }
         }
     }
 
+    /// Releases a watch whose inode was `last_seen` at that place.
     pub(crate) fn unwatch(&mut self, id: WatchId, last_seen: Place<'_>) {
         let (root, before) = (&self.root, self.source.watches());
         match last_seen {
@@ -165,29 +180,34 @@ impl WatchManager {
             Place::Outside(path) => self.source.unwatch(id, &[path], || open_outside(path, false)),
             Place::OutsideLink(path) => self.source.unwatch(id, &[path], || open_outside(path, true)),
         }
-        self.is_spent &= self.source.watches() == before;
+        self.is_budget_spent &= self.source.watches() == before;
         if let Place::Inside(dir) = last_seen {
             self.follow_mounted_files(dir);
         }
     }
 
+    /// Tidies up after a sweep, and lets the next one ask for watches again.
     pub(crate) fn rest(&mut self) {
-        self.source.shed_orphans(std::mem::take(&mut self.is_spent));
+        self.source.shed_orphans(std::mem::take(&mut self.is_budget_spent));
     }
 
+    /// Passes one buffer of events from each source queue to `sink`. Returns whether more may be queued.
     pub(crate) fn drain(&mut self, mut sink: impl FnMut(Event<'_>)) -> bool {
         if std::mem::take(&mut self.mounts_changed) {
             sink(Event::Rewatch);
         }
         self.source.drain(|event| {
             sink(event);
-            mounted::hit_by(&self.mounted_files, event).for_each(|path| sink(Event::Path(path, Hint::FILE)));
+            for path in mounted::files_named_by(&self.mounted_files, event) {
+                sink(Event::Path(path, Hint::FILE));
+            }
         })
     }
 
+    /// Records how much is queued now, and checks for mounts that have come or gone.
     pub(crate) fn fence(&mut self) {
-        if self.mounts.as_ref().is_some_and(Mounts::has_news) {
-            self.look_at_mounts();
+        if self.mounts.as_ref().is_some_and(Mounts::take_notice) {
+            self.refresh_mounts();
         }
         self.source.fence();
     }
@@ -200,6 +220,7 @@ impl WatchManager {
         self.churn.get_or_insert_with(|| ChurnWatcher::new(&self.root, self.options.kernel_api))
     }
 
+    /// Counts the queued events of excluded trees, and returns whether every name so far has been counted.
     pub(crate) fn flush_churn(&mut self) -> bool {
         self.churn_watcher().flush()
     }
@@ -215,7 +236,7 @@ impl ChurnWatches for WatchManager {
     }
 
     fn count_churn(&mut self, now: Duration, may_arm: bool) -> ChurnWork {
-        let room = may_arm.then(|| self.options.most.saturating_sub(self.source.watches()));
+        let room = may_arm.then(|| self.options.max_watches.saturating_sub(self.source.watches()));
         self.churn.as_mut().map(|churn| churn.work(now, room)).unwrap_or_default()
     }
 }

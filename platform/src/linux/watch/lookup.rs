@@ -1,4 +1,4 @@
-//! Getting from a path to an inode, and back to a name that the kernel's calls take.
+//! Opening a path as an inode, and naming that inode for the kernel's calls that take only a path.
 
 use std::ffi::CStr;
 use std::io::Write;
@@ -11,12 +11,14 @@ use rustix::io::Errno;
 use super::Mask;
 use crate::fs::stat::with_c_path;
 
-pub(super) fn open_outside(path: &[u8], is_link: bool) -> Result<OwnedFd, Errno> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC | if is_link { OFlags::NOFOLLOW } else { OFlags::empty() };
+/// Opens an absolute path with `O_PATH`. With `no_follow`, a symbolic link at its end is itself opened.
+pub(super) fn open_outside(path: &[u8], no_follow: bool) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC | if no_follow { OFlags::NOFOLLOW } else { OFlags::empty() };
     with_c_path(path, c"/", |path| rustix::fs::open(path, flags, Mode::empty()))
 }
 
-/// Calls something that takes only a name. The one in `/proc` leads to the very inode, however long its path.
+/// Calls `call` with a name for an open inode. The name in `/proc` leads to exactly that inode, however long its path
+/// is. Where there is no `/proc`, the pieces of `path` are joined instead.
 pub(super) fn by_name<T>(
     inode: BorrowedFd<'_>,
     path: &[&[u8]],
@@ -30,7 +32,7 @@ pub(super) fn by_name<T>(
     }
 }
 
-/// Whether this user has all the permissions that a watch needs.
+/// Returns whether this user has all the permissions that a watch with `mask` needs.
 pub(super) fn may_read(inode: BorrowedFd<'_>, mask: Mask, path: &[&[u8]]) -> bool {
     let access = if mask.is_for_tree() { Access::READ_OK | Access::EXEC_OK } else { Access::READ_OK };
     by_name(inode, path, |name| rustix::fs::accessat(CWD, name, access, AtFlags::EACCESS)).is_ok()
