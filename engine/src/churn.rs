@@ -1,4 +1,4 @@
-//! All that is kept of excluded events: three counters a category.
+//! Counting excluded events. Three counters for each category are all that is kept of them.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,9 +19,9 @@ pub enum Category {
     Cache,
     /// An editor's backup, swap or lock file.
     Temporary,
-    /// Matched by an `--exclude` glob.
+    /// A path that an `--exclude` glob matches.
     Generated,
-    /// Ignored by git.
+    /// A path that git ignores.
     Ignored,
     /// Another repository, or a submodule that is not checked out.
     Nested,
@@ -42,7 +42,7 @@ impl Category {
         Self::Control,
     ];
 
-    /// The name that JSON uses.
+    /// Returns the name that JSON uses.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Build => "build",
@@ -61,11 +61,11 @@ impl Category {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Kernel events. How many one operation gives depends on the backend.
+    /// How many kernel events there were. The number that one operation gives depends on the backend.
     pub events: u64,
-    /// Names that appeared.
+    /// How many names appeared.
     pub created: u64,
-    /// Names that went away.
+    /// How many names went away.
     pub removed: u64,
 }
 
@@ -93,7 +93,7 @@ impl Counters {
         }
     }
 
-    /// The counts so far.
+    /// Returns one category's counts so far.
     pub fn get(&self, category: Category) -> Counts {
         let row = &self.0[category as usize];
         Counts {

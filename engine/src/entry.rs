@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Digest([u8; 32]);
 
 impl Digest {
-    /// The BLAKE3 of `bytes`.
+    /// Returns the BLAKE3 hash of `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
     }
@@ -20,7 +20,7 @@ impl Digest {
         Self(bytes)
     }
 
-    /// The raw hash.
+    /// Returns the hash's raw bytes.
     pub const fn as_bytes(&self) -> &[u8; 32] {
         &self.0
     }
@@ -38,7 +38,7 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// The text was not a digest.
+/// The error for text that is not a digest.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("a digest is 64 hex digits")]
 #[non_exhaustive]
@@ -77,7 +77,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// The mode as git writes it: `100644`, `100755` or `120000`.
+    /// Returns the mode as git writes it: `100644`, `100755` or `120000`.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::File => "100644",
@@ -97,16 +97,16 @@ impl Serialize for Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[non_exhaustive]
 pub struct Entry {
-    /// What kind of file it is.
+    /// The kind of the file.
     pub mode: Mode,
-    /// Its length in bytes.
+    /// The file's length in bytes.
     pub size: u64,
-    /// The BLAKE3 of its bytes.
+    /// The BLAKE3 hash of the file's bytes.
     pub hash: Digest,
 }
 
 impl Entry {
-    /// An entry from its parts.
+    /// Makes an entry from its parts.
     pub const fn new(mode: Mode, size: u64, hash: Digest) -> Self {
         Self { mode, size, hash }
     }

@@ -3,15 +3,15 @@
 use crate::entry::Digest;
 use crate::platform::{Fault, Reading, Stat};
 
-/// A long read checks this often that it is not wasted.
+/// A long read checks after each this many bytes that the file is unchanged, so that the rest is not wasted.
 const RECHECK_EVERY: u64 = 8 << 20;
 
 /// An open regular file.
 pub trait Content {
-    /// Reads from an offset. Zero bytes mean the end.
+    /// Reads from an offset, and returns how many bytes it got. Zero means the end of the file.
     fn read_at(&mut self, buffer: &mut [u8], offset: u64) -> Result<usize, Fault>;
 
-    /// A fresh stat of the open file.
+    /// Takes a fresh stat of the open file.
     fn stat(&mut self) -> Result<Stat, Fault>;
 }
 
@@ -29,7 +29,7 @@ pub fn hash(
     try_hash(file, before, buffer, prefetched, proceed).unwrap_or_else(Reading::Failed)
 }
 
-/// The size and hash of all that a stream gives.
+/// Returns the size and the hash of all that a stream gives.
 pub fn hash_stream(stream: impl std::io::Read) -> std::io::Result<(u64, Digest)> {
     let mut hasher = blake3::Hasher::new();
     hasher.update_reader(stream)?;
@@ -44,7 +44,7 @@ fn try_hash(
     mut proceed: impl FnMut(u64) -> bool,
 ) -> Result<Reading, Fault> {
     let mut filled = if prefetched > 0 { prefetched } else { file.read_at(buffer, 0)? };
-    // Most files: one read that had room for more gave just the expected size, so it needs no second look.
+    // Most files end here. One read that had room for more gave just the expected size, so no second stat is needed.
     if filled as u64 == before.size && filled < buffer.len() {
         proceed(before.size);
         return Ok(Reading::Hashed(before, Digest::of(&buffer[..filled])));

@@ -1,41 +1,57 @@
-//! The units of a sweep. The engine fills in the questions, and a platform's worker the answers.
+//! The jobs of a sweep. The engine fills in the questions, and one of the platform's workers the answers.
 
 use std::ops::Range;
 
+use crate::limits::MAX_NAME;
 use crate::platform::{Fault, Fingerprint, Reading};
 use crate::tree::{DirId, FileId};
 
-/// Work for any core.
+/// A piece of work that any thread can do.
 #[derive(Debug)]
 pub enum Job {
-    /// List a directory.
+    /// The job lists a directory.
     List(Listing),
-    /// Hash small files.
+    /// The job hashes small files.
     Read(Reads),
 }
 
+/// Where a name or a path lies in a job's text: its start in the high bits, and its length in the low sixteen.
 #[derive(Clone, Copy, Debug)]
-struct Span {
-    start: usize,
-    end: usize,
-}
+struct Span(u64);
 
 impl Span {
+    /// Appends a name of at most [`MAX_NAME`] bytes, or a path of such names that is not much over the limit for one.
     fn append(text: &mut Vec<u8>, bytes: &[u8]) -> Self {
+        debug_assert!(bytes.len() <= u16::MAX.into());
+        let span = Self((text.len() as u64) << 16 | bytes.len() as u64);
         text.extend_from_slice(bytes);
-        Self { start: text.len() - bytes.len(), end: text.len() }
+        span
     }
 
     fn range(self) -> Range<usize> {
-        self.start..self.end
+        let start = (self.0 >> 16) as usize;
+        start..start + usize::from(self.0 as u16)
     }
 }
 
-/// The names in one directory.
+/// How much of a directory a visit sweeps. Each reach includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    /// It sweeps the directory's own files, and those subdirectories whose verdict has changed.
+    Shallow,
+    /// It also leaves the other subdirectories to later rounds of the periodic sweep.
+    Periodic,
+    /// It sweeps everything below the directory in this round.
+    Deep,
+}
+
+/// A job that finds the names in one directory.
 #[derive(Debug)]
 pub struct Listing {
     pub(crate) dir: DirId,
-    pub(crate) deep: bool,
+    pub(crate) reach: Reach,
+    /// Whether a name was left out because it is longer than [`MAX_NAME`].
+    pub(crate) had_long_name: bool,
     pub(crate) fault: Option<Fault>,
     path: Vec<u8>,
     text: Vec<u8>,
@@ -44,26 +60,41 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub(crate) fn new(dir: DirId, path: &[u8], deep: bool) -> Self {
-        Self { dir, deep, fault: None, path: path.to_vec(), text: Vec::new(), files: Vec::new(), dirs: Vec::new() }
+    pub(crate) fn new(dir: DirId, path: &[u8], reach: Reach) -> Self {
+        let (text, files, dirs) = Default::default();
+        Self { dir, reach, had_long_name: false, fault: None, path: path.to_vec(), text, files, dirs }
     }
 
-    /// The directory, relative to the root.
+    /// Returns the directory's path, relative to the root.
     pub fn path(&self) -> &[u8] {
         &self.path
     }
 
     /// Adds a regular file or a symbolic link.
     pub fn add_file(&mut self, name: &[u8]) {
-        self.files.push(Span::append(&mut self.text, name));
+        if self.admits(name) {
+            self.files.push(Span::append(&mut self.text, name));
+        }
     }
 
     /// Adds a directory.
     pub fn add_dir(&mut self, name: &[u8]) {
-        self.dirs.push(Span::append(&mut self.text, name));
+        if self.admits(name) {
+            self.dirs.push(Span::append(&mut self.text, name));
+        }
     }
 
-    /// Ends the listing. Sorting here keeps it off the engine's thread.
+    fn admits(&mut self, name: &[u8]) -> bool {
+        self.had_long_name |= name.len() > MAX_NAME;
+        name.len() <= MAX_NAME
+    }
+
+    /// Forgets the names so far, so that another worker can start again.
+    pub fn clear(&mut self) {
+        *self = Self::new(self.dir, &self.path, self.reach);
+    }
+
+    /// Ends the listing and sorts it, which is done here to keep it off the engine's thread.
     pub fn finish(&mut self, result: Result<(), Fault>) {
         self.fault = result.err();
         let name = |span: &Span| &self.text[span.range()];
@@ -74,13 +105,18 @@ impl Listing {
         }
     }
 
-    /// In byte order.
-    pub(crate) fn files(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        self.files.iter().map(|span| &self.text[span.range()])
+    pub(crate) fn file_count(&self) -> usize {
+        self.files.len()
     }
 
-    pub(crate) fn dirs(&self) -> impl Iterator<Item = &[u8]> {
-        self.dirs.iter().map(|span| &self.text[span.range()])
+    /// Returns the name of a file, counting in byte order.
+    pub(crate) fn file(&self, index: usize) -> Option<&[u8]> {
+        self.files.get(index).map(|span| &self.text[span.range()])
+    }
+
+    /// Returns the name of a subdirectory, counting in byte order.
+    pub(crate) fn subdir(&self, index: usize) -> Option<&[u8]> {
+        self.dirs.get(index).map(|span| &self.text[span.range()])
     }
 
     pub(crate) fn has_file(&self, name: &[u8]) -> bool {
@@ -101,18 +137,18 @@ impl Listing {
 pub enum Prior {
     /// A listing just showed a file or a link there, so it can be opened without a stat.
     Listed,
-    /// It needs a stat, and no more if the fingerprint is still this one.
+    /// The file needs a stat, and nothing more if its fingerprint is still this one.
     Known(Option<Fingerprint>),
 }
 
 /// One file of a [`Reads`] job.
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
-    /// Its directory, relative to the root. Requests for one directory come together.
+    /// The file's directory, relative to the root. Requests for one directory come together.
     pub dir: &'a [u8],
-    /// Its name.
+    /// The file's name.
     pub name: &'a [u8],
-    /// What is known of it.
+    /// What is known of the file.
     pub prior: Prior,
 }
 
@@ -125,16 +161,18 @@ struct Item {
     reading: Reading,
 }
 
-/// Files to hash, from any number of directories.
+/// A job that hashes files from any number of directories.
 #[derive(Debug)]
 pub struct Reads {
     text: Vec<u8>,
     items: Vec<Item>,
+    /// The first request that has yet to be worked on.
+    next: usize,
 }
 
 impl Reads {
     pub(crate) fn with_capacity(files: usize) -> Self {
-        Self { text: Vec::with_capacity(files * 32), items: Vec::with_capacity(files) }
+        Self { text: Vec::with_capacity(files * 32), items: Vec::with_capacity(files), next: 0 }
     }
 
     pub(crate) fn add(&mut self, file: FileId, request: Request<'_>) {
@@ -144,12 +182,17 @@ impl Reads {
         self.items.push(Item { file, dir, name, prior: request.prior, reading: Reading::Unstable });
     }
 
-    /// The indexes of the requests.
+    /// Returns the indexes of the requests that have yet to be worked on.
     pub fn indexes(&self) -> Range<usize> {
-        0..self.items.len()
+        self.next..self.items.len()
     }
 
-    /// One request.
+    /// Notes that every request before `index` has been answered, so that any worker can go on from there.
+    pub fn pause_at(&mut self, index: usize) {
+        self.next = index;
+    }
+
+    /// Returns one request.
     pub fn request(&self, index: usize) -> Request<'_> {
         let item = &self.items[index];
         Request { dir: &self.text[item.dir.range()], name: &self.text[item.name.range()], prior: item.prior }

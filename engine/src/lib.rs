@@ -6,6 +6,7 @@
 //! This crate is internal. Programs use the `treewake` crate, whose interface is stable.
 #![forbid(unsafe_code)]
 
+mod budget;
 mod churn;
 mod engine;
 mod entry;
@@ -23,7 +24,7 @@ mod rules;
 mod time;
 pub mod tree;
 
-/// What the ring is built from. The loom models compile the same ring against loom's types.
+/// The types that the ring is built from. The loom models compile the same ring against loom's types instead.
 mod sync {
     pub(crate) use std::sync::Arc;
     pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};

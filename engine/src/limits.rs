@@ -11,7 +11,7 @@ pub const MAX_NODES: usize = 50_000_000;
 /// The largest ignore file or git configuration file.
 pub const MAX_RULE_FILE: u64 = 32 << 20;
 
-/// Files above this size are hashed aside.
+/// Files above this size are hashed in the background.
 pub const LARGE_FILE: u64 = 1 << 20;
 /// The size of each buffer that files are read through.
 pub const READ_BUFFER: usize = 64 << 10;
@@ -20,14 +20,17 @@ pub const RACY_WINDOW: Duration = Duration::from_secs(2);
 
 /// The most bytes of kernel events that one drain reads from one queue.
 pub const EVENT_BUFFER: usize = 8 << 10;
-/// The ring of dirty names. Draining pauses while it is half full, and a drain adds less than the other half.
+/// The size of the ring of dirty names. Draining pauses while it is half full, and a drain adds less than the other
+/// half.
 pub const DIRTY_RING: usize = 64 << 10;
-/// Changes that one batch holds without allocating.
-pub(crate) const RESERVED_CHANGES: usize = 16 << 10;
-/// Files in one job.
+/// A round that has made this many changes publishes them before it goes on, which bounds the time and the memory that
+/// a batch takes. The change log has room for as many without allocating.
+pub(crate) const MAX_BATCH: usize = 16 << 10;
+/// The most files in one job.
 pub(crate) const FILES_PER_JOB: usize = 128;
-/// Dirty names that one step looks at.
-pub(crate) const NAMES_PER_STEP: usize = 128;
+/// The work that each part of a step may do, in units of about 100 ns. The parts are giving memory back, ingress, and
+/// the round.
+pub(crate) const STEP_BUDGET: usize = 20_000;
 
 /// The least size of a closed segment of the journal, which is about 17,000 changes. One closed segment is retained.
 pub const JOURNAL_SEGMENT: u64 = 2 << 20;
@@ -46,5 +49,5 @@ pub(crate) const MIN_BACKOFF: Duration = Duration::from_millis(20);
 pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// The longest wait before a transient error is tried again.
 pub(crate) const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
-/// Polling sleeps at least this many times as long as it works, which holds it to 5% of a core.
+/// Polling sleeps at least this many times as long as its sweep took of CPU time, which holds it to 5% of a core.
 pub(crate) const POLL_REST_FACTOR: u32 = 20;

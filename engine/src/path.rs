@@ -1,4 +1,4 @@
-//! Paths as bytes.
+//! Building, splitting and printing paths, which are bytes.
 
 use std::fmt::{self, Write as _};
 
@@ -9,9 +9,11 @@ use crate::limits::{MAX_NAME, MAX_PATH};
 /// Rules from above the root need the absolute form and the platform the relative one, so one buffer holds both.
 #[derive(Clone)]
 pub(crate) struct PathBuffer {
-    /// The root, then `/NAME` for each component. The filesystem's top is the empty string.
+    /// The root's path, and then `/NAME` for each component. The filesystem's top is the empty string.
     bytes: Vec<u8>,
     root_len: usize,
+    /// The length of the longest relative path that the system takes.
+    max_len: usize,
 }
 
 impl PathBuffer {
@@ -19,7 +21,12 @@ impl PathBuffer {
         let root = root.strip_suffix(b"/").unwrap_or(root);
         let mut bytes = Vec::with_capacity(root.len() + MAX_PATH + MAX_NAME + 2);
         bytes.extend_from_slice(root);
-        Self { bytes, root_len: root.len() }
+        Self { bytes, root_len: root.len(), max_len: MAX_PATH }
+    }
+
+    /// Lowers the length above which a path is too long.
+    pub(crate) fn with_max_len(self, max_len: usize) -> Self {
+        Self { max_len: max_len.min(MAX_PATH), ..self }
     }
 
     pub(crate) fn absolute(&self) -> &[u8] {
@@ -30,7 +37,7 @@ impl PathBuffer {
         &self.bytes[..self.root_len]
     }
 
-    /// Empty at the root.
+    /// Returns the path relative to the root, which is empty for the root itself.
     pub(crate) fn relative(&self) -> &[u8] {
         below(&self.bytes, self.root_len)
     }
@@ -44,7 +51,7 @@ impl PathBuffer {
     }
 
     pub(crate) fn is_too_long(&self) -> bool {
-        self.relative().len() > MAX_PATH
+        self.relative().len() > self.max_len
     }
 
     pub(crate) fn push(&mut self, name: &[u8]) {
@@ -52,11 +59,12 @@ impl PathBuffer {
         self.bytes.extend_from_slice(name);
     }
 
+    /// Removes the last name, unless the path is the root.
     pub(crate) fn pop(&mut self) {
         self.bytes.truncate(parent(&self.bytes).map_or(0, <[u8]>::len).max(self.root_len));
     }
 
-    /// Moves to a relative path of `len` bytes, which the caller fills in.
+    /// Makes room for a relative path of `len` bytes, which the caller fills in.
     pub(crate) fn reset(&mut self, len: usize) -> &mut [u8] {
         self.bytes.truncate(self.root_len);
         if len > 0 {
@@ -67,7 +75,7 @@ impl PathBuffer {
     }
 }
 
-/// The part of `path` below its ancestor of `ancestor_len` bytes.
+/// Returns the part of `path` below its ancestor of `ancestor_len` bytes.
 pub(crate) fn below(path: &[u8], ancestor_len: usize) -> &[u8] {
     path.get(ancestor_len + 1..).unwrap_or_default()
 }
@@ -76,12 +84,12 @@ pub(crate) fn file_name(path: &[u8]) -> &[u8] {
     memchr::memrchr(b'/', path).map_or(path, |slash| &path[slash + 1..])
 }
 
-/// The directory that holds `path`. The filesystem's top is the empty string, and has no parent.
+/// Returns the directory that holds `path`. The filesystem's top is the empty string, and has no parent.
 pub(crate) fn parent(path: &[u8]) -> Option<&[u8]> {
     memchr::memrchr(b'/', path).map(|slash| &path[..slash])
 }
 
-/// `path` as seen from `dir`.
+/// Returns `path` resolved against `dir`, unless it is absolute already.
 pub(crate) fn join(dir: &[u8], path: &[u8]) -> Vec<u8> {
     if path.starts_with(b"/") { path.to_vec() } else { [dir, b"/", path].concat() }
 }
@@ -104,7 +112,9 @@ impl fmt::Display for Printable<'_> {
                     _ => f.write_char(character)?,
                 }
             }
-            chunk.invalid().iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))?;
+            for byte in chunk.invalid() {
+                write!(f, "\\x{byte:02x}")?;
+            }
         }
         Ok(())
     }
@@ -115,15 +125,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cursor_has_both_forms_under_any_root() {
+    fn a_path_has_both_forms_under_any_root() {
         for (root, absolute) in [("/w/repo", "/w/repo/a/b"), ("/", "/a/b")] {
-            let mut cursor = PathBuffer::new(root.as_bytes());
-            assert!(cursor.is_root() && cursor.relative().is_empty());
-            cursor.reset(1).copy_from_slice(b"a");
-            cursor.push(b"b");
-            assert_eq!((cursor.absolute(), cursor.relative()), (absolute.as_bytes(), &b"a/b"[..]));
-            (0..3).for_each(|_| cursor.pop());
-            assert!(cursor.is_root());
+            let mut path = PathBuffer::new(root.as_bytes());
+            assert!(path.is_root() && path.relative().is_empty());
+            path.reset(1).copy_from_slice(b"a");
+            path.push(b"b");
+            assert_eq!((path.absolute(), path.relative()), (absolute.as_bytes(), &b"a/b"[..]));
+            for _ in 0..3 {
+                path.pop();
+            }
+            assert!(path.is_root());
         }
     }
 

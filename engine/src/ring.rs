@@ -8,7 +8,8 @@ use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 const WORD: usize = size_of::<u64>();
 
-/// A record is one word of tag and length, then its bytes padded to whole words. Positions count words and only grow.
+/// What the two ends share. A record is one word of tag and length, and then its bytes padded to whole words. Positions
+/// count words and only grow.
 struct Shared {
     words: Box<[AtomicU64]>,
     head: AtomicUsize,
@@ -23,10 +24,10 @@ impl Shared {
     }
 }
 
-/// The writing end.
+/// The writing end of a ring.
 pub struct Producer(Arc<Shared>);
 
-/// The reading end.
+/// The reading end of a ring.
 pub struct Consumer(Arc<Shared>);
 
 /// Makes a ring of at least `bytes` bytes.
@@ -70,7 +71,7 @@ impl Producer {
         self.0.lost.swap(true, Ordering::Release);
     }
 
-    /// Call after pushing or flagging. True means that the caller must wake the consumer.
+    /// Returns whether the caller must wake the consumer. It is called after pushing or flagging.
     #[must_use]
     pub fn needs_wake(&mut self) -> bool {
         // Pairs with the acquire in `rearm`: a consumer that gets no wake-up sees the records by itself.
@@ -98,7 +99,7 @@ impl Consumer {
         Some(((header >> 32) as u32, bytes))
     }
 
-    /// Whether anything was lost since the last call.
+    /// Returns whether anything was lost since the last call.
     pub fn take_loss(&mut self) -> bool {
         // Pairs with the release in `flag_loss`.
         self.0.lost.swap(false, Ordering::Acquire)
@@ -110,12 +111,12 @@ impl Consumer {
         self.0.woken.swap(false, Ordering::Acquire);
     }
 
-    /// The bytes in use.
+    /// Returns how many bytes are in use.
     pub fn used(&self) -> usize {
         self.0.tail.load(Ordering::Relaxed).wrapping_sub(self.0.head.load(Ordering::Relaxed)) * WORD
     }
 
-    /// The bytes that the ring holds.
+    /// Returns how many bytes the ring holds.
     pub fn capacity(&self) -> usize {
         self.0.words.len() * WORD
     }

@@ -13,6 +13,7 @@ use treewake_testkit::{DEADLINE, Lab, skip};
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
+/// An allocator that counts its calls and the bytes in use.
 struct Counting;
 
 // SAFETY: every call is passed on to the system's allocator unchanged.
@@ -34,6 +35,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+/// A watcher under test, with its scratch repository.
 struct Subject {
     lab: Lab,
     watcher: Watcher,
@@ -42,6 +44,7 @@ struct Subject {
 }
 
 impl Subject {
+    /// Starts a watcher and takes it through its first scan. Returns `None` if the backend is not available.
     fn new(backend: Backend) -> Option<Self> {
         let lab = Lab::repo();
         // rustix would allocate for a path of 256 bytes or more.
@@ -49,7 +52,9 @@ impl Subject {
         std::fs::create_dir_all(&long).expect("a long path");
         let known: Vec<_> =
             (0..100).map(|index| [&long, &lab.root][index % 2].join(format!("known-{index}.rs"))).collect();
-        known.iter().for_each(|path| std::fs::write(path, "").expect("a file"));
+        for path in &known {
+            std::fs::write(path, "").expect("a file");
+        }
         let options = Options::new().backend(backend).settle(Duration::ZERO);
         let mut watcher = Watcher::new(&Root::new(&lab.root).expect("the root"), &options).expect("a watcher");
         loop {
@@ -76,7 +81,8 @@ impl Subject {
         ALLOCATIONS.load(Ordering::Relaxed) - before
     }
 
-    /// Changes a known file, which is then the last of all that is queued.
+    /// Changes a known file and runs the watcher until that is reported, with all that was queued before. Returns how
+    /// often that allocated.
     fn flush(&mut self, round: usize) -> usize {
         std::fs::write(self.lab.root.join("src/lib.rs"), round.to_string()).expect("a write");
         self.report_through("src/lib.rs")
@@ -85,7 +91,7 @@ impl Subject {
 
 fn known_files_and_excluded_names_allocate_nothing(backend: Backend) {
     let Some(mut subject) = Subject::new(backend) else { return };
-    // The first step after the scan gives its buffers back, and the first large file starts a lane.
+    // The first step after the scan gives its buffers back, and the first large file starts a hash thread.
     let large = subject.lab.root.join("large");
     std::fs::write(&large, vec![0; 2 << 20]).expect("a large file");
     subject.report_through("large");
@@ -95,7 +101,9 @@ fn known_files_and_excluded_names_allocate_nothing(backend: Backend) {
             let name = subject.lab.root.join(format!("src/{index}.o"));
             if round % 2 == 0 { std::fs::write(name, "") } else { std::fs::remove_file(name) }.expect("churn");
         }
-        subject.known.iter().for_each(|path| std::fs::write(path, format!("round {round}")).expect("a write"));
+        for path in &subject.known {
+            std::fs::write(path, format!("round {round}")).expect("a write");
+        }
         allocations += subject.flush(round);
     }
     std::fs::write(&large, vec![1; 2 << 20]).expect("a large file");
@@ -117,9 +125,13 @@ fn short_lived_names_leave_memory_where_it_was(backend: Backend) {
     for round in 0..101 {
         let root = subject.lab.root.clone();
         let names = || (0..1000).map(|index| root.join(format!("docs/short-{round:03}-{index}")));
-        names().for_each(|name| std::fs::write(name, "").expect("a file"));
+        for name in names() {
+            std::fs::write(name, "").expect("a file");
+        }
         subject.flush(2 * round);
-        names().for_each(|name| std::fs::remove_file(name).expect("a removal"));
+        for name in names() {
+            std::fs::remove_file(name).expect("a removal");
+        }
         subject.flush(2 * round + 1);
         live_bytes.push(LIVE_BYTES.load(Ordering::Relaxed));
     }

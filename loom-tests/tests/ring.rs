@@ -14,7 +14,7 @@ use loom::thread;
 use crate::ring::{Consumer, ring};
 use crate::sync::{Arc, AtomicUsize, Ordering};
 
-/// Room for two records of up to eight bytes.
+/// The size of a ring that holds two records of up to eight bytes.
 const TWO_RECORDS: usize = 32;
 
 fn record(number: u32) -> [u8; 5] {
@@ -80,7 +80,7 @@ fn a_rescan_sees_what_the_lost_events_were_about() {
 fn a_consumer_that_sleeps_is_always_woken() {
     loom::model(|| {
         let (mut producer, mut consumer) = ring(TWO_RECORDS);
-        // An earlier wake-up that the consumer is only now acting on.
+        // This stands for an earlier wake-up that the consumer is only now acting on.
         assert!(producer.needs_wake());
         let producing = thread::spawn(move || {
             (1..=3).fold(false, |woke, tag| {

@@ -1,4 +1,4 @@
-//! The time, as the engine takes it.
+//! Reading the clocks, in the forms that the engine takes.
 
 use std::time::Duration;
 
@@ -16,21 +16,27 @@ pub fn elapsed() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
-/// The CPU time that this process has used.
+/// Returns the CPU time that this process has used.
 pub fn cpu_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
+/// Returns the CPU time that the calling thread has used.
+pub(crate) fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// Returns a timestamp as one number, which saturates some 292 years from the epoch.
 pub(crate) fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {
     seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds)
 }
 
-/// The time-out for a wait until `deadline`. A deadline too far off to express is none.
+/// Returns the time-out for a wait until `deadline`. A deadline that is too far off to express gives none.
 pub(crate) fn timeout(deadline: Option<Duration>) -> Option<Timespec> {
     deadline?.saturating_sub(elapsed()).try_into().ok()
 }
 
-/// The local time of day: hours, minutes and seconds.
+/// Returns the local time of day, as hours, minutes and seconds.
 pub fn time_of_day() -> [i32; 3] {
     let seconds = clock_gettime(ClockId::Realtime).tv_sec as _;
     // SAFETY: `tm` is integers and a pointer that may be null, so zeros are valid.

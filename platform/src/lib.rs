@@ -47,7 +47,6 @@ pub mod watch;
 
 pub use fs::inode::{DirectoryId, HeldDirectory};
 pub use fs::lock::Lock;
-pub use fs::read::hash_regular_file;
 pub use fs::regular::open_regular_file;
 pub use fs::root::Progress;
 pub use fs::space::is_disk_full;

@@ -1,4 +1,4 @@
-//! The event path's benchmarks. They begin with Linux's buffers.
+//! Benchmarks of the event path. They begin with Linux's event buffers, so they run only there.
 
 #[cfg(target_os = "linux")]
 mod stages;

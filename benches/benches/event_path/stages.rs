@@ -13,6 +13,7 @@ use treewake_testkit::Lab;
 
 const EVENTS: usize = 100;
 
+/// Times parsing a buffer of events from each kernel API.
 fn parse(criterion: &mut Criterion) {
     let name = b"0123456789abcdef.rcgu.o\0\0\0\0\0\0\0\0\0";
     let from_inotify = [&[1, libc::IN_CREATE, 0, name.len() as u32].map(u32::to_ne_bytes).concat()[..], name].concat();
@@ -36,7 +37,7 @@ fn system(lab: &Lab) -> System {
     System::open(lab.root.as_os_str().as_bytes(), &SystemOptions::default()).expect("the root")
 }
 
-/// Under a hundred patterns and five thousand tracked paths.
+/// Times the verdict on one event, under a hundred patterns and five thousand tracked paths.
 fn classify(criterion: &mut Criterion) {
     let lab = Lab::repo();
     lab.sh("for i in {1..33}; do printf '*.x%s\\n/top%s\\nname%s-*.[ch]\\n' $i $i $i; done >>.gitignore
@@ -58,7 +59,7 @@ fn classify(criterion: &mut Criterion) {
     }
 }
 
-/// With the system calls, from the page cache.
+/// Times hashing one file from the page cache, system calls included.
 fn hash(criterion: &mut Criterion) {
     let lab = Lab::empty();
     let (mut system, mut group) = (system(&lab), criterion.benchmark_group("hash"));
@@ -70,7 +71,7 @@ fn hash(criterion: &mut Criterion) {
     }
 }
 
-/// One file's new hash, up to the root's new digest.
+/// Times the way from one file's new hash to the root's new digest.
 fn tree_update(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("tree update");
     for (width, depth) in [(20_usize, 3), (20, 4), (2000, 1), (200_000, 1)] {

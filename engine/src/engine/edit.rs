@@ -1,11 +1,11 @@
-//! The edits that names, sweeps and lanes all make to the tree, each with its bookkeeping.
+//! The edits that dirty names, sweeps and background hashes all make to the tree, each with its bookkeeping.
 
 use super::Engine;
 use super::problems::Subject;
 use super::sweep::Reach;
+use crate::budget::cost;
 use crate::entry::{Digest, Entry};
 use crate::error::Error;
-use crate::inputs::Trace;
 use crate::platform::{Fault, Kind, Platform, Reading, Stat};
 use crate::rules::Markers;
 use crate::time::Now;
@@ -35,6 +35,7 @@ impl<P: Platform> Engine<P> {
         }
     }
 
+    /// Records what a read that began no earlier than `began` found in a file.
     pub(super) fn record_hash(&mut self, id: FileId, stat: &Stat, hash: Digest, began: Now) {
         let Kind::File(mode) = stat.kind else { return self.remove_file(id) };
         let entry = Some(Entry::new(mode, stat.size, hash));
@@ -55,12 +56,13 @@ impl<P: Platform> Engine<P> {
         }
     }
 
-    /// The file keeps its last good entry.
+    /// Makes a file that could not be read a problem. It keeps its last good entry.
     pub(super) fn record_failure(&mut self, file: FileId, fault: Fault) {
         self.tree.file_mut(file).fingerprint = None;
         self.problems.set_fault(Subject::File(file), fault);
     }
 
+    /// Removes a file from the tree and from every list that holds it.
     pub(super) fn remove_file(&mut self, file: FileId) {
         self.background.forget(&mut self.platform, file);
         self.problems.clear(Subject::File(file));
@@ -69,54 +71,15 @@ impl<P: Platform> Engine<P> {
         self.tree.remove_file(file);
     }
 
-    /// Removes a directory with all below it.
-    pub(super) fn remove_dir(&mut self, top: DirId) {
-        let mut pending = vec![top];
-        while let Some(dir) = pending.pop() {
-            self.remove_files_and_watch(dir);
-            pending.extend(self.tree.dir(dir).dirs().iter().filter(|&&child| self.tree.is_live(child)));
-            self.inputs.replace(&mut self.platform, dir, Trace::default());
-            self.rules.leave(dir);
-            self.git_waits.end(dir);
-            self.stop_counting(dir);
-            self.problems.clear(Subject::Dir(dir));
-            self.problems.clear(Subject::Rules(dir));
-            self.tree.state_mut(dir).reset();
-            self.tree.remove_dir(dir);
-        }
-    }
-
-    /// Empties a directory and stops watching it.
-    pub(super) fn close_dir(&mut self, dir: DirId) {
-        self.remove_dirs_unless(dir, |_| false);
-        self.remove_files_and_watch(dir);
-        self.problems.clear(Subject::Dir(dir));
-    }
-
-    pub(super) fn remove_dirs_unless(&mut self, dir: DirId, keep: impl Fn(&[u8]) -> bool) {
-        for index in 0..self.tree.dir(dir).dirs().len() {
-            let child = self.tree.dir(dir).dirs()[index];
-            if self.tree.is_live(child) && !keep(self.tree.dir_name(child)) {
-                self.remove_dir(child);
-            }
-        }
-    }
-
-    fn remove_files_and_watch(&mut self, dir: DirId) {
-        for index in 0..self.tree.dir(dir).files().len() {
-            self.remove_file(self.tree.dir(dir).files()[index]);
-        }
-        self.set_watch_mode(dir, None);
-        self.sweep.needs_rest = true;
-    }
-
-    /// Acts on a directory called `name` being in `parent`. With `recheck`, a known one is swept too.
-    pub(super) fn found_dir(&mut self, parent: DirId, name: &[u8], recheck: bool) -> Result<(), Error> {
+    /// Acts on a directory called `name` being in `parent`, which is being swept with the given reach.
+    pub(super) fn found_dir(&mut self, parent: DirId, name: &[u8], reach: Reach) -> Result<(), Error> {
+        self.spend_on_verdict(parent);
+        self.budget.spend(self.tree.dir(parent).dirs().len() / cost::SIBLINGS_PER_UNIT);
         let path = self.paths.child(&self.tree, parent, name);
         let scope = self.tree.state(parent).scope();
         let class = self.rules.dir_class(scope, path);
         if let Some(category) = self.rules.dir_exclusion(scope, path, class) {
-            return self.found_excluded_dir(parent, name, category, recheck);
+            return self.found_excluded_dir(parent, name, category, reach != Reach::Shallow);
         }
         let dir = self.tree.add_dir(parent, name)?;
         if self.tree.state(dir).is_counted() {
@@ -124,8 +87,12 @@ impl<P: Platform> Engine<P> {
             self.tree.state_mut(dir).admit();
         }
         let state = self.tree.state(dir);
-        if recheck || !state.has_rules() || state.scope().inherited != class {
+        if reach == Reach::Deep || !state.has_rules() || state.scope().inherited != class {
             self.visit(dir, Reach::Deep);
+        } else if reach == Reach::Periodic
+            && let Some(periodic) = &mut self.periodic
+        {
+            periodic.defer_dir(dir);
         }
         Ok(())
     }

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::Engine;
 use super::dir_state::Status;
+use crate::budget::cost;
 use crate::churn::Category;
 use crate::error::Error;
 use crate::platform::{ChurnCounter, Platform};
 use crate::tree::DirId;
 
 impl<P: Platform> Engine<P> {
-    /// Lets the platform count some churn, and returns when it must next be let.
+    /// Lets the platform count some churn, and returns when it next wants to.
     pub(super) fn advance_churn_counting(&mut self) -> Option<Duration> {
         if !self.counts_churn {
             return None;
@@ -55,6 +56,7 @@ impl<P: Platform> Engine<P> {
             let counter = ChurnCounter::new(self.rules.exclusion(category), &self.counters);
             self.platform.start_counting(self.paths.dir(&self.tree, dir).relative(), counter, is_new && self.ready);
             self.is_arming = true;
+            self.budget.spend(cost::SYSTEM_CALLS);
         }
     }
 

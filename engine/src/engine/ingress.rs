@@ -1,110 +1,55 @@
 //! From an event to a counter or a mark. Nothing here reads the disk, and only a change to the rules can allocate.
 
-use arrayvec::ArrayVec;
-
 use super::Engine;
+use super::deferred::DeferredEvents;
 use super::dir_state::DirState;
+use super::dirty::{DirtySet, RELIST};
 use super::paths::Paths;
+use crate::budget::{Budget, cost};
 use crate::churn::{Category, Counters};
 use crate::error::Error;
 use crate::limits::MAX_NAME;
 use crate::platform::{Event, Hint, Platform};
-use crate::ring::{Consumer, Producer, ring};
 use crate::rules::{Markers, Rules};
 use crate::tree::{DirId, Tree};
 
-/// In the ring, this stands for a listing of the directory. No name can be it.
-pub(super) const RELIST: &[u8] = b"/";
-
-/// What events have marked for the next round.
-pub(super) struct DirtySet {
-    producer: Producer,
-    consumer: Consumer,
-    /// Records in the ring that no round has claimed.
-    unclaimed: usize,
-    /// The newest of those. A new file gives several events in a row, and has no node to remember that it is queued.
-    newest: (DirId, ArrayVec<u8, MAX_NAME>),
-    /// Directories whose rules may have changed, each once.
-    pub(super) stale_rules: Vec<DirId>,
-    /// Some of those were put there by a read, and not by an event.
-    pub(super) has_read_rules: bool,
-    /// Something that was unreadable may no longer be.
-    pub(super) retry_problems: bool,
-    pub(super) overflows: u64,
-    pub(super) high_water: usize,
-}
-
-impl DirtySet {
-    pub(super) fn new(ring_bytes: usize) -> Self {
-        let (producer, consumer) = ring(ring_bytes);
-        Self {
-            producer,
-            consumer,
-            unclaimed: 0,
-            newest: (DirId::ROOT, ArrayVec::new()),
-            stale_rules: Vec::with_capacity(64),
-            has_read_rules: false,
-            retry_problems: false,
-            overflows: 0,
-            high_water: 0,
-        }
-    }
-
-    pub(super) fn capacity(&self) -> usize {
-        self.consumer.capacity()
-    }
-
-    /// While this holds, events are left with the kernel, whose queue is the larger.
-    pub(super) fn is_half_full(&self) -> bool {
-        self.consumer.used() >= self.capacity() / 2
-    }
-
-    /// An empty name stands for the directory itself. Returns false if the ring is full.
-    fn push(&mut self, dir: DirId, name: &[u8]) -> bool {
-        if self.unclaimed > 0 && self.newest.0 == dir && self.newest.1[..] == *name {
-            return true;
-        }
-        let pushed = self.producer.push(dir.0, name);
-        if pushed {
-            self.unclaimed += 1;
-            self.newest.0 = dir;
-            self.newest.1.clear();
-            self.newest.1.extend(name.iter().copied());
-        }
-        pushed
-    }
-
-    /// How many records the round that starts now takes.
-    pub(super) fn claim(&mut self) -> usize {
-        std::mem::take(&mut self.unclaimed)
-    }
-
-    pub(super) fn pop<'b>(&mut self, buffer: &'b mut [u8; MAX_NAME]) -> Option<(DirId, &'b [u8])> {
-        self.consumer.pop(buffer).map(|(dir, name)| (DirId(dir), name))
-    }
-
-    pub(super) fn mark_rules_stale(&mut self, tree: &mut Tree<DirState>, dir: DirId) {
-        if tree.state_mut(dir).mark_rules_stale() {
-            self.stale_rules.push(dir);
-        }
-    }
-}
-
-/// The parts of the engine that classify an event, apart from the platform that lends it.
+/// The parts of the engine that classify an event. They are borrowed apart from the platform, which lends the event.
 struct Classifier<'a> {
     tree: &'a mut Tree<DirState>,
     rules: &'a Rules,
     paths: &'a mut Paths,
     counters: &'a Counters,
     dirty: &'a mut DirtySet,
+    deferred: &'a mut DeferredEvents,
+    /// Ingress has a budget of its own, so that a flood of events cannot starve the round, nor the round it.
+    budget: Budget,
     counts_churn: bool,
-    marked: bool,
+    /// Whether any event has marked something.
+    has_marked: bool,
+}
+
+/// Borrows an engine's fields as a [`Classifier`]. A method would borrow the whole engine.
+macro_rules! classifier {
+    ($engine:ident) => {
+        Classifier {
+            tree: &mut $engine.tree,
+            rules: &$engine.rules,
+            paths: &mut $engine.paths,
+            counters: &$engine.counters,
+            dirty: &mut $engine.dirty,
+            deferred: &mut $engine.deferred,
+            budget: Budget::new($engine.budget.size()),
+            counts_churn: $engine.counts_churn,
+            has_marked: false,
+        }
+    };
 }
 
 impl Classifier<'_> {
-    fn name(&mut self, dir: DirId, name: &[u8], hint: Hint) {
+    /// Counts or marks an event on a name in a directory or, if the name is empty, on the directory itself.
+    fn classify(&mut self, dir: DirId, name: &[u8], hint: Hint) {
         if name.is_empty() || name.len() > MAX_NAME {
-            self.marked = true;
+            self.has_marked = true;
             self.dirty.push(dir, b"");
             return;
         }
@@ -112,10 +57,13 @@ impl Classifier<'_> {
             self.mark_rules_stale(dir);
         }
         if let Some(file) = self.tree.live_file(dir, name) {
-            self.marked = true;
+            self.has_marked = true;
             let queued = &mut self.tree.file_mut(file).status.queued;
             *queued = *queued || self.dirty.push(dir, name);
             return self.check_spelling(dir, hint);
+        }
+        if self.budget.is_spent() {
+            return self.deferred.push(dir, name, hint);
         }
         if let Some(category) = self.exclusion(dir, name, hint) {
             self.counters.count(category, hint);
@@ -124,12 +72,12 @@ impl Classifier<'_> {
                 return;
             }
         }
-        self.marked = true;
+        self.has_marked = true;
         self.dirty.push(dir, name);
         self.check_spelling(dir, hint);
     }
 
-    /// After a rename that only changes case, a stat finds both names.
+    /// Asks for a listing where a rename may have changed only a name's case, since a stat then finds both names.
     fn check_spelling(&mut self, dir: DirId, hint: Hint) {
         let ignores_case = || self.tree.state(dir).scope().ignore_case();
         if hint.contains(Hint::RESPELT) || (hint.intersects(Hint::CREATED | Hint::REMOVED) && ignores_case()) {
@@ -137,10 +85,11 @@ impl Classifier<'_> {
         }
     }
 
-    /// The category, if the name is excluded as whichever kind it may be.
+    /// Returns the category of a name that is excluded as each kind that the hint allows it to be.
     fn exclusion(&mut self, dir: DirId, name: &[u8], hint: Hint) -> Option<Category> {
         let path = self.paths.child(self.tree, dir, name);
         let scope = self.tree.state(dir).scope();
+        self.budget.spend(cost::NODE + self.rules.match_cost(scope));
         let as_file = || self.rules.file_exclusion(scope, path);
         let as_dir = || self.rules.dir_exclusion(scope, path, self.rules.dir_class(scope, path));
         match (hint.contains(Hint::FILE), hint.contains(Hint::DIRECTORY)) {
@@ -150,93 +99,124 @@ impl Classifier<'_> {
         }
     }
 
-    /// An event by path is about the first name on it that is not an open directory of the tree, unless it is from
-    /// inside a repository's own files or another repository.
+    /// Finds what an event by path is about: the first name on the path that is not a directory of the tree. An event
+    /// from inside a repository's own files, a nested repository or a counted tree gives its category instead.
     fn locate<'p>(&self, path: &'p [u8], hint: Hint) -> Result<(DirId, &'p [u8], Hint), Category> {
         let (mut dir, mut rest) = (DirId::ROOT, path);
         while let Some(slash) = memchr::memchr(b'/', rest) {
             let name = &rest[..slash];
             match self.tree.live_dir(dir, name) {
                 Some(child) if let Some(category) = self.tree.state(child).churn_category() => return Err(category),
-                Some(child) => (dir, rest) = (child, &rest[slash + 1..]),
+                Some(child) => dir = child,
                 None if name == b".git" && self.tree.state(dir).has_git() => return Err(Category::Control),
                 None => return Ok((dir, name, hint.difference(Hint::FILE) | Hint::DIRECTORY)),
             }
+            rest = &rest[slash + 1..];
         }
         Ok((dir, rest, hint))
     }
 
     fn mark_rules_stale(&mut self, dir: DirId) {
-        self.marked = true;
+        self.has_marked = true;
         self.dirty.mark_rules_stale(self.tree, dir);
     }
 }
 
 impl<P: Platform> Engine<P> {
-    /// The category that an event on a relative path would be counted in, unless it may be about source.
+    /// Returns the category that an event on a relative path would be counted in, unless it may be about source.
     pub fn category_of(&mut self, path: &[u8], hint: Hint) -> Option<Category> {
-        let Self { tree, rules, paths, counters, dirty, .. } = self;
-        let mut classifier =
-            Classifier { tree, rules, paths, counters, dirty, counts_churn: self.counts_churn, marked: false };
+        let mut classifier = classifier!(self);
         match classifier.locate(path, hint) {
             Ok((dir, name, hint)) => classifier.exclusion(dir, name, hint),
             Err(category) => Some(category),
         }
     }
 
-    /// Drains one buffer of events. Returns whether more may be queued.
+    /// Classifies one slice of events, and returns whether more may be waiting.
     pub(super) fn take_events(&mut self) -> Result<bool, Error> {
-        if self.dirty.is_half_full() {
-            return Ok(true);
+        if !self.deferred.is_empty() {
+            self.classify_deferred_events();
+            Ok(true)
+        } else if self.dirty.is_half_full() {
+            Ok(true)
+        } else {
+            Ok(self.drain_events()? || !self.deferred.is_empty())
         }
-        let Self { tree, rules, paths, counters, dirty, .. } = self;
-        let mut classifier =
-            Classifier { tree, rules, paths, counters, dirty, counts_churn: self.counts_churn, marked: false };
-        let (mut anchor_hit, mut rewatch, mut has_heard) = (false, false, false);
-        let mut classify = |event: Event<'_>| match event {
-            Event::Watched(watch, name, hint) => {
-                anchor_hit |= self.anchors.iter().any(|anchor| anchor.is_hit(watch, name));
-                self.inputs.hit_by(watch, name).for_each(|owner| classifier.mark_rules_stale(owner));
-                let mut alias = self.watch_map.first(watch);
-                while let Some(dir) = alias {
-                    classifier.name(dir, name, hint);
-                    alias = classifier.tree.state(dir).next_alias();
+    }
+
+    fn classify_deferred_events(&mut self) {
+        let mut classifier = classifier!(self);
+        let mut buffer = [0; MAX_NAME];
+        while !classifier.budget.is_spent()
+            && let Some((dir, name, hint)) = classifier.deferred.pop(&mut buffer)
+        {
+            // A directory that was removed meanwhile is swept if it comes back. A hint about one that has taken over
+            // its id is harmless.
+            if classifier.tree.is_live(dir) {
+                classifier.classify(dir, name, hint);
+            }
+        }
+        let (spent, has_marked) = (classifier.budget.total(), classifier.has_marked);
+        // A barrier may be waiting for these events, so they count as progress.
+        self.budget.spend(spent as usize);
+        self.schedule_marks(has_marked);
+    }
+
+    /// Drains one buffer of events, and returns whether the platform may have more.
+    fn drain_events(&mut self) -> Result<bool, Error> {
+        let mut classifier = classifier!(self);
+        let (mut has_events, mut is_anchor_hit, mut must_rewatch) = (false, false, false);
+        let has_more = self.platform.drain(|event| {
+            has_events = true;
+            match event {
+                Event::Watched(watch, name, hint) => {
+                    is_anchor_hit |= self.anchors.iter().any(|anchor| anchor.is_hit(watch, name));
+                    for owner in self.inputs.hit_by(watch, name) {
+                        classifier.mark_rules_stale(owner);
+                    }
+                    let mut alias = self.watch_map.first(watch);
+                    while let Some(dir) = alias {
+                        classifier.classify(dir, name, hint);
+                        alias = classifier.tree.state(dir).next_alias();
+                    }
                 }
+                Event::Path(path, hint) => match classifier.locate(path, hint) {
+                    Ok((dir, name, hint)) => classifier.classify(dir, name, hint),
+                    Err(category) => classifier.counters.count(category, hint),
+                },
+                Event::Unplaced => {
+                    classifier.dirty.retry_problems |= !self.problems.is_empty();
+                    classifier.has_marked |= classifier.dirty.retry_problems;
+                }
+                Event::Overflow => classifier.dirty.flag_loss(),
+                Event::Rewatch => must_rewatch = true,
             }
-            Event::Path(path, hint) => match classifier.locate(path, hint) {
-                Ok((dir, name, hint)) => classifier.name(dir, name, hint),
-                Err(category) => classifier.counters.count(category, hint),
-            },
-            Event::Unplaced => {
-                classifier.dirty.retry_problems |= !self.problems.is_empty();
-                classifier.marked |= classifier.dirty.retry_problems;
-            }
-            Event::Overflow => classifier.dirty.producer.flag_loss(),
-            Event::Rewatch => rewatch = true,
-        };
-        let more = self.platform.drain(|event| {
-            has_heard = true;
-            classify(event);
         });
-        if has_heard {
-            self.schedule.heard(self.now);
+        let has_marked = classifier.has_marked;
+        if has_events {
+            self.schedule.note_events(self.now);
         }
-        if classifier.marked {
-            self.schedule.mark(self.now);
-            self.dirty.high_water = self.dirty.high_water.max(self.dirty.consumer.used());
-        }
-        if self.dirty.consumer.take_loss() {
-            self.dirty.overflows += u64::from(self.schedule.want_rescan(self.now));
-        }
-        if anchor_hit {
+        self.schedule_marks(has_marked);
+        if is_anchor_hit {
             self.check_root()?;
-            // It may have been away and back, and the rules are read by absolute path.
+            // The root may have been away and back, and the rules are read by absolute path.
             self.mark_all_rules_stale();
         }
-        if rewatch {
+        if must_rewatch {
             self.missed_churn = true;
             self.schedule.want_rescan(self.now);
         }
-        Ok(more)
+        Ok(has_more)
+    }
+
+    /// Schedules a round for what has just been marked, and a rescan for what has been lost.
+    fn schedule_marks(&mut self, has_marked: bool) {
+        if has_marked {
+            self.schedule.mark(self.now);
+            self.dirty.update_high_water();
+        }
+        if self.dirty.take_loss() {
+            self.dirty.overflows += u64::from(self.schedule.want_rescan(self.now));
+        }
     }
 }

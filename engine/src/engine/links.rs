@@ -1,11 +1,14 @@
 //! Hard links. A write is reported for the name that it went through, so the file's other names have to be looked for.
 
 use super::Engine;
+use super::file_pass::Purpose;
 use crate::platform::{Platform, Stat};
 use crate::tree::File;
 
+/// The size of the set of changed inodes, in words.
 const WORDS: usize = 256;
 
+/// What is known of the files that have several names.
 pub(super) struct Links {
     /// A bit for each linked inode that changed in this round. A collision costs one stat.
     changed: [u64; WORDS],
@@ -20,18 +23,21 @@ impl Default for Links {
     }
 }
 
+/// Returns the word and the bit that stand for an inode.
 fn bit_of(inode: u32) -> (usize, u64) {
     (inode as usize / 64 % WORDS, 1 << (inode % 64))
 }
 
 impl Links {
+    /// Notes that a file has changed, so that its other names are checked, if it has any.
     pub(super) fn note_change(&mut self, stat: &Stat) {
         if stat.linked {
             self.note_inode(stat.inode);
         }
     }
 
-    /// A file made with `O_TMPFILE` and then linked into place has its later writes reported as `#INODE`.
+    /// Notes an event on a name that does not exist. A file that was made with `O_TMPFILE` and then linked into place
+    /// has its later writes reported under the name `#INODE`.
     pub(super) fn note_absent_name(&mut self, name: &[u8]) {
         if let Some(inode) = name.strip_prefix(b"#").and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()) {
             self.note_inode(inode);
@@ -44,13 +50,22 @@ impl Links {
         self.any_changed = true;
     }
 
+    /// Returns whether a file may share its inode with one that changed in this round.
+    pub(super) fn may_have_changed(&self, file: &File) -> bool {
+        let (word, bit) = bit_of(file.inode);
+        self.changed[word] & bit != 0
+    }
+
+    /// Records the inode of a file that has just been read.
     pub(super) fn remember(&mut self, file: &mut File, stat: &Stat) {
         self.restore(file, stat.inode as u32, stat.linked);
     }
 
+    /// Records the inode of a file from the stored manifest.
     pub(super) fn restore(&mut self, file: &mut File, inode: u32, linked: bool) {
         self.forget(file);
-        (file.inode, file.status.linked) = (inode, linked);
+        file.inode = inode;
+        file.status.linked = linked;
         self.linked_files += usize::from(linked);
     }
 
@@ -70,15 +85,14 @@ impl<P: Platform> Engine<P> {
     pub(super) fn check_other_names(&mut self) {
         // The first scan reads every name as it is.
         if self.links.any_changed && self.ready {
-            let shares = |file: &File| matches!(bit_of(file.inode), (word, bit) if self.links.changed[word] & bit != 0);
-            self.sweep.files.extend(self.tree.live_files().filter(|(_, file)| shares(file)).map(|(id, _)| id));
+            self.start_file_pass(Purpose::OtherNames);
         }
     }
 
-    /// Queues every file with several links, since a name outside the root gives no event at all.
+    /// Queues every file with several links, since a write through a name outside the root gives no event at all.
     pub(super) fn check_linked_files(&mut self) {
         if self.links.linked_files > 0 {
-            self.sweep.files.extend(self.tree.live_files().filter(|(_, file)| file.status.linked).map(|(id, _)| id));
+            self.start_file_pass(Purpose::Linked);
         }
     }
 }

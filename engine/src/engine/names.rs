@@ -1,14 +1,19 @@
 //! Working off one dirty name. What the event said is forgotten by now: a stat and a read decide.
 
 use super::Engine;
-use super::ingress::RELIST;
+use super::dir_state::Status;
+use super::dirty::RELIST;
 use super::sweep::Reach;
+use crate::budget::cost;
 use crate::error::Error;
+use crate::limits::LARGE_FILE;
 use crate::platform::{Fault, Kind, Place, Platform, Reading, Stat, WatchMode};
-use crate::tree::DirId;
+use crate::tree::{DirId, FileId};
 
 impl<P: Platform> Engine<P> {
+    /// Makes the tree agree with the disk about one record of the dirty ring.
     pub(super) fn reconcile_name(&mut self, dir: DirId, name: &[u8]) -> Result<(), Error> {
+        self.budget.spend(cost::NODE);
         // The id may have been freed or reused since the event. A hint about the wrong directory is harmless.
         if !self.tree.has_dir(dir) {
             return Ok(());
@@ -16,17 +21,22 @@ impl<P: Platform> Engine<P> {
         if let Some(file) = self.tree.find_file(dir, name) {
             self.tree.file_mut(file).status.queued = false;
         }
-        if !self.tree.is_live(dir) || self.tree.state(dir).churn_category().is_some() {
+        if !self.tree.is_live(dir) {
             return Ok(());
         }
-        if name.is_empty() || !self.tree.state(dir).has_rules() {
-            self.visit(dir, Reach::Deep);
-            return Ok(());
+        match self.tree.state(dir).status() {
+            Status::Nested | Status::Counted(_) => {}
+            Status::Found => self.visit(dir, Reach::Deep),
+            Status::Open if name.is_empty() => self.visit(dir, Reach::Deep),
+            Status::Open if name == RELIST => self.visit(dir, Reach::Shallow),
+            Status::Open => self.reconcile_child(dir, name)?,
         }
-        if name == RELIST {
-            self.visit(dir, Reach::Shallow);
-            return Ok(());
-        }
+        Ok(())
+    }
+
+    fn reconcile_child(&mut self, dir: DirId, name: &[u8]) -> Result<(), Error> {
+        self.budget.spend(cost::SYSTEM_CALLS);
+        self.spend_on_verdict(dir);
         let path = self.paths.child(&self.tree, dir, name);
         let seen =
             if path.is_too_long() { Err(Fault::TooLong) } else { self.platform.stat(Place::Inside(path.relative())) };
@@ -37,7 +47,6 @@ impl<P: Platform> Engine<P> {
                 self.links.note_absent_name(name);
                 None
             }
-            // A listing can tell what is there without a stat, or else becomes the problem.
             Err(fault) => {
                 if let Some(file) = known_file {
                     self.record_failure(file, fault);
@@ -45,6 +54,7 @@ impl<P: Platform> Engine<P> {
                 if let Some(child) = known_dir {
                     self.visit(child, Reach::Deep);
                 }
+                // A listing can tell what is there without a stat, or else fails too and becomes the problem.
                 self.visit(dir, Reach::Shallow);
                 return Ok(());
             }
@@ -59,29 +69,35 @@ impl<P: Platform> Engine<P> {
         if folds_case && stat.is_some() && known_file.is_none() && known_dir.is_none() {
             self.visit(dir, Reach::Shallow);
         }
-        match (source_file, known_file) {
-            (Some(stat), _) => self.read_now(dir, name, &stat)?,
-            (None, Some(file)) => self.remove_file(file),
-            (None, None) => {}
+        if let Some(stat) = source_file {
+            let file = self.tree.add_file(dir, name)?;
+            if known_dir.is_some() {
+                // The file is read once the directory that it replaces is gone, so that no batch has both.
+                self.tree.file_mut(file).fingerprint = None;
+                self.sweep.files.push_back(file);
+            } else {
+                self.read_now(file, &stat);
+            }
+        } else if let Some(file) = known_file {
+            self.remove_file(file);
         }
-        match (stat.map(|stat| stat.kind), known_dir) {
+        if stat.is_some_and(|stat| stat.kind == Kind::Directory) {
             // Even the same directory may have been away for a while, and its events misread.
-            (Some(Kind::Directory), _) => self.found_dir(dir, name, true)?,
-            (_, Some(child)) => self.remove_dir(child),
-            (_, None) => {}
+            self.found_dir(dir, name, Reach::Deep)?;
+        } else if let Some(child) = known_dir {
+            self.remove_dir(child);
         }
         Ok(())
     }
 
-    /// Reads a file now, whatever its stat says.
-    fn read_now(&mut self, dir: DirId, name: &[u8], stat: &Stat) -> Result<(), Error> {
-        let file = self.tree.add_file(dir, name)?;
+    /// Reads a file on the engine's own thread, whatever its stat says, unless it is large or restless.
+    fn read_now(&mut self, file: FileId, stat: &Stat) {
         let reading = if self.background.is_restless(file) {
             Reading::Large(*stat)
         } else {
+            self.budget.spend((stat.size.min(LARGE_FILE) / cost::BYTES_PER_UNIT) as usize);
             self.platform.hash(self.paths.file(&self.tree, file).relative(), stat)
         };
         self.apply_reading(file, reading, self.now);
-        Ok(())
     }
 }

@@ -10,8 +10,8 @@ use crate::tree::{DirId, FileId, Tree};
 pub(super) struct Paths(PathBuffer);
 
 impl Paths {
-    pub(super) fn new(root: &[u8]) -> Self {
-        Self(PathBuffer::new(root))
+    pub(super) fn new(root: &[u8], max_len: usize) -> Self {
+        Self(PathBuffer::new(root).with_max_len(max_len))
     }
 
     /// Returns the root's absolute path.

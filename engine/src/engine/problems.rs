@@ -1,4 +1,4 @@
-//! The paths whose entries cannot be vouched for.
+//! Problems: the paths whose entries may be out of date, because they could not be read.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::Engine;
 use super::sweep::Reach;
 use crate::error::Error;
-use crate::limits::MAX_PATH;
 use crate::platform::{Fault, Platform};
 use crate::tree::{DirId, FileId};
 
-/// Why a path's entries cannot be vouched for.
+/// Why a path's entries may be out of date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -25,7 +24,7 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    /// The name that JSON uses.
+    /// Returns the name that JSON uses.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Unreadable => "unreadable",
@@ -38,14 +37,15 @@ impl ProblemKind {
 /// A path that keeps its last good entries, if it had any.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
-    /// Relative to the root, which is `.`.
+    /// The path, relative to the root. The root itself is `.`.
     pub path: Vec<u8>,
-    /// What is wrong.
+    /// What kind of thing is wrong.
     pub kind: ProblemKind,
-    /// The same for a person.
+    /// What is wrong, in words for a person.
     pub detail: String,
 }
 
+/// What a problem is about.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Subject {
     File(FileId),
@@ -54,23 +54,33 @@ pub(super) enum Subject {
     Rules(DirId),
 }
 
+/// One current problem.
 #[derive(PartialEq)]
 struct Record {
     kind: ProblemKind,
     detail: String,
-    /// No event may come when it is mended.
+    /// Whether it must be tried again on a timer, because no event may come when it is mended.
     needs_retry: bool,
 }
 
+/// The current problems, and those that the last batch went out with.
 #[derive(Default)]
 pub(super) struct Problems {
     records: BTreeMap<Subject, Record>,
+    /// Whether `records` may have changed since they were published.
     touched: bool,
     published: Vec<Problem>,
+    /// Whether `published` differs from what the batch before had.
     are_news: bool,
+    /// The length above which a path is too long.
+    max_path: usize,
 }
 
 impl Problems {
+    pub(super) fn new(max_path: usize) -> Self {
+        Self { max_path, ..Self::default() }
+    }
+
     fn set(&mut self, subject: Subject, kind: ProblemKind, detail: String, needs_retry: bool) {
         self.records.insert(subject, Record { kind, detail, needs_retry });
         self.touched = true;
@@ -78,13 +88,18 @@ impl Problems {
 
     pub(super) fn set_fault(&mut self, subject: Subject, fault: Fault) {
         match fault {
-            Fault::TooLong => self.set(subject, ProblemKind::TooLong, format!("over {MAX_PATH} bytes"), false),
+            Fault::TooLong => self.set(subject, ProblemKind::TooLong, format!("over {} bytes", self.max_path), false),
             _ => self.set(subject, ProblemKind::Unreadable, fault.to_string(), matches!(fault, Fault::Transient(_))),
         }
     }
 
     pub(super) fn set_error(&mut self, subject: Subject, error: &Error) {
-        self.set(subject, ProblemKind::Unreadable, error.to_string(), matches!(error, Error::Unreadable { .. }));
+        match error {
+            Error::RulesUnstable { .. } => self.set(subject, ProblemKind::Unstable, error.to_string(), true),
+            _ => {
+                self.set(subject, ProblemKind::Unreadable, error.to_string(), matches!(error, Error::Unreadable { .. }))
+            }
+        }
     }
 
     pub(super) fn set_unstable(&mut self, subject: Subject) {
@@ -105,6 +120,7 @@ impl Problems {
         self.records.is_empty()
     }
 
+    /// Returns whether any problem must be tried again on a timer.
     pub(super) fn need_retry(&self) -> bool {
         self.records.values().any(|record| record.needs_retry)
     }
@@ -117,19 +133,24 @@ impl Problems {
         self.are_news
     }
 
-    pub(super) fn renumber(&mut self, moves: &BTreeMap<FileId, FileId>) {
-        let renumbered = |(subject, record)| match subject {
-            Subject::File(file) => (Subject::File(moves[&file]), record),
-            _ => (subject, record),
-        };
-        self.records = std::mem::take(&mut self.records).into_iter().map(renumbered).collect();
+    /// Notes that a batch goes out with the same problems as the one before.
+    pub(super) fn keep_published(&mut self) {
+        self.are_news = false;
+    }
+
+    /// Follows a file to the new id that compaction has given it.
+    pub(super) fn renumber(&mut self, old: FileId, new: FileId) {
+        if let Some(record) = self.records.remove(&Subject::File(old)) {
+            self.records.insert(Subject::File(new), record);
+        }
     }
 }
 
 impl<P: Platform> Engine<P> {
-    /// Queues another try at what is unreadable: all of it, or only where no event would tell of a mending.
+    /// Queues another try at the problems whose mending no event would tell of and, with `all`, at everything
+    /// unreadable.
     pub(super) fn retry_problems(&mut self, all: bool) {
-        let is_due = |record: &Record| record.kind == ProblemKind::Unreadable && (all || record.needs_retry);
+        let is_due = |record: &Record| record.needs_retry || (all && record.kind == ProblemKind::Unreadable);
         let due = self.problems.records.iter().filter(|(_, record)| is_due(record)).map(|(&subject, _)| subject);
         for subject in due.collect::<Vec<_>>() {
             match subject {
@@ -141,6 +162,7 @@ impl<P: Platform> Engine<P> {
         }
     }
 
+    /// Spells out the current problems for the batch that goes out now.
     pub(super) fn publish_problems(&mut self) {
         self.problems.are_news = false;
         if !std::mem::take(&mut self.problems.touched) {

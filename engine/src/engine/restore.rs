@@ -1,4 +1,4 @@
-//! Starting from a stored manifest, so that the first scan reads only what a stat cannot vouch for.
+//! Starting from a stored manifest, so that the first scan reads only the files whose stat has changed.
 
 use super::Engine;
 use crate::entry::Entry;
@@ -11,7 +11,8 @@ use crate::tree::{CachedStat, DirId};
 impl<P: Platform> Engine<P> {
     /// Takes the manifest that `read` hands over, before the first step. The first scan then has the changes since.
     pub fn restore<T>(&mut self, read: impl FnOnce(Restore<'_>) -> T) -> Result<T, Error> {
-        let (mut last_dir, mut outcome) = ((Vec::new(), DirId::ROOT), Ok(()));
+        let mut last_dir = (Vec::new(), DirId::ROOT);
+        let mut outcome = Ok(());
         let result = read(&mut |path, entry, cached_stat| {
             if outcome.is_ok() {
                 outcome = self.restore_one(&mut last_dir, path, entry, cached_stat);
@@ -22,6 +23,8 @@ impl<P: Platform> Engine<P> {
         outcome.map(|()| result)
     }
 
+    /// Restores one entry, or a removal. The first argument remembers the last directory, since neighbours come
+    /// together.
     fn restore_one(
         &mut self,
         (dir_path, dir): &mut (Vec<u8>, DirId),
@@ -29,11 +32,11 @@ impl<P: Platform> Engine<P> {
         entry: Option<Entry>,
         cached_stat: Option<CachedStat>,
     ) -> Result<(), Error> {
-        let holder = parent(path).unwrap_or_default();
-        if holder != dir_path {
-            let mut names = holder.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
+        let parent_path = parent(path).unwrap_or_default();
+        if parent_path != dir_path {
+            let mut names = parent_path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
             *dir = names.try_fold(DirId::ROOT, |dir, name| self.tree.add_dir(dir, name))?;
-            holder.clone_into(dir_path);
+            parent_path.clone_into(dir_path);
         }
         let id = self.tree.add_file(*dir, file_name(path))?;
         self.tree.set_entry(id, entry);

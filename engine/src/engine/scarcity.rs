@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Engine;
 use super::sweep::Reach;
 use crate::platform::{Platform, WatchMode};
-use crate::tree::{DirId, FileId};
+use crate::tree::FileId;
 
 /// The most watches that one round moves.
 const MAX_MOVES: usize = 64;
@@ -13,7 +13,7 @@ const MAX_MOVES: usize = 64;
 const HEAD_START: u32 = 5;
 
 impl<P: Platform> Engine<P> {
-    /// Call when a file's entry is about to change.
+    /// Notes that a file's entry is about to change, which makes its directory a busy one.
     pub(super) fn note_activity(&mut self, file: FileId) {
         if self.ready {
             let seconds = u32::try_from(self.now.elapsed.as_secs()).unwrap_or(u32::MAX).saturating_add(1);
@@ -39,18 +39,23 @@ impl<P: Platform> Engine<P> {
                 _ => {}
             }
         }
-        busy.sort_unstable();
-        quiet.sort_unstable();
-        for ((Reverse(wanted_at), taker), (used_at, _, giver)) in busy.into_iter().zip(quiet).take(MAX_MOVES) {
+        keep_least(&mut busy);
+        keep_least(&mut quiet);
+        for ((Reverse(wanted_at), taker), (used_at, _, giver)) in busy.into_iter().zip(quiet) {
             if used_at > 0 && used_at.saturating_add(HEAD_START) > wanted_at {
                 break;
             }
-            self.hand_over(giver, taker);
+            self.set_watch_mode(giver, Some(WatchMode::Poll));
+            self.visit(taker, Reach::Shallow);
         }
     }
+}
 
-    fn hand_over(&mut self, giver: DirId, taker: DirId) {
-        self.set_watch_mode(giver, Some(WatchMode::Poll));
-        self.visit(taker, Reach::Shallow);
+/// Sorts the least [`MAX_MOVES`] of a list, and drops the rest.
+fn keep_least(list: &mut Vec<impl Ord>) {
+    if list.len() > MAX_MOVES {
+        list.select_nth_unstable(MAX_MOVES);
+        list.truncate(MAX_MOVES);
     }
+    list.sort_unstable();
 }

@@ -3,18 +3,19 @@
 use super::Engine;
 use crate::error::Error;
 use crate::inputs::AuxWatch;
-use crate::path::{Printable, file_name, parent};
+use crate::path::{file_name, parent};
 use crate::platform::{Interest, Place, Platform, WatchId, WatchMode};
 use crate::tree::DirId;
 
+/// The directories of each watch, and how many directories have each watch mode.
 #[derive(Default)]
 pub(super) struct WatchMap {
-    /// By watch id. The other directories with that watch are linked from this one.
+    /// The first directory of each watch, by its id. The other directories with that watch are linked from this one.
     first: Vec<Option<DirId>>,
     watches: usize,
     polled: usize,
     streamed: usize,
-    /// A file has changed since watches were last moved.
+    /// Whether a file has changed since watches were last moved.
     pub(super) has_activity: bool,
 }
 
@@ -23,6 +24,7 @@ impl WatchMap {
         *self.first.get(watch.0 as usize)?
     }
 
+    /// Returns how many distinct watches are on source directories.
     pub(super) fn watches(&self) -> usize {
         self.watches
     }
@@ -75,7 +77,8 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Watches for the root or an ancestor being moved, and for the root being removed, of which its own watch hears
-    /// nothing while we hold it open. These are best effort: every barrier and sweep checks the root too.
+    /// nothing while the platform holds it open. These watches are best effort: every barrier and sweep checks the root
+    /// too.
     pub(super) fn place_anchors(&mut self) {
         let root = self.paths.root();
         let moves = std::iter::successors(Some(root), |path| parent(path)).take_while(|path| !path.is_empty());
@@ -95,6 +98,6 @@ impl<P: Platform> Engine<P> {
     }
 
     pub(super) fn root_lost(&self) -> Error {
-        Error::RootLost { root: Printable(self.paths.root()).to_string() }
+        Error::root_lost(self.paths.root())
     }
 }

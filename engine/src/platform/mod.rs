@@ -5,7 +5,7 @@
 //! | [`Files`] | stat, read and hash, without following a link inside the root |
 //! | [`Events`] | watches, and a queue of hints to drain |
 //! | [`ChurnWatches`] | counting what happens in excluded trees, where that is wanted |
-//! | [`Jobs`] | listing and hashing on every core, and lanes for files that take long |
+//! | [`Jobs`] | listing and hashing on every core, and threads for files that take long |
 //! | [`Git`] | the `git` program and its environment |
 //!
 //! Paths are bytes. One inside the root is relative to it, and the root itself is empty. One outside is absolute, and

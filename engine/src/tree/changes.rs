@@ -1,19 +1,22 @@
 //! The net changes since the last commit: each touched file, with the entry that it had then.
 
 use super::{FileId, FilePath, Flags, Tree};
+use crate::budget::Budget;
 use crate::entry::Entry;
-use crate::limits::RESERVED_CHANGES;
+use crate::limits::MAX_BATCH;
 
+/// One file in the change log.
 pub(super) struct Logged {
     file: FileId,
+    /// The entry that the file had at the last commit.
     old: Option<Entry>,
     /// The ctime that the file had when it was last read.
     changed_at: i64,
 }
 
-/// One net change. `old` and `new` differ.
+/// One net change, whose `old` and `new` differ.
 pub struct Change<'a, S> {
-    /// Where.
+    /// The file's path.
     pub path: FilePath<'a, S>,
     /// The entry at the last commit, unless the file was added.
     pub old: Option<Entry>,
@@ -22,6 +25,7 @@ pub struct Change<'a, S> {
 }
 
 impl<S> Tree<S> {
+    /// Remembers a file's entry before its first change since the last commit.
     pub(super) fn log_change(&mut self, id: FileId, old: Option<Entry>) {
         if self.logging && !self.file(id).flags.contains(Flags::LOGGED) {
             self.file_mut(id).flags.insert(Flags::LOGGED);
@@ -31,6 +35,12 @@ impl<S> Tree<S> {
 
     /// Drops the changes that undid themselves, sorts the rest by path, and brings the digests up to date.
     pub fn settle(&mut self) {
+        self.start_settling();
+        self.advance_settling(&mut Budget::unlimited());
+    }
+
+    /// Begins a [`Self::settle`] in slices. The tree must not be edited until that has ended.
+    pub(crate) fn start_settling(&mut self) {
         let mut log = std::mem::take(&mut self.log);
         log.retain(|logged| {
             let file = self.file_mut(logged.file);
@@ -38,12 +48,20 @@ impl<S> Tree<S> {
             file.flags.set(Flags::LOGGED, differs);
             differs
         });
-        log.sort_unstable_by(|a, b| self.compare_paths(a.file, b.file));
+        self.sort.start(log.len());
         self.log = log;
-        self.refresh_digests();
     }
 
-    /// The changes, between a settle and a commit.
+    /// Settles until the budget is spent, and returns whether the tree is settled.
+    pub(crate) fn advance_settling(&mut self, budget: &mut Budget) -> bool {
+        let (mut sort, mut log) = (std::mem::take(&mut self.sort), std::mem::take(&mut self.log));
+        let is_sorted = sort.advance(&mut log, budget, |a, b| self.compare_paths(a.file, b.file));
+        self.sort = sort;
+        self.log = log;
+        is_sorted && self.refresh_digests(budget)
+    }
+
+    /// Returns the changes in path order. They hold from a settle until the next commit.
     pub fn changes(&self) -> impl ExactSizeIterator<Item = Change<'_, S>> {
         self.changes_from(0)
     }
@@ -71,13 +89,18 @@ impl<S> Tree<S> {
 
     /// Makes the settled tree the base of the next changes. Before the first commit, no change is logged.
     pub fn commit(&mut self) {
+        self.forget_changes();
+        self.free_gone(&mut Budget::unlimited());
+    }
+
+    /// Does the part of a [`Self::commit`] that frees no node, so that every id stays valid.
+    pub(crate) fn forget_changes(&mut self) {
         for logged in self.log.drain(..) {
-            self.files[logged.file.0 as usize].flags.remove(Flags::LOGGED);
+            self.files[logged.file].flags.remove(Flags::LOGGED);
         }
-        if self.log.capacity() > RESERVED_CHANGES {
-            self.log = Vec::with_capacity(RESERVED_CHANGES);
+        if self.log.capacity() > MAX_BATCH {
+            self.log = Vec::with_capacity(MAX_BATCH);
         }
         self.logging = true;
-        self.free_gone();
     }
 }

@@ -1,18 +1,17 @@
 //! Directory digests, recomputed only along the paths that changed.
 
-use std::cmp::Reverse;
-
 use arrayvec::ArrayVec;
 
 use super::order::{Child, Position};
 use super::wide::WIDE;
 use super::{DirId, Flags, Tree};
+use crate::budget::{Budget, cost};
 use crate::entry::Digest;
 
 /// BLAKE3 uses its widest vector code on inputs of 16 KiB, so children are gathered before they are hashed.
 const GATHER: usize = 16 << 10;
 
-/// Hashes a whole listing.
+/// A hasher for a whole listing.
 #[derive(Default)]
 struct DigestBuilder {
     hasher: blake3::Hasher,
@@ -31,7 +30,7 @@ impl DigestBuilder {
         }
     }
 
-    /// The digest, unless there was no child. The builder is then ready for another directory.
+    /// Returns the digest, unless there was no child. The builder is then ready for another directory.
     fn finish(&mut self) -> Option<Digest> {
         self.hasher.update(&self.gathered);
         let digest = (self.hasher.count() > 0).then(|| Digest::from_bytes(self.hasher.finalize().into()));
@@ -42,20 +41,23 @@ impl DigestBuilder {
 }
 
 impl<S> Tree<S> {
-    /// The manifest's digest, as of the last [`Tree::settle`].
+    /// Returns the manifest's digest, as of the last [`Tree::settle`].
     pub fn digest(&self) -> Digest {
         self.dir(DirId::ROOT).digest.unwrap_or_else(|| Digest::of(b""))
     }
 
+    /// Marks the digests of a directory and of all above it as out of date.
     pub(super) fn mark_stale(&mut self, mut id: DirId) {
+        let start = self.stale.len();
         while !self.dir(id).flags.contains(Flags::STALE) {
             self.dir_mut(id).flags.insert(Flags::STALE);
             self.stale.push(id);
             id = self.dir(id).parent;
         }
+        self.stale[start..].reverse();
     }
 
-    /// The pieces of a child's line in its directory's listing, if it has one: `MODE SP NAME NUL HASH`.
+    /// Returns the pieces of a child's line in its directory's listing, if it has one: `MODE SP NAME NUL HASH`.
     #[inline]
     pub(super) fn line(&self, child: Child) -> Option<[&[u8]; 5]> {
         let (mode, name, hash) = match child {
@@ -65,37 +67,51 @@ impl<S> Tree<S> {
         Some([mode.as_bytes(), b" ", name, b"\0", hash.as_bytes()])
     }
 
-    fn digest_of(&mut self, id: DirId, builder: &mut DigestBuilder) -> Option<Digest> {
-        let dir = self.dir_mut(id);
-        if let (mut wide, WIDE..) = (dir.wide.take(), dir.files.len() + dir.dirs.len())
-            && let Some(digest) = self.refresh_wide(id, wide.get_or_insert_default())
-        {
-            self.dir_mut(id).wide = wide;
-            return Some(digest);
-        }
+    /// Hashes the whole listing of a directory.
+    fn hash_listing(&self, id: DirId, builder: &mut DigestBuilder) -> Option<Digest> {
         let mut position = Position::default();
         while let Some(child) = self.next_child(id, &mut position) {
-            if let Some(line) = self.line(child) {
-                line.into_iter().for_each(|piece| builder.write(piece));
+            for piece in self.line(child).into_iter().flatten() {
+                builder.write(piece);
             }
         }
         builder.finish()
     }
 
-    pub(super) fn refresh_digests(&mut self) {
-        let mut stale = std::mem::take(&mut self.stale);
-        stale.sort_unstable_by_key(|&id| Reverse(self.dir(id).depth));
+    /// Brings digests up to date, children first, until the budget is spent. Returns whether all of them are.
+    pub(super) fn refresh_digests(&mut self, budget: &mut Budget) -> bool {
         let mut builder = DigestBuilder::default();
-        for id in stale.drain(..) {
-            let digest = self.digest_of(id, &mut builder);
+        while let Some(&id) = self.stale.last() {
+            if budget.is_spent() {
+                return false;
+            }
+            let dir = self.dir_mut(id);
+            let (children, wide) = (dir.files.len() + dir.dirs.len(), dir.wide.take());
+            let mut digest = None;
+            if children >= WIDE {
+                let mut wide = wide.unwrap_or_default();
+                if !self.refresh_wide(id, &mut wide, budget) {
+                    self.dir_mut(id).wide = Some(wide);
+                    return false;
+                }
+                digest = wide.digest();
+                if digest.is_some() {
+                    self.dir_mut(id).wide = Some(wide);
+                }
+            }
+            if digest.is_none() {
+                digest = self.hash_listing(id, &mut builder);
+                budget.spend(cost::NODE + children * cost::LOOK);
+            }
+            self.stale.pop();
             let dir = self.dir_mut(id);
             dir.flags.remove(Flags::STALE);
-            let (parent, moves) =
-                (dir.parent, std::mem::replace(&mut dir.digest, digest).is_some() != digest.is_some());
+            let old = std::mem::replace(&mut dir.digest, digest);
+            let parent = dir.parent;
             if id != DirId::ROOT {
-                self.note_line(parent, Child::Dir(id), moves);
+                self.note_line(parent, Child::Dir(id), old.is_some() != digest.is_some());
             }
         }
-        self.stale = stale;
+        true
     }
 }

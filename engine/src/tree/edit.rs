@@ -13,7 +13,8 @@ impl<S: Default> Tree<S> {
     pub fn add_file(&mut self, dir: DirId, name: &[u8]) -> Result<FileId, Error> {
         let files = &self.dir(dir).files;
         let comes_last = files.last().is_none_or(|&last| self.file_name(last) < name);
-        match if comes_last { Err(files.len()) } else { self.file_position(dir, name) } {
+        let position = if comes_last { Err(files.len()) } else { self.file_position(dir, name) };
+        match position {
             Ok(index) => {
                 let id = files[index];
                 self.file_mut(id).flags.remove(Flags::GONE);
@@ -31,8 +32,7 @@ impl<S: Default> Tree<S> {
                     name: self.add_name(name)?,
                     flags: Flags::empty(),
                 };
-                let id = FileId(self.files.insert(file) as u32);
-                self.peak_files = self.peak_files.max(self.files.len());
+                let id = self.files.insert(file);
                 self.dir_mut(dir).files.insert(index, id);
                 Ok(id)
             }
@@ -52,6 +52,7 @@ impl<S: Default> Tree<S> {
                 let dir = Dir::new(parent, self.add_name(name)?, self.dir(parent).depth + 1, path_len);
                 let id = DirId(self.dirs.insert(dir) as u32);
                 self.dir_mut(parent).dirs.insert(index, id);
+                // An edit must be able to mark every directory as stale without allocating.
                 self.stale.reserve(self.dirs.len() - self.stale.len());
                 Ok(id)
             }
@@ -73,8 +74,10 @@ impl<S: Default> Tree<S> {
     }
 
     fn add_name(&mut self, name: &[u8]) -> Result<Name, Error> {
-        let has_room = self.files.len() + self.dirs.len() < MAX_NODES;
-        has_room.then(|| self.names.add(name)).flatten().ok_or(Error::TooManyFiles)
+        if self.files.len() + self.dirs.len() >= MAX_NODES {
+            return Err(Error::TooManyFiles);
+        }
+        self.names.add(name).ok_or(Error::TooManyFiles)
     }
 
     /// Records what a file holds.
@@ -88,7 +91,8 @@ impl<S: Default> Tree<S> {
         let file = self.file_mut(id);
         file.mode = entry.map(|entry| entry.mode);
         if let Some(entry) = entry {
-            (file.size, file.hash) = (entry.size, entry.hash);
+            file.size = entry.size;
+            file.hash = entry.hash;
         }
         let parent = file.parent;
         self.note_line(parent, Child::File(id), old.is_some() != entry.is_some());

@@ -7,20 +7,28 @@
 mod changes;
 mod digest;
 mod edit;
+mod file_slab;
 mod names;
 mod order;
 mod reclaim;
+mod sort;
 mod wide;
+
+use std::collections::BinaryHeap;
 
 use slab::Slab;
 
 pub use self::changes::Change;
 use self::changes::Logged;
+use self::file_slab::FileSlab;
 use self::names::{Name, Names};
 pub use self::order::{FilePath, Walk};
+pub(crate) use self::reclaim::Compaction;
+use self::reclaim::Freeing;
+use self::sort::Sort;
 use self::wide::Wide;
 use crate::entry::{Digest, Entry, Mode};
-use crate::limits::RESERVED_CHANGES;
+use crate::limits::MAX_BATCH;
 use crate::platform::Fingerprint;
 
 /// A directory of the tree.
@@ -39,12 +47,13 @@ pub struct FileId(u32);
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default)]
     struct Flags: u8 {
+        /// The node was removed in the current round, and is freed at the next commit.
         const GONE = 1;
-        /// A file that is in the change log.
+        /// The file is in the change log.
         const LOGGED = 2;
-        /// A directory whose digest is out of date.
+        /// The directory's digest is out of date.
         const STALE = 4;
-        /// A directory with children that are gone.
+        /// The directory has children that are gone.
         const HAS_GONE = 8;
     }
 }
@@ -52,13 +61,13 @@ bitflags::bitflags! {
 /// What the engine remembers of a file besides its content.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct FileStatus {
-    /// Its name is in the dirty ring.
+    /// Whether the file's name is in the dirty ring.
     pub(crate) queued: bool,
-    /// It had several hard links when it was read.
+    /// Whether the file had several hard links when it was read.
     pub(crate) linked: bool,
 }
 
-/// What lets a stat stand in for reading a file, and finds its other names.
+/// The parts of a file's stat that show it to be unchanged without a read, and that find its other names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CachedStat {
     pub(crate) fingerprint: Fingerprint,
@@ -66,12 +75,13 @@ pub struct CachedStat {
     pub(crate) linked: bool,
 }
 
+/// One file of the tree. It takes 64 bytes, which is most of what a large tree costs.
 pub(crate) struct File {
     hash: Digest,
     size: u64,
-    /// `None` until it has been read.
+    /// The file's mode, or `None` until it has been read.
     mode: Option<Mode>,
-    /// `None` if no stat can vouch for the entry, so that the next sweep reads the file.
+    /// The fingerprint that goes with the entry. If there is none that can be trusted, the next sweep reads the file.
     pub(crate) fingerprint: Option<Fingerprint>,
     /// The low bits of the inode number, by which the other names of a hard link are found.
     pub(crate) inode: u32,
@@ -80,8 +90,6 @@ pub(crate) struct File {
     name: Name,
     flags: Flags,
 }
-
-const _: () = assert!(size_of::<File>() == 64);
 
 impl File {
     pub(crate) fn entry(&self) -> Option<Entry> {
@@ -101,34 +109,37 @@ impl File {
     }
 }
 
+/// One directory of the tree.
 pub(crate) struct Dir<S> {
     pub(crate) state: S,
-    /// `None` if there is no entry below.
+    /// The directory's digest, or `None` if there is no entry below it.
     digest: Option<Digest>,
-    /// Sorted by name.
+    /// The directory's files, sorted by name.
     files: Vec<FileId>,
-    /// Sorted by name with a slash added.
+    /// The directory's subdirectories, sorted by name with a slash added.
     dirs: Vec<DirId>,
+    /// The partial hashes of the listing, if the directory has many children.
     wide: Option<Box<Wide>>,
     parent: DirId,
     name: Name,
     depth: u16,
+    /// The length of the directory's path, relative to the root.
     path_len: u16,
     flags: Flags,
 }
 
 impl<S> Dir<S> {
-    /// Those that are gone too.
+    /// Returns this directory's files, including those removed in the current round.
     pub(crate) fn files(&self) -> &[FileId] {
         &self.files
     }
 
-    /// Those that are gone too.
+    /// Returns this directory's subdirectories, including those removed in the current round.
     pub(crate) fn dirs(&self) -> &[DirId] {
         &self.dirs
     }
 
-    /// The root is its own parent.
+    /// Returns this directory's parent. The root is its own parent.
     pub(crate) fn parent(&self) -> DirId {
         self.parent
     }
@@ -142,18 +153,22 @@ impl<S> Dir<S> {
     }
 }
 
-/// The tree. Each directory carries an `S` for its owner.
+/// The tree of source files. Each directory carries an `S` for the tree's owner.
 pub struct Tree<S> {
-    files: Slab<File>,
+    files: FileSlab,
     dirs: Slab<Dir<S>>,
     names: Names,
+    /// How many files have an entry.
     entries: usize,
-    /// The most file slots ever in use since the last compaction.
-    peak_files: usize,
+    /// Whether changes are logged, which they are from the first commit on.
     logging: bool,
     log: Vec<Logged>,
+    sort: Sort,
+    /// The directories whose digests are out of date. Each comes after its parent.
     stale: Vec<DirId>,
-    with_gone: Vec<DirId>,
+    /// The directories with removed children, by depth.
+    with_gone: BinaryHeap<(u16, DirId)>,
+    freeing: Option<Freeing>,
 }
 
 impl<S: Default> Default for Tree<S> {
@@ -163,15 +178,16 @@ impl<S: Default> Default for Tree<S> {
         let mut dirs = Slab::new();
         dirs.insert(Dir::new(DirId::ROOT, name, 0, 0));
         Self {
-            files: Slab::new(),
+            files: FileSlab::default(),
             dirs,
             names,
             entries: 0,
-            peak_files: 0,
             logging: false,
-            log: Vec::with_capacity(RESERVED_CHANGES),
+            log: Vec::with_capacity(MAX_BATCH),
             stale: Vec::with_capacity(1),
-            with_gone: Vec::new(),
+            with_gone: BinaryHeap::new(),
+            sort: Sort::new(),
+            freeing: None,
         }
     }
 }
@@ -184,17 +200,17 @@ impl<S: Default> Dir<S> {
 }
 
 impl<S> Tree<S> {
-    /// How many files have an entry.
+    /// Returns how many files have an entry.
     pub fn entries(&self) -> usize {
         self.entries
     }
 
     pub(crate) fn file(&self, id: FileId) -> &File {
-        &self.files[id.0 as usize]
+        &self.files[id]
     }
 
     pub(crate) fn file_mut(&mut self, id: FileId) -> &mut File {
-        &mut self.files[id.0 as usize]
+        &mut self.files[id]
     }
 
     pub(crate) fn dir(&self, id: DirId) -> &Dir<S> {
@@ -213,11 +229,12 @@ impl<S> Tree<S> {
         &mut self.dirs[id.0 as usize]
     }
 
-    /// For an id that was kept across a commit, and so may be vacant.
+    /// Returns whether an id that was kept across a commit names a directory, removed or not.
     pub(crate) fn has_dir(&self, id: DirId) -> bool {
         self.dirs.contains(id.0 as usize)
     }
 
+    /// Returns whether an id names a directory that has not been removed.
     pub(crate) fn is_live(&self, id: DirId) -> bool {
         self.has_dir(id) && !self.dir(id).is_gone()
     }
@@ -236,7 +253,7 @@ impl<S> Tree<S> {
         self.names.get(self.dir(id).name)
     }
 
-    /// Finds a file, even one that is gone.
+    /// Finds a file, even one that was removed in the current round.
     pub(crate) fn find_file(&self, dir: DirId, name: &[u8]) -> Option<FileId> {
         self.file_position(dir, name).ok().map(|index| self.dir(dir).files[index])
     }
@@ -250,17 +267,24 @@ impl<S> Tree<S> {
         found.filter(|&child| !self.dir(child).is_gone())
     }
 
-    /// In no particular order.
-    pub(crate) fn live_files(&self) -> impl Iterator<Item = (FileId, &File)> {
-        self.files.iter().filter(|(_, file)| !file.is_gone()).map(|(key, file)| (FileId(key as u32), file))
+    /// Returns a directory's files from `name` on, including those removed in the current round.
+    pub(crate) fn files_from(&self, dir: DirId, name: &[u8]) -> &[FileId] {
+        let (Ok(index) | Err(index)) = self.file_position(dir, name);
+        &self.dir(dir).files[index..]
     }
 
-    /// Makes the next sweep read every file.
-    pub(crate) fn forget_fingerprints(&mut self) {
-        self.files.iter_mut().for_each(|(_, file)| file.fingerprint = None);
+    /// Returns how many slots there are for files, holes included.
+    pub(crate) fn file_slots(&self) -> usize {
+        self.files.slots()
     }
 
-    /// In no particular order.
+    /// Returns the file in a slot, unless the slot is a hole or the file has been removed.
+    pub(crate) fn live_file_in_slot(&self, slot: usize) -> Option<FileId> {
+        let id = FileId(slot as u32);
+        (!self.files.get(id)?.is_gone()).then_some(id)
+    }
+
+    /// Returns the directories that have not been removed, in no particular order.
     pub(crate) fn live_dirs(&self) -> impl Iterator<Item = (DirId, &Dir<S>)> {
         self.dirs.iter().filter(|(_, dir)| !dir.is_gone()).map(|(key, dir)| (DirId(key as u32), dir))
     }

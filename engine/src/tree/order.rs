@@ -13,6 +13,7 @@ pub(super) fn compare((a, a_is_dir): (&[u8], bool), (b, b_is_dir): (&[u8], bool)
     a[..common].cmp(&b[..common]).then_with(|| next(a, a_is_dir).cmp(&next(b, b_is_dir)))
 }
 
+/// A file or a subdirectory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Child {
     File(FileId),
@@ -56,6 +57,7 @@ impl<S> FilePath<'_, S> {
 }
 
 impl<S> Tree<S> {
+    /// Returns the length of the relative path of a name in a directory.
     pub(super) fn child_path_len(&self, dir: DirId, name: &[u8]) -> usize {
         usize::from(self.dir(dir).path_len) + usize::from(dir != DirId::ROOT) + name.len()
     }
@@ -84,6 +86,7 @@ impl<S> Tree<S> {
         FilePath { tree: self, file }
     }
 
+    /// Compares the paths of two files without spelling them out.
     pub(super) fn compare_paths(&self, a: FileId, b: FileId) -> Ordering {
         let start = |file| (self.file(file).parent, (self.file_name(file), false));
         let (mut a, mut b) = (start(a), start(b));
@@ -105,7 +108,7 @@ impl<S> Tree<S> {
         compare(self.key(a), self.key(b))
     }
 
-    /// The position just before a child.
+    /// Returns the position just before a child.
     pub(super) fn position_of(&self, dir: DirId, child: Child) -> Position {
         let (dir, is_before) = (self.dir(dir), |other| self.compare_children(other, child).is_lt());
         Position {
@@ -114,6 +117,7 @@ impl<S> Tree<S> {
         }
     }
 
+    /// Returns the child at a position, in path order, and moves the position past it.
     pub(super) fn next_child(&self, dir: DirId, position: &mut Position) -> Option<Child> {
         let dir = self.dir(dir);
         let child = match (dir.files.get(position.files), dir.dirs.get(position.dirs)) {

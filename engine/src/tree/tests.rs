@@ -1,6 +1,9 @@
+//! The tree against a plain map, with its work cut into slices of every size.
+
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::budget::Budget;
 use crate::limits::MAX_PATH;
 
 type Model = BTreeMap<Vec<u8>, Entry>;
@@ -36,6 +39,30 @@ fn built(model: &Model) -> Tree<()> {
     tree
 }
 
+/// Calls `slice` with a budget of `size` until it says that it is done, and returns how many calls that took.
+fn in_slices(size: usize, mut slice: impl FnMut(&mut Budget) -> bool) -> usize {
+    (1..).find(|_| slice(&mut Budget::new(size))).unwrap()
+}
+
+fn settle(tree: &mut Tree<()>, size: usize) -> usize {
+    tree.start_settling();
+    in_slices(size, |budget| tree.advance_settling(budget))
+}
+
+fn commit(tree: &mut Tree<()>, size: usize) -> usize {
+    tree.forget_changes();
+    in_slices(size, |budget| tree.free_gone(budget))
+}
+
+fn compact(tree: &mut Tree<()>, size: usize) -> usize {
+    let mut stage = Compaction::START;
+    in_slices(size, |budget| tree.compact(&mut stage, budget, |_, _| {}))
+}
+
+fn any_size(random: &mut fastrand::Rng) -> usize {
+    [1, 7, 300, 20_000][random.usize(..4)]
+}
+
 #[test]
 fn the_digest_is_the_documented_one() {
     let model = Model::from([(b"a.b".to_vec(), entry(1)), (b"a/x".to_vec(), entry(2)), (b"a0".to_vec(), entry(3))]);
@@ -69,12 +96,12 @@ fn a_wide_directory_hashes_as_one_stream_through_any_edits() {
                     tree.set_entry(file, Some(model[&path]));
                 }
             }
-            tree.settle();
+            settle(&mut tree, any_size(&mut random));
             let plain = model.iter().map(|(path, entry)| (path.clone(), ("100644".into(), 1, entry.hash.to_string())));
             assert_eq!(tree.digest().to_string(), treewake_testkit::digest(&plain.collect()), "round {round}");
-            tree.commit();
+            commit(&mut tree, any_size(&mut random));
             if random.u8(..8) == 0 {
-                tree.compact(|_, _| {});
+                compact(&mut tree, any_size(&mut random));
             }
         }
     });
@@ -85,9 +112,9 @@ fn random_edits_give_net_changes_in_path_order() {
     let mut random = fastrand::Rng::with_seed(1);
     let (mut tree, mut model) = (Tree::default(), Model::new());
     for round in 0..300 {
-        tree.commit();
+        commit(&mut tree, any_size(&mut random));
         if round % 7 == 0 {
-            tree.compact(|_, _| {});
+            compact(&mut tree, any_size(&mut random));
         }
         let before = model.clone();
         for _ in 0..random.usize(..40) {
@@ -103,7 +130,7 @@ fn random_edits_give_net_changes_in_path_order() {
                 model.remove(&path);
             }
         }
-        tree.settle();
+        settle(&mut tree, any_size(&mut random));
         let mut expected: Vec<_> = before.keys().chain(model.keys()).cloned().collect();
         expected.sort();
         expected.dedup();
@@ -117,17 +144,34 @@ fn random_edits_give_net_changes_in_path_order() {
 }
 
 #[test]
-fn a_tree_that_shrank_is_compacted() {
-    let mut tree = built(&(0..20_000).map(|n| (format!("d/file{n}").into_bytes(), entry(0))).collect());
+fn a_tree_that_shrank_is_settled_freed_and_compacted_in_slices() {
+    let path = |n: usize| format!("d/file{n:05}").into_bytes();
+    let mut tree = built(&(0..20_000).map(|n| (path(n), entry(0))).collect());
+    tree.commit();
     assert!(!tree.is_sparse());
-    for n in 1..20_000 {
-        let file = file_at(&mut tree, format!("d/file{n}").as_bytes());
+    for n in (0..20_000).rev().filter(|n| n % 10 != 9) {
+        let file = file_at(&mut tree, &path(n));
         tree.remove_file(file);
     }
-    tree.settle();
-    tree.commit();
+    assert!(settle(&mut tree, 1000) > 100);
+    let changed = tree.changes().map(|change| change.path.write(&mut [0; MAX_PATH]).to_vec());
+    assert!(changed.eq((0..20_000).filter(|n| n % 10 != 9).map(path)));
+    assert!(commit(&mut tree, 1000) >= 20);
     assert!(tree.is_sparse());
-    tree.compact(|_, _| {});
-    assert!(!tree.is_sparse() && tree.files.capacity() == 1 && tree.names.used_bytes() < 32);
-    assert_eq!(listed(&tree), [(b"d/file0".to_vec(), entry(0))]);
+    assert!(compact(&mut tree, 1000) >= 20);
+    assert!(!tree.is_sparse());
+    assert_eq!((tree.files.slots(), tree.names.free_bytes()), (2000, 0));
+    assert_eq!(listed(&tree), Vec::from_iter((9..20_000).step_by(10).map(|n| (path(n), entry(0)))));
+}
+
+#[test]
+fn a_walk_in_slices_visits_what_a_whole_one_does() {
+    let tree = built(&["a.b", "a/x", "a/y/z", "b"].map(|path| (path.into(), entry(0))).into());
+    let (mut walk, mut seen) = (Walk::default(), Vec::new());
+    let mut visit = |path: &[u8], entry, _| {
+        seen.push((path.to_vec(), entry));
+        Ok::<_, ()>(())
+    };
+    while !tree.walk_some(&mut walk, 1, &mut visit).unwrap() {}
+    assert_eq!((seen.len(), seen), (4, listed(&tree)));
 }

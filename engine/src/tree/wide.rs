@@ -8,39 +8,53 @@ use blake3::hazmat::{ChainingValue, HasherExt, Mode, merge_subtrees_non_root, me
 
 use super::order::{Child, Position};
 use super::{DirId, Tree};
+use crate::budget::{Budget, cost};
 use crate::entry::Digest;
 
-/// A power of two of BLAKE3's chunks, and longer than any line.
+/// The size of a leaf. It is a power of two of BLAKE3's chunks, and longer than any line.
 const LEAF: usize = 4 << 10;
-/// This many lines fill more than one leaf. A narrower directory is hashed whole about as quickly.
+/// A directory with this many children is wide, and its lines fill more than one leaf. A narrower one is hashed whole
+/// about as quickly.
 pub(super) const WIDE: usize = 256;
 
+/// Where one leaf begins in the listing.
 #[derive(Clone, Copy)]
 struct Leaf {
-    /// The child whose line holds the leaf's first byte, and how much of that line comes before it.
+    /// The child whose line holds the leaf's first byte.
     first: Child,
+    /// How many bytes of that child's line come before the leaf.
     skipped: u16,
     is_edited: bool,
 }
 
+/// The hash tree over one directory's listing.
 #[derive(Default)]
 pub(super) struct Wide {
     leaves: Vec<Leaf>,
-    /// The leaves' values, and above each level those of its pairs. An odd one goes up as it is.
+    /// The leaves' hashes, and above each level those of its pairs. An odd one at a level's end goes up as it is.
     levels: Vec<Vec<ChainingValue>>,
-    /// It has room for every leaf, so that an edit allocates nothing.
+    /// The indexes of the edited leaves. It has room for every leaf, so that an edit allocates nothing.
     edited: Vec<u32>,
-    /// The leaves from this one on must be laid out again.
-    sound: usize,
+    /// How many leaves still begin where they did. The others must be laid out again.
+    valid: usize,
+    /// Whether a line has come or gone since the leaves were laid out.
     has_moved: bool,
 }
 
 impl Wide {
-    /// For when the ids of files have changed.
+    /// Has every leaf laid out again at the next refresh, because the ids of files have changed.
     pub(super) fn forget(&mut self) {
-        (self.sound, self.has_moved) = (0, true);
+        self.valid = 0;
+        self.has_moved = true;
     }
 
+    /// Returns the directory's digest after a refresh, unless its listing fits in one leaf.
+    pub(super) fn digest(&self) -> Option<Digest> {
+        let [left, right] = self.levels.last()?.as_slice() else { return None };
+        Some(Digest::from_bytes(merge_subtrees_root(left, right, Mode::Hash).into()))
+    }
+
+    /// Returns the hash of the pair at `2 * index` in a level.
     fn parent(&self, level: usize, index: usize) -> ChainingValue {
         match self.levels[level][2 * index..] {
             [ref left, ref right, ..] => merge_subtrees_non_root(left, right, Mode::Hash),
@@ -48,6 +62,7 @@ impl Wide {
         }
     }
 
+    /// Sets one leaf's hash, and recomputes those above it.
     fn set_leaf(&mut self, mut index: usize, value: ChainingValue) {
         self.levels[0][index] = value;
         for level in 1..self.levels.len() {
@@ -73,7 +88,7 @@ impl Wide {
     }
 }
 
-/// Cuts a directory's listing into leaves.
+/// A reader that cuts a directory's listing into leaves.
 struct Reader<'a, S> {
     tree: &'a Tree<S>,
     dir: DirId,
@@ -90,17 +105,24 @@ impl<'a, S> Reader<'a, S> {
         reader
     }
 
+    /// Returns the next child that has a line.
     fn next_line(&mut self) -> Option<Child> {
         std::iter::from_fn(|| self.tree.next_child(self.dir, &mut self.position))
             .find(|&child| self.tree.line(child).is_some())
     }
 
+    /// Hashes the next leaf, which is the one at `index`. Returns `None` at the end of the listing.
     fn read(&mut self, index: usize) -> Option<(Leaf, ChainingValue)> {
-        let ((first, skipped), mut bytes) = (self.next?, ArrayVec::<u8, { 2 * LEAF }>::new());
+        let (first, skipped) = self.next?;
+        let mut bytes = ArrayVec::<u8, { 2 * LEAF }>::new();
         let (start, end) = (skipped, skipped + LEAF);
-        while let Some((child, _)) = self.next.filter(|_| bytes.len() < end) {
+        while bytes.len() < end
+            && let Some((child, _)) = self.next
+        {
             let line_start = bytes.len();
-            self.tree.line(child)?.into_iter().try_for_each(|piece| bytes.try_extend_from_slice(piece)).ok()?;
+            for piece in self.tree.line(child)? {
+                bytes.try_extend_from_slice(piece).ok()?;
+            }
             self.next = if bytes.len() > end {
                 Some((child, end - line_start))
             } else {
@@ -117,13 +139,14 @@ impl<S> Tree<S> {
     /// Notes that a child's line has changed or, with `moves`, has come or gone.
     pub(super) fn note_line(&mut self, dir: DirId, child: Child, moves: bool) {
         let Some(mut wide) = self.dir_mut(dir).wide.take() else { return };
-        let leaves = &wide.leaves[..wide.sound];
+        let leaves = &wide.leaves[..wide.valid];
         let before = leaves.partition_point(|leaf| self.compare_children(leaf.first, child).is_lt());
         // The line lies in the last leaf that begins before it, and in the next if that begins with it.
         let last = before + usize::from(leaves.get(before).is_some_and(|leaf| leaf.first == child));
         if moves {
             // The leaf that the new layout starts from must keep its first line.
-            (wide.sound, wide.has_moved) = (before, true);
+            wide.valid = before;
+            wide.has_moved = true;
         } else {
             for index in before.saturating_sub(1)..last {
                 if !std::mem::replace(&mut wide.leaves[index].is_edited, true) {
@@ -134,31 +157,44 @@ impl<S> Tree<S> {
         self.dir_mut(dir).wide = Some(wide);
     }
 
-    /// The digest of a directory, unless its listing fits in one leaf.
-    pub(super) fn refresh_wide(&self, dir: DirId, wide: &mut Wide) -> Option<Digest> {
-        let has_moved = std::mem::take(&mut wide.has_moved) || wide.leaves.is_empty();
-        let kept = if has_moved { wide.sound.saturating_sub(1) } else { wide.leaves.len() };
+    /// Hashes the leaves that are out of date until the budget is spent, and returns whether none is left.
+    pub(super) fn refresh_wide(&self, dir: DirId, wide: &mut Wide, budget: &mut Budget) -> bool {
+        wide.has_moved |= wide.leaves.is_empty();
+        let kept = if wide.has_moved { wide.valid.saturating_sub(1) } else { wide.leaves.len() };
         while let Some(index) = wide.edited.pop().map(|index| index as usize) {
-            if index < kept {
-                let (leaf, value) = Reader::new(self, dir, Some(&wide.leaves[index])).read(index)?;
-                wide.leaves[index] = leaf;
-                wide.set_leaf(index, value);
+            if index >= kept {
+                continue;
+            }
+            let Some((leaf, value)) = Reader::new(self, dir, Some(&wide.leaves[index])).read(index) else {
+                // Without leaves there is no digest, and the caller hashes the listing whole.
+                *wide = Wide::default();
+                return true;
+            };
+            wide.leaves[index] = leaf;
+            wide.set_leaf(index, value);
+            budget.spend(cost::LEAF);
+            if budget.is_spent() {
+                return false;
             }
         }
-        if has_moved {
-            let mut reader = Reader::new(self, dir, wide.leaves[..wide.sound].last());
+        if wide.has_moved {
+            let mut reader = Reader::new(self, dir, wide.leaves[..wide.valid].last());
             wide.levels.resize_with(wide.levels.len().max(1), Vec::new);
             wide.leaves.truncate(kept);
             wide.levels[0].truncate(kept);
-            while let Some((leaf, value)) = reader.read(wide.leaves.len()) {
+            // A slice begins with the last leaf of the one before, so it must hash at least two.
+            while (!budget.is_spent() || wide.leaves.len() < kept + 2)
+                && let Some((leaf, value)) = reader.read(wide.leaves.len())
+            {
                 wide.leaves.push(leaf);
                 wide.levels[0].push(value);
+                budget.spend(cost::LEAF);
             }
             wide.rebuild_above(kept);
             wide.edited.reserve(wide.leaves.len());
-            wide.sound = wide.leaves.len();
+            wide.valid = wide.leaves.len();
+            wide.has_moved = reader.next.is_some();
         }
-        let [left, right] = wide.levels.last()?.as_slice() else { return None };
-        Some(Digest::from_bytes(merge_subtrees_root(left, right, Mode::Hash).into()))
+        !wide.has_moved
     }
 }

@@ -10,6 +10,7 @@ pub(crate) type Ino = usize;
 /// Timestamps move in steps of this many nanoseconds, as before Linux 6.13.
 const TICK: i64 = 4_000_000;
 
+/// What an inode holds.
 #[derive(Clone)]
 pub(crate) enum Node {
     File(Mode, Vec<u8>),
@@ -27,21 +28,22 @@ struct Inode {
 
 /// One thing that a kernel would report, to whoever watches.
 pub(crate) enum Notice {
-    /// To the watchers of a directory, with the absolute path that it had.
+    /// Something happened to a name in this directory. The string is the absolute path that the name had.
     Child(Ino, String, Hint),
-    /// To the watchers of a file.
+    /// This file was written to, or its permissions changed.
     Written(Ino),
-    /// To the watchers of a directory.
+    /// This directory's permissions changed.
     Chmod(Ino),
     Moved(Ino),
     Deleted(Ino),
 }
 
+/// The filesystem, and the notices that its edits have given and no kernel has taken yet.
 #[derive(Default)]
 pub(crate) struct Disk {
     inodes: Vec<Option<Inode>>,
     pub(crate) wall: i64,
-    /// A name is found in any case, and keeps the one that it was given.
+    /// Whether a name is found in any case. It keeps the case that it was given.
     pub(crate) folds_case: bool,
     pub(crate) notices: Vec<Notice>,
 }
@@ -61,6 +63,7 @@ impl Disk {
         self.inodes[ino].as_ref().expect("a live inode")
     }
 
+    /// Returns an inode to be edited, and updates its ctime.
     fn change(&mut self, ino: Ino) -> &mut Inode {
         let inode = self.inodes[ino].as_mut().expect("a live inode");
         inode.changed_at = self.wall / TICK * TICK;
@@ -75,11 +78,15 @@ impl Disk {
     }
 
     fn child<'a>(&self, children: &'a BTreeMap<String, Ino>, name: &str) -> Option<(&'a String, &'a Ino)> {
-        children.iter().find(|(known, _)| *known == name || (self.folds_case && known.eq_ignore_ascii_case(name)))
+        if self.folds_case {
+            children.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
+        } else {
+            children.get_key_value(name)
+        }
     }
 
-    /// With each name that exists as the disk has it.
-    fn spelt(&self, path: &str) -> String {
+    /// Returns a path with each name that exists spelt as the disk has it.
+    fn canonical(&self, path: &str) -> String {
         path.split('/').skip(1).fold(String::new(), |dir, name| {
             match self.walk(&dir, false).map(|ino| &self.inode(ino).node) {
                 Ok(Node::Dir(children)) => {
@@ -90,7 +97,7 @@ impl Disk {
         })
     }
 
-    /// With `checked`, permissions apply.
+    /// Follows a path to its inode. With `checked`, permissions apply.
     fn walk(&self, path: &str, checked: bool) -> Result<Ino, Fault> {
         path.split('/').skip(1).try_fold(0, |dir, name| match self.inode(dir) {
             Inode { node: Node::Dir(_), denied: true, .. } if checked => Err(Fault::Denied),
@@ -106,7 +113,8 @@ impl Disk {
     }
 
     pub(crate) fn read(&self, ino: Ino) -> Result<&Node, Fault> {
-        Some(self.inode(ino)).filter(|inode| !inode.denied).map(|inode| &inode.node).ok_or(Fault::Denied)
+        let inode = self.inode(ino);
+        if inode.denied { Err(Fault::Denied) } else { Ok(&inode.node) }
     }
 
     pub(crate) fn stat(&self, ino: Ino) -> Stat {
@@ -126,28 +134,35 @@ impl Disk {
         matches!(self.inode(ino).node, Node::Dir(_))
     }
 
-    /// The directory that would hold `path`, if there is one.
-    fn holder(&self, path: &str) -> Option<Ino> {
+    /// Returns the directory that would hold `path`, if there is one.
+    fn parent_of(&self, path: &str) -> Option<Ino> {
         self.walk(split(path).0, false).ok().filter(|&dir| self.is_dir(dir))
     }
 
     fn notify(&mut self, path: &str, ino: Ino, hint: Hint) {
         let kind = if self.is_dir(ino) { Hint::DIRECTORY } else { Hint::FILE };
-        self.notices.extend(self.holder(path).map(|dir| Notice::Child(dir, self.spelt(path), hint | kind)));
+        if let Some(dir) = self.parent_of(path) {
+            self.notices.push(Notice::Child(dir, self.canonical(path), hint | kind));
+        }
     }
 
+    /// Adds a name to its directory or removes it.
     fn set_child(&mut self, path: &str, ino: Ino, present: bool) {
-        let path = &self.spelt(path);
+        let path = &self.canonical(path);
         self.notify(path, ino, if present { Hint::CREATED } else { Hint::REMOVED });
-        if let Some(Node::Dir(children)) = self.holder(path).map(|dir| &mut self.change(dir).node) {
+        if let Some(Node::Dir(children)) = self.parent_of(path).map(|dir| &mut self.change(dir).node) {
             let name = split(path).1;
-            _ = if present { children.insert(name.to_owned(), ino) } else { children.remove(name) };
+            if present {
+                children.insert(name.to_owned(), ino);
+            } else {
+                children.remove(name);
+            }
         }
     }
 
     /// Makes a node where there is none, if its directory exists.
     pub(crate) fn create(&mut self, path: &str, node: Node) {
-        if self.holder(path).is_some() && self.walk(path, false).is_err() {
+        if self.parent_of(path).is_some() && self.walk(path, false).is_err() {
             let ino = self.allocate(node);
             self.set_child(path, ino, true);
         }
@@ -168,7 +183,7 @@ impl Disk {
         }
     }
 
-    /// Like a kernel, this tells nobody about the name that was there already.
+    /// Makes a hard link. Like a kernel, it reports nothing for the name that was there already.
     pub(crate) fn link(&mut self, from: &str, to: &str) {
         let ino = self.walk(from, false).expect("a file to link");
         self.change(ino).links += 1;
@@ -183,13 +198,14 @@ impl Disk {
         }
     }
 
-    /// Every path below `dir`, parents first.
+    /// Returns every path below `dir`, parents first.
     pub(crate) fn paths_below(&self, dir: &str) -> Vec<String> {
         let Ok(Node::Dir(children)) = self.walk(dir, false).map(|ino| &self.inode(ino).node) else { return Vec::new() };
         let with_descendants = |path: String| [vec![path.clone()], self.paths_below(&path)].concat();
         children.keys().flat_map(|name| with_descendants(format!("{dir}/{name}"))).collect()
     }
 
+    /// Makes everything readable again.
     pub(crate) fn allow_all(&mut self) {
         for path in self.paths_below("") {
             if self.walk(&path, false).is_ok_and(|ino| self.inode(ino).denied) {
@@ -215,13 +231,13 @@ impl Disk {
         }
     }
 
-    /// A file replaces a file in one step. Anything else in the way is removed first.
+    /// Renames a path. A file replaces a file in one step, and anything else in the way is removed first.
     pub(crate) fn rename(&mut self, from: &str, to: &str) {
         let within = |inner: &str, outer: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
         let Ok(ino) = self.walk(from, false) else { return };
-        let (old, new) = (self.spelt(from), self.spelt(to));
+        let (old, new) = (self.canonical(from), self.canonical(to));
         let is_respelling = old == new && split(&old).1 != split(to).1;
-        if self.holder(to).is_none() || (!is_respelling && (within(&old, &new) || within(&new, &old))) {
+        if self.parent_of(to).is_none() || (!is_respelling && (within(&old, &new) || within(&new, &old))) {
             return;
         }
         match self.walk(to, false) {
@@ -230,10 +246,10 @@ impl Disk {
             Ok(old) => self.drop_link(old),
             Err(_) => {}
         }
-        let told = self.notices.len();
+        let first_notice = self.notices.len();
         self.set_child(from, ino, false);
         self.set_child(to, ino, true);
-        for notice in &mut self.notices[told..] {
+        for notice in &mut self.notices[first_notice..] {
             if let Notice::Child(.., hint) = notice {
                 *hint |= Hint::RENAMED;
             }

@@ -9,10 +9,11 @@ use treewake_shims::{Exclusions, Flags, Meaning, translate};
 use crate::disk::Notice;
 use crate::work::ROOT;
 
+/// One stream for the whole root.
 #[derive(Default)]
 pub(crate) struct Stream {
     queue: VecDeque<(String, Flags)>,
-    /// A path's flags stick to its later events.
+    /// The flags that each path has had, which can stick to its later events.
     history: BTreeMap<String, Flags>,
     pub(crate) exclusions: Exclusions,
     was_restarted: bool,
@@ -23,8 +24,10 @@ impl Stream {
         self.queue.len() + usize::from(self.was_restarted)
     }
 
+    /// Starts the stream again, as a change to its exclusions does. What was queued is lost.
     pub(crate) fn restart(&mut self) {
-        (self.queue, self.was_restarted) = (VecDeque::new(), true);
+        self.queue.clear();
+        self.was_restarted = true;
     }
 
     pub(crate) fn deliver(&mut self, notice: &Notice, capacity: usize, random: &mut Rng) {
@@ -39,12 +42,16 @@ impl Stream {
             return;
         }
         let mut flags = if hint.contains(Hint::DIRECTORY) { Flags::IS_DIR } else { Flags::IS_FILE };
-        flags |= match () {
-            () if inside.is_empty() => Flags::ROOT_CHANGED,
-            () if hint.contains(Hint::RENAMED) => Flags::RENAMED,
-            () if hint.contains(Hint::CREATED) => Flags::CREATED,
-            () if hint.contains(Hint::REMOVED) => Flags::REMOVED,
-            () => Flags::MODIFIED,
+        flags |= if inside.is_empty() {
+            Flags::ROOT_CHANGED
+        } else if hint.contains(Hint::RENAMED) {
+            Flags::RENAMED
+        } else if hint.contains(Hint::CREATED) {
+            Flags::CREATED
+        } else if hint.contains(Hint::REMOVED) {
+            Flags::REMOVED
+        } else {
+            Flags::MODIFIED
         };
         let history = self.history.entry(path.clone()).or_insert(flags);
         *history = if random.bool() { *history | flags } else { flags };
@@ -62,11 +69,11 @@ impl Stream {
         }
     }
 
-    pub(crate) fn drain(&mut self, most: usize, mut sink: impl FnMut(Event<'_>)) {
+    pub(crate) fn drain(&mut self, max_events: usize, mut sink: impl FnMut(Event<'_>)) {
         if std::mem::take(&mut self.was_restarted) {
             sink(Event::Rewatch);
         }
-        for (path, flags) in self.queue.drain(..most.min(self.queue.len())) {
+        for (path, flags) in self.queue.drain(..max_events.min(self.queue.len())) {
             match translate(ROOT.as_bytes(), path.as_bytes(), flags.bits()) {
                 Meaning::Changed(path, claim) => sink(Event::Path(path, Hint::from_bits_retain(claim.bits()))),
                 Meaning::Rescan => sink(Event::Overflow),

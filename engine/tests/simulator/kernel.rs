@@ -1,4 +1,4 @@
-//! Watches and their queue: events are delayed, merged and lost, and watches run out.
+//! The simulated kernel's watches and their queue, in which events are delayed, merged and lost.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -10,13 +10,14 @@ use crate::fsevents::Stream;
 use crate::work::ROOT;
 
 struct Watch {
-    /// `None` once the inode is gone, since its number is reused.
+    /// The watched inode, or `None` once that is gone, since its number is reused.
     ino: Option<Ino>,
     holders: usize,
-    /// `None` stands for a source directory's.
+    /// What its holders want to hear of. `None` stands for a source directory's interest.
     interests: Vec<Option<Interest>>,
 }
 
+/// What a queued event is about.
 #[derive(PartialEq)]
 enum Target {
     Watched(WatchId, String),
@@ -24,15 +25,20 @@ enum Target {
     Overflow,
 }
 
+/// The watches, and the one queue that they share.
 #[derive(Default)]
 pub(crate) struct Kernel {
     watches: BTreeMap<WatchId, Watch>,
     queue: VecDeque<(Target, Hint)>,
+    /// How many events the queue holds before it overflows.
     pub(crate) capacity: usize,
-    /// Events come by path for the whole root, and may name only a directory.
+    /// Whether events come by path for the whole root. They may then name only a directory.
     pub(crate) is_stream: bool,
     pub(crate) fsevents: Option<Stream>,
-    pub(crate) owed: usize,
+    /// How many events from before the last fence are still queued.
+    pub(crate) before_fence: usize,
+    /// Whether events are dropped without even an overflow.
+    pub(crate) is_silent: bool,
 }
 
 impl Kernel {
@@ -41,7 +47,9 @@ impl Kernel {
         let id = known.or_else(|| (0..).map(WatchId).find(|id| !self.watches.contains_key(id))).expect("a free id");
         let watch = self.watches.entry(id).or_insert(Watch { ino: Some(ino), holders: 0, interests: Vec::new() });
         watch.holders += 1;
-        watch.interests.extend((!watch.interests.contains(&interest)).then_some(interest));
+        if !watch.interests.contains(&interest) {
+            watch.interests.push(interest);
+        }
         id
     }
 
@@ -52,7 +60,7 @@ impl Kernel {
             self.watches.remove(&id);
             // What is queued for a removed watch can no longer be placed.
             self.queue.retain(|(target, _)| !matches!(target, Target::Watched(queued, _) if *queued == id));
-            self.owed = self.owed.min(self.queue.len());
+            self.before_fence = self.before_fence.min(self.queue.len());
         }
     }
 
@@ -64,15 +72,19 @@ impl Kernel {
         self.queue.len() + self.fsevents.as_ref().map_or(0, Stream::queued)
     }
 
+    /// Queues the events that one edit gives.
     pub(crate) fn deliver(&mut self, notice: &Notice, random: &mut Rng) {
-        self.fsevents.iter_mut().for_each(|stream| stream.deliver(notice, self.capacity, random));
+        if let Some(stream) = &mut self.fsevents {
+            stream.deliver(notice, self.capacity, random);
+        }
         let (ino, name, hint) = match notice {
             Notice::Child(dir, path, hint) => (*dir, path.rsplit('/').next().unwrap_or_default(), *hint),
             Notice::Written(ino) | Notice::Chmod(ino) | Notice::Moved(ino) | Notice::Deleted(ino) => {
                 (*ino, "", Hint::empty())
             }
         };
-        if let (true, Notice::Child(_, path, _)) = (self.is_stream, notice)
+        if self.is_stream
+            && let Notice::Child(_, path, _) = notice
             && let Some(path) = path.strip_prefix(ROOT).and_then(|path| path.strip_prefix('/'))
         {
             // A stream may name only the directory, and may not know the kind.
@@ -91,28 +103,33 @@ impl Kernel {
             _ => false,
         };
         let is_wanted = watch.interests.iter().any(wants);
-        watch.ino.take_if(|_| matches!(notice, Notice::Deleted(_)));
-        if is_wanted {
-            // kqueue names nothing.
+        if matches!(notice, Notice::Deleted(_)) {
+            watch.ino = None;
+        }
+        if is_wanted && !self.is_silent {
+            // On macOS these watches are kqueue's, whose events have no name.
             let name = if self.fsevents.is_some() { "" } else { name };
             self.enqueue(Target::Watched(id, name.into()), hint, random);
         }
     }
 
+    /// Queues an event, or at random merges it into an equal one, as fanotify does.
     fn enqueue(&mut self, target: Target, hint: Hint, random: &mut Rng) {
         let target = if self.queue.len() < self.capacity { target } else { Target::Overflow };
         let kind = Hint::FILE | Hint::DIRECTORY;
         let twin = self.queue.iter_mut().find(|(queued, old)| *queued == target && *old & kind == hint & kind);
-        match twin.filter(|_| target == Target::Overflow || random.bool()) {
-            Some((_, old)) => *old |= hint,
-            None => self.queue.push_back((target, hint)),
+        match twin {
+            Some((_, old)) if target == Target::Overflow || random.bool() => *old |= hint,
+            _ => self.queue.push_back((target, hint)),
         }
     }
 
-    pub(crate) fn drain(&mut self, most: usize, mut sink: impl FnMut(Event<'_>)) {
-        self.fsevents.iter_mut().for_each(|stream| stream.drain(most, &mut sink));
-        for (target, hint) in self.queue.drain(..most.min(self.queue.len())) {
-            self.owed = self.owed.saturating_sub(1);
+    pub(crate) fn drain(&mut self, max_events: usize, mut sink: impl FnMut(Event<'_>)) {
+        if let Some(stream) = &mut self.fsevents {
+            stream.drain(max_events, &mut sink);
+        }
+        for (target, hint) in self.queue.drain(..max_events.min(self.queue.len())) {
+            self.before_fence = self.before_fence.saturating_sub(1);
             sink(match &target {
                 Target::Watched(id, name) => Event::Watched(*id, name.as_bytes(), hint),
                 Target::Path(path) => Event::Path(path.as_bytes(), hint),

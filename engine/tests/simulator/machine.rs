@@ -9,6 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use treewake_engine::Digest;
 use treewake_engine::job::{Job, Prior};
+use treewake_engine::limits::MAX_PATH;
 use treewake_engine::platform::{
     ChurnCounter, ChurnWatches, Event, Events, Fault, Files, Interest, Jobs, Kind, Place, Reading, Stat, WatchFault,
     WatchId, WatchMode,
@@ -21,7 +22,7 @@ use crate::work::{self, ROOT};
 
 const EMFILE: i32 = 24;
 
-/// How directories are covered.
+/// How the simulated platform learns of changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Covering {
     Watches,
@@ -29,28 +30,33 @@ pub(crate) enum Covering {
     Scarce,
     Polling,
     Stream,
-    /// As on macOS: that stream for the tree, and watches outside it.
+    /// One stream covers the tree and watches cover what is outside it, as on macOS.
     Fsevents,
 }
 
+/// The disk and the kernel, which outlive an engine and can be shared by several.
 pub(crate) struct World {
     pub(crate) disk: Disk,
     pub(crate) kernel: Kernel,
     pub(crate) random: Rng,
-    /// One call in this many races with an edit. Zero is none.
+    /// One call in this many races with an edit. Zero means that none does.
     pub(crate) race_odds: u32,
-    /// One call in this many fails. Zero is none.
+    /// One call in this many fails. Zero means that none does.
     pub(crate) fault_odds: u32,
-    /// Paths that fail every time.
+    /// The paths for which every call fails.
     pub(crate) failing: Vec<String>,
-    /// Paths that never hold still.
+    /// The paths that never hold still while they are read.
     pub(crate) restless: Vec<String>,
-    /// Lanes do not finish.
+    /// Whether the hash threads never finish.
     pub(crate) hash_threads_stuck: bool,
     /// Every path that was opened or listed.
     pub(crate) opened: Vec<String>,
     #[allow(dead_code)]
     pub(crate) git: GitScript,
+    /// How many files jobs have checked or read.
+    pub(crate) files_checked: usize,
+    /// The length of the longest path below the root that the platform takes.
+    pub(crate) max_path: usize,
     root: Ino,
 }
 
@@ -72,10 +78,13 @@ impl World {
             restless: Vec::new(),
             hash_threads_stuck: false,
             opened: Vec::new(),
+            files_checked: 0,
+            max_path: MAX_PATH,
             git: Default::default(),
         }
     }
 
+    /// Edits the disk, and lets the kernel report that.
     pub(crate) fn edit(&mut self, edit: impl FnOnce(&mut Disk, &mut Rng)) {
         edit(&mut self.disk, &mut self.random);
         for notice in std::mem::take(&mut self.disk.notices) {
@@ -87,6 +96,7 @@ impl World {
         odds > 0 && self.random.u32(..odds) == 0
     }
 
+    /// Looks a path up, which is the moment at which races and faults happen.
     fn find(&mut self, path: &str) -> Result<Ino, Fault> {
         if self.one_in(self.race_odds) {
             self.edit(work::edit);
@@ -137,6 +147,7 @@ impl World {
             }
             Job::Read(reads) => {
                 for index in reads.indexes() {
+                    self.files_checked += 1;
                     let request = reads.request(index);
                     let path = format!("{}/{}", inside(request.dir), text(request.name));
                     reads.answer(index, self.hash(&path, request.prior, false));
@@ -161,15 +172,20 @@ fn absolute(place: Place<'_>) -> String {
     }
 }
 
+/// One engine's platform.
 pub(crate) struct Machine {
     world: Rc<RefCell<World>>,
     covering: Covering,
-    /// Work is done at one random moment and reported at another. These say whether it has been done.
+    /// The outstanding jobs, each with whether it has been run. A job is run at one random moment and reported at
+    /// another.
     jobs: Vec<(Job, bool)>,
+    /// The path that each hash thread has, and its result once that is known.
     hash_threads: [Option<(String, Option<Reading>)>; 2],
     pub(crate) git: FakeGit,
-    cpu_time: Duration,
-    pub(crate) tallied: BTreeSet<String>,
+    /// The CPU time so far, which each job adds to.
+    pub(crate) cpu_time: Duration,
+    /// The excluded directories whose churn is being counted.
+    pub(crate) counted: BTreeSet<String>,
 }
 
 impl Machine {
@@ -178,15 +194,15 @@ impl Machine {
         if covering == Covering::Fsevents {
             world.borrow_mut().kernel.fsevents = Some(Default::default());
         }
-        let (jobs, hash_threads, git, cpu_time, tallied) = Default::default();
-        Self { world: Rc::clone(world), covering, jobs, hash_threads, git, cpu_time, tallied }
+        let (jobs, hash_threads, git, cpu_time, counted) = Default::default();
+        Self { world: Rc::clone(world), covering, jobs, hash_threads, git, cpu_time, counted }
     }
 
     pub(crate) fn world(&self) -> RefMut<'_, World> {
         self.world.borrow_mut()
     }
 
-    /// Whether a real platform's wait would end at once.
+    /// Returns whether a real platform's wait would end at once.
     pub(crate) fn is_awake(&self) -> bool {
         let has_events = self.covering != Covering::Polling && self.world().kernel.queued() > 0;
         has_events
@@ -218,6 +234,10 @@ impl Files for Machine {
         self.world().hash(&inside(path), Prior::Listed, false)
     }
 
+    fn max_path(&self) -> usize {
+        self.world().max_path
+    }
+
     fn root_is_intact(&mut self) -> bool {
         let world = self.world();
         world.disk.find(ROOT) == Ok(world.root)
@@ -226,7 +246,9 @@ impl Files for Machine {
 
 impl Events for Machine {
     fn watch(&mut self, path: &[u8], _: bool) -> Result<WatchMode, WatchFault> {
-        if let Some(stream) = self.world().kernel.fsevents.as_mut().filter(|_| self.covering == Covering::Fsevents) {
+        if self.covering == Covering::Fsevents
+            && let Some(stream) = &mut self.world().kernel.fsevents
+        {
             if stream.exclusions.cover(path) {
                 stream.restart();
             }
@@ -264,30 +286,30 @@ impl Events for Machine {
             return false;
         }
         let mut world = self.world();
-        let most = world.random.usize(..12);
-        world.kernel.drain(most, sink);
+        let max_events = world.random.usize(..12);
+        world.kernel.drain(max_events, sink);
         world.kernel.queued() > 0
     }
 
     fn fence(&mut self) {
         if matches!(self.covering, Covering::Watches | Covering::Scarce) {
             let kernel = &mut self.world().kernel;
-            kernel.owed = kernel.queued();
+            kernel.before_fence = kernel.queued();
         }
     }
 
     fn fence_passed(&self) -> bool {
-        self.covering == Covering::Polling || self.world().kernel.owed == 0
+        self.covering == Covering::Polling || self.world().kernel.before_fence == 0
     }
 }
 
 impl ChurnWatches for Machine {
     fn start_counting(&mut self, path: &[u8], _: ChurnCounter, _: bool) {
-        self.tallied.insert(inside(path));
+        self.counted.insert(inside(path));
     }
 
     fn stop_counting(&mut self, path: &[u8]) {
-        assert!(self.tallied.remove(&inside(path)), "a tally that was not started");
+        assert!(self.counted.remove(&inside(path)), "counting was not started");
     }
 }
 
@@ -321,7 +343,8 @@ impl Jobs for Machine {
         let World { disk, kernel, .. } = &mut *self.world();
         let is_dir = |path: &String| disk.find(path).is_ok_and(|ino| disk.stat(ino).kind == Kind::Directory);
         let tops = disk.paths_below(ROOT).into_iter().filter(is_dir).map(|path| Vec::from(&path[ROOT.len() + 1..]));
-        if let Some(stream) = kernel.fsevents.as_mut().filter(|_| self.covering == Covering::Fsevents)
+        if self.covering == Covering::Fsevents
+            && let Some(stream) = &mut kernel.fsevents
             && stream.exclusions.plan(tops.filter(|name| !name.contains(&b'/')).collect())
         {
             stream.restart();
@@ -333,17 +356,20 @@ impl Jobs for Machine {
     }
 
     fn start_hash(&mut self, slot: usize, path: &[u8]) {
-        assert!(self.hash_threads[slot].replace((inside(path), None)).is_none(), "a busy lane was given a file");
+        assert!(self.hash_threads[slot].replace((inside(path), None)).is_none(), "a busy hash thread was given a file");
     }
 
     fn cancel_hash(&mut self, slot: usize) {
-        self.hash_threads[slot].as_mut().expect("a busy lane").1.get_or_insert(Reading::Unstable);
+        self.hash_threads[slot].as_mut().expect("a busy hash thread").1.get_or_insert(Reading::Unstable);
     }
 
     fn finish_hash(&mut self) -> Option<(usize, Reading)> {
         let mut world = self.world.borrow_mut();
         let slot = world.random.usize(..8);
-        let (path, result) = self.hash_threads.get_mut(slot).filter(|_| !world.hash_threads_stuck)?.as_mut()?;
+        if world.hash_threads_stuck {
+            return None;
+        }
+        let (path, result) = self.hash_threads.get_mut(slot)?.as_mut()?;
         if result.is_none() {
             *result = Some(world.hash(path, Prior::Known(None), true));
             return None;

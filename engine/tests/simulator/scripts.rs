@@ -8,14 +8,16 @@ use crate::machine::{Covering, World};
 use crate::rig::Rig;
 use crate::work::{ROOT, write_index};
 
-const fn millis(count: u64) -> Duration {
+pub(crate) const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// A scanned tree whose files are old enough for their stats to vouch for them.
+/// Returns a scanned tree whose files are old enough for their stats to be trusted.
 fn scanned(files: &[(&str, &str)]) -> Rig {
     let mut rig = Rig::new(World::new(0), Covering::Watches, Settings::default());
-    files.iter().for_each(|(path, content)| rig.write(path, content));
+    for (path, content) in files {
+        rig.write(path, content);
+    }
     rig.pass(millis(5000));
     rig.barrier();
     rig.run_for(millis(100));
@@ -23,11 +25,13 @@ fn scanned(files: &[(&str, &str)]) -> Rig {
     rig
 }
 
-fn holds(rig: &Rig, path: &str, content: &str) -> bool {
+/// Returns whether the stream says that a file has this content.
+pub(crate) fn holds(rig: &Rig, path: &str, content: &str) -> bool {
     rig.believed().get(path).is_some_and(|entry| entry.hash == Digest::of(content.as_bytes()))
 }
 
-fn at(path: &str) -> String {
+/// Returns the absolute form of a path below the root.
+pub(crate) fn at(path: &str) -> String {
     format!("{ROOT}/{path}")
 }
 
@@ -90,7 +94,9 @@ fn a_long_overflow_costs_few_rescans_and_rereads_only_what_changed() {
     let mut rig = scanned(&[("old", "0")]);
     rig.world().kernel.capacity = 2;
     for round in 0..3000 {
-        (0..5).for_each(|file| rig.write(&format!("f{file}"), &round.to_string()));
+        for file in 0..5 {
+            rig.write(&format!("f{file}"), &round.to_string());
+        }
         rig.run_for(millis(10));
     }
     rig.run_for(millis(10_000));
@@ -175,12 +181,12 @@ fn moving_an_ancestor_loses_the_root() {
     let mut rig = scanned(&[("f", "0")]);
     rig.edit(|disk| disk.rename("/w", "/elsewhere"));
     let error = std::iter::repeat_with(|| rig.try_step()).take(100).find_map(Result::err);
-    assert_eq!(error, Some(Error::RootLost { root: ROOT.into() }));
+    assert_eq!(error, Some(Error::root_lost(ROOT.as_bytes())));
     assert!(holds(&rig, "f", "0"));
 }
 
 #[test]
-fn compaction_keeps_problems_and_lanes_with_their_files() {
+fn compaction_keeps_problems_and_background_hashes_with_their_files() {
     let names: Vec<_> = (0..6000).map(|index| format!("bulk/{index}")).collect();
     let mut rig = scanned(&names.iter().map(|name| (&name[..], "")).collect::<Vec<_>>());
     rig.world().hash_threads_stuck = true;
@@ -207,4 +213,36 @@ fn a_rename_that_only_changes_case_leaves_no_ghost_where_git_ignores_case() {
     });
     rig.run_for(millis(100));
     assert_eq!(Vec::from_iter(rig.believed().keys()), ["d/A"]);
+}
+
+#[test]
+fn a_batch_tells_the_newest_ctime_of_the_files_that_it_adds_or_modifies() {
+    let mut rig = scanned(&[("a", "0"), ("b", "0"), ("c", "0")]);
+    rig.write("a", "1");
+    let ino = rig.world().disk.find(&at("a")).expect("the file");
+    let changed_at = rig.world().disk.stat(ino).changed_at;
+    rig.pass(millis(1000));
+    rig.write("b", "0");
+    rig.edit(|disk| disk.remove(&at("c")));
+    rig.barrier();
+    assert_eq!((rig.engine.tree().changes().len(), rig.engine.newest_ctime()), (2, Some(changed_at)));
+    rig.edit(|disk| disk.remove(&at("a")));
+    rig.barrier();
+    assert_eq!((rig.engine.tree().changes().len(), rig.engine.newest_ctime()), (1, None));
+}
+
+#[test]
+fn a_path_that_is_longer_than_the_platform_takes_is_a_problem() {
+    let mut world = World::new(0);
+    world.max_path = 8;
+    let mut rig = Rig::new(world, Covering::Watches, Settings::default());
+    for path in ["d/fits.8", "d/scanned", "directory/f"] {
+        rig.write(path, "");
+    }
+    rig.barrier();
+    rig.write("d/reported", "");
+    rig.barrier();
+    assert_eq!(Vec::from_iter(rig.believed().keys()), ["d/fits.8"]);
+    assert_eq!(rig.problems(), ["d/reported", "d/scanned", "directory"].map(|path| (path, ProblemKind::TooLong)));
+    assert_eq!(rig.engine.problems()[0].detail, "over 8 bytes");
 }

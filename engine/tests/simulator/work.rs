@@ -13,23 +13,24 @@ fn relative_path(random: &mut Rng, depths: std::ops::Range<usize>) -> String {
     (0..random.usize(depths)).map(|_| format!("/{}", NAMES[random.usize(..NAMES.len())])).collect()
 }
 
-/// Mostly one that exists.
+/// Returns a path below the root, which is mostly one that exists.
 fn some_path(disk: &Disk, random: &mut Rng) -> String {
-    let existing =
-        disk.paths_below(ROOT).into_iter().filter(|path| !path.contains("/.git/") && !path.ends_with("/.git"));
-    let existing: Vec<_> = existing.collect();
-    random
-        .choice(existing)
-        .filter(|_| random.u8(..4) > 0)
-        .unwrap_or_else(|| format!("{ROOT}{}", relative_path(random, 1..4)))
+    let mut existing = disk.paths_below(ROOT);
+    existing.retain(|path| !path.contains("/.git/") && !path.ends_with("/.git"));
+    match random.choice(existing) {
+        Some(path) if random.u8(..4) > 0 => path,
+        _ => format!("{ROOT}{}", relative_path(random, 1..4)),
+    }
 }
 
+/// Returns the text of a random ignore file.
 fn patterns(random: &mut Rng) -> Vec<u8> {
     (0..random.usize(..4))
         .flat_map(|_| format!("{}\n", PATTERNS[random.usize(..PATTERNS.len())]).into_bytes())
         .collect()
 }
 
+/// Replaces a file by a rename, as git does.
 fn replace(disk: &mut Disk, path: &str, bytes: &[u8]) {
     let lock = format!("{path}.lock");
     disk.write(&lock, Mode::File, bytes);
@@ -42,7 +43,7 @@ pub(crate) fn init_repository(disk: &mut Disk, top: &str) {
     disk.write(&format!("{top}/.git/HEAD"), Mode::File, b"ref: refs/heads/main\n");
 }
 
-/// Each entry is a path, and whether it is a submodule.
+/// Replaces a repository's index. Each entry is a path, and whether that is a submodule.
 pub(crate) fn write_index(disk: &mut Disk, top: &str, mut entries: Vec<(String, bool)>) {
     entries.sort();
     let mut file = [*b"DIRC", 2u32.to_be_bytes(), (entries.len() as u32).to_be_bytes()].concat();
@@ -56,12 +57,14 @@ pub(crate) fn write_index(disk: &mut Disk, top: &str, mut entries: Vec<(String, 
     replace(disk, &format!("{top}/.git/index"), &file);
 }
 
+/// Makes one random edit to source, to rules or to a repository.
 pub(crate) fn edit(disk: &mut Disk, random: &mut Rng) {
     let (path, other) = (some_path(disk, random), some_path(disk, random));
     let fresh = format!("{ROOT}{}", relative_path(random, 1..5));
     let dir = format!("{ROOT}{}", relative_path(random, 0..3));
     let top = if random.bool() { ROOT } else { &dir };
-    // Equal sizes, so that only a timestamp or an event can tell. An `L` makes a file count as large.
+    // All contents have one size, so that only a timestamp or an event can tell them apart. An `L` makes a file count
+    // as large.
     let content = [*random.choice(b"xyzL").unwrap_or(&0), random.u8(..3)];
     let mode = [Mode::File, Mode::File, Mode::Executable, Mode::Symlink][random.usize(..4)];
     let is_rule = |path: &str| path.ends_with("/.gitignore");

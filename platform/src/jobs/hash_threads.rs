@@ -1,4 +1,4 @@
-//! Threads that hash one large or restless file each. A lane starts at its first use, and then sleeps between files.
+//! Threads that hash one large or restless file each. A thread starts at its first use, and then sleeps between files.
 //! Paths go in and results come out through rings, so neither side allocates or takes a lock.
 
 use std::num::NonZeroU64;
@@ -19,13 +19,15 @@ use crate::ipc::wake::Waker;
 use crate::jobs::pool::THREAD_STACK;
 use crate::memory::Buffer;
 
-/// These flags guard no data, and a late look at one only wastes a read, so they are relaxed.
+/// The flags by which the engine steers a thread. They guard no data, and a late look at one only wastes a read, so
+/// they are relaxed.
 #[derive(Default)]
 struct Controls {
     cancel: AtomicBool,
     close: AtomicBool,
 }
 
+/// The engine's ends of a running thread's rings.
 struct Running {
     paths: Producer,
     results: Consumer,
@@ -33,19 +35,21 @@ struct Running {
     thread: JoinHandle<()>,
 }
 
+/// One slot for a thread.
 #[derive(Default)]
 enum HashThread {
     #[default]
     Unused,
-    /// Its thread could not be started, which is the result of the file that it was given.
+    /// The thread could not be started, and this error is the result for the file that it was given.
     Failed(Errno),
     Running(Running),
 }
 
+/// The hash threads of one root, by slot.
 pub(crate) struct HashThreads {
     root: Arc<Root>,
     waker: Arc<Waker>,
-    hash_threads: Box<[HashThread]>,
+    slots: Box<[HashThread]>,
 }
 
 impl HashThreads {
@@ -53,19 +57,20 @@ impl HashThreads {
         Self {
             root: Arc::clone(root),
             waker: Arc::clone(waker),
-            hash_threads: (0..count).map(|_| HashThread::Unused).collect(),
+            slots: (0..count).map(|_| HashThread::Unused).collect(),
         }
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.hash_threads.len()
+        self.slots.len()
     }
 
+    /// Gives a file to the thread in a slot, which must be free.
     pub(crate) fn start(&mut self, index: usize, path: &[u8]) {
-        if !matches!(self.hash_threads[index], HashThread::Running(_)) {
-            self.hash_threads[index] = self.spawn().map_or_else(HashThread::Failed, HashThread::Running);
+        if !matches!(self.slots[index], HashThread::Running(_)) {
+            self.slots[index] = self.spawn().map_or_else(HashThread::Failed, HashThread::Running);
         }
-        let HashThread::Running(slot) = &mut self.hash_threads[index] else { return self.waker.wake() };
+        let HashThread::Running(slot) = &mut self.slots[index] else { return self.waker.wake() };
         slot.controls.cancel.store(false, Ordering::Relaxed);
         // The last result may have been taken just before its wake-up was due, and nobody has looked since.
         slot.results.rearm();
@@ -76,13 +81,14 @@ impl HashThreads {
     }
 
     pub(crate) fn cancel(&mut self, index: usize) {
-        if let HashThread::Running(slot) = &self.hash_threads[index] {
+        if let HashThread::Running(slot) = &self.slots[index] {
             slot.controls.cancel.store(true, Ordering::Relaxed);
         }
     }
 
+    /// Takes one result, with the slot that it frees.
     pub(crate) fn finish(&mut self) -> Option<(usize, Reading)> {
-        self.hash_threads.iter_mut().enumerate().find_map(|(index, slot)| match *slot {
+        self.slots.iter_mut().enumerate().find_map(|(index, slot)| match *slot {
             HashThread::Unused => None,
             HashThread::Failed(errno) => {
                 *slot = HashThread::Unused;
@@ -98,18 +104,21 @@ impl HashThreads {
     }
 
     fn spawn(&self) -> Result<Running, Errno> {
-        let ((paths, mut requests), (mut answers, results)) = (ring(2 * MAX_PATH), ring(2 * RECORD));
-        let (controls, mut buffer) = (Arc::<Controls>::default(), Buffer::new(READ_BUFFER)?);
-        let (root, waker, told) = (Arc::clone(&self.root), Arc::clone(&self.waker), Arc::clone(&controls));
+        let (paths, mut requests) = ring(2 * MAX_PATH);
+        let (mut answers, results) = ring(2 * RECORD);
+        let controls = Arc::<Controls>::default();
+        let mut buffer = Buffer::new(READ_BUFFER)?;
+        let (root, waker, thread_controls) = (Arc::clone(&self.root), Arc::clone(&self.waker), Arc::clone(&controls));
         let serve = move || {
             let mut path = [0; MAX_PATH];
-            while !told.close.load(Ordering::Relaxed) {
+            while !thread_controls.close.load(Ordering::Relaxed) {
                 requests.rearm();
                 let Some((_, path)) = requests.pop(&mut path) else {
                     thread::park();
                     continue;
                 };
-                let reading = hash_any(&root, path, &mut buffer, u64::MAX, || !told.cancel.load(Ordering::Relaxed));
+                let reading =
+                    hash_any(&root, path, &mut buffer, u64::MAX, || !thread_controls.cancel.load(Ordering::Relaxed));
                 let (tag, record) = encode(reading);
                 answers.push(tag, &record);
                 if answers.needs_wake() {
@@ -117,7 +126,7 @@ impl HashThreads {
                 }
             }
         };
-        let thread = thread::Builder::new().name("treewake-lane".into()).stack_size(THREAD_STACK).spawn(serve);
+        let thread = thread::Builder::new().name("treewake-hash".into()).stack_size(THREAD_STACK).spawn(serve);
         let thread = thread.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::AGAIN))?;
         Ok(Running { paths, results, controls, thread })
     }
@@ -125,7 +134,7 @@ impl HashThreads {
 
 impl Drop for HashThreads {
     fn drop(&mut self) {
-        for slot in &mut self.hash_threads {
+        for slot in &mut self.slots {
             if let HashThread::Running(Running { controls, thread, .. }) = std::mem::take(slot) {
                 controls.cancel.store(true, Ordering::Relaxed);
                 controls.close.store(true, Ordering::Relaxed);
@@ -136,7 +145,7 @@ impl Drop for HashThreads {
     }
 }
 
-/// A result is a tag, six words, and a hash.
+/// The size of a result in the ring, which is six words and a hash. Its tag says what kind of result it is.
 const RECORD: usize = 6 * 8 + 32;
 const MODES: [Mode; 3] = [Mode::File, Mode::Executable, Mode::Symlink];
 const FAULTS: [Fault; 3] = [Fault::Absent, Fault::Denied, Fault::TooLong];
@@ -163,7 +172,7 @@ fn encode(reading: Reading) -> (u32, [u8; RECORD]) {
         Reading::Failed(fault) => {
             FAULTS.iter().position(|&known| known == fault).map(|index| FIRST_FAULT + index as u32)
         }
-        // A lane has no size limit and no known fingerprint.
+        // A hash thread has no size limit and no known fingerprint, so only the first of these occurs.
         Reading::Unstable | Reading::Large(_) | Reading::Unchanged => None,
     };
     (tag.unwrap_or(UNSTABLE), record)

@@ -10,7 +10,6 @@ use treewake_engine::platform::{Jobs, Reading};
 
 use self::pool::Pool;
 use crate::system::System;
-use crate::watch::WatchManager;
 use crate::{clock, memory};
 
 impl Jobs for System {
@@ -19,7 +18,7 @@ impl Jobs for System {
     }
 
     fn cpu_time(&self) -> Duration {
-        clock::cpu_time()
+        clock::thread_cpu_time() + self.pool.as_ref().map_or(Duration::ZERO, Pool::cpu_time)
     }
 
     fn submit(&mut self, job: Job) {
@@ -32,7 +31,9 @@ impl Jobs for System {
 
     fn rest(&mut self) {
         self.pool = None;
-        self.watch_manager.iter_mut().for_each(WatchManager::rest);
+        if let Some(watch_manager) = &mut self.watch_manager {
+            watch_manager.rest();
+        }
         memory::trim();
     }
 

@@ -11,14 +11,16 @@ use crate::fs::root::Root;
 use crate::os::files::{Prefetcher, begin_reading};
 
 /// The most files in flight for one worker.
-pub(super) const MOST_IN_FLIGHT: usize = 64;
-/// Room for the largest file of a job, and then some.
+pub(super) const MAX_IN_FLIGHT: usize = 64;
+/// The size of the buffer that a window is read into. It holds the largest file of a job, and as much again.
 const ARENA: usize = 2 * LARGE_FILE as usize;
 
+/// An open file that waits in the window.
 struct Pending {
+    /// The index of the file's request in its job.
     request: usize,
     file: OpenFile,
-    /// Its part of the arena: one byte more than its size, so that a single read shows where it ends.
+    /// The file's part of the arena, which is one byte more than its size, so that a single read shows where it ends.
     slot: Range<usize>,
 }
 
@@ -26,21 +28,22 @@ struct Pending {
 pub(super) struct Window {
     prefetcher: Option<Prefetcher>,
     pending: Vec<Pending>,
-    most: usize,
+    capacity: usize,
 }
 
 impl Window {
-    pub(super) fn new(most: usize) -> Self {
-        Self { prefetcher: Prefetcher::new(MOST_IN_FLIGHT, ARENA), pending: Vec::with_capacity(most), most }
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { prefetcher: Prefetcher::new(MAX_IN_FLIGHT, ARENA), pending: Vec::with_capacity(capacity), capacity }
     }
 
+    /// Returns how many bytes of the arena are taken.
     fn used(&self) -> usize {
         self.pending.last().map_or(0, |last| last.slot.end)
     }
 
-    /// Whether a flush must come before the next file is added.
+    /// Returns whether a flush must come before the next file is added.
     pub(super) fn is_full(&self) -> bool {
-        self.pending.len() >= self.most || self.used() + LARGE_FILE as usize >= ARENA
+        self.pending.len() >= self.capacity || self.used() + LARGE_FILE as usize >= ARENA
     }
 
     pub(super) fn add(&mut self, request: usize, file: OpenFile) {
@@ -53,13 +56,15 @@ impl Window {
 
     /// Reads and hashes every file in the window.
     pub(super) fn flush(&mut self, root: &Root, buffer: &mut [u8], mut answer: impl FnMut(usize, Reading)) {
-        let (mut filled, files) =
-            ([0; MOST_IN_FLIGHT], self.pending.iter().map(|pending| (pending.file.fd.as_fd(), pending.slot.clone())));
+        let mut filled = [0; MAX_IN_FLIGHT];
+        let files = self.pending.iter().map(|pending| (pending.file.fd.as_fd(), pending.slot.clone()));
         let had_ring = self.prefetcher.is_some();
         self.prefetcher = self.prefetcher.take().and_then(|prefetcher| prefetcher.read_all(files, &mut filled));
         // Before Linux 5.6 a ring cannot read at all, and later it may still decline a file that must not block.
-        for (Pending { file, .. }, _) in self.pending.iter().zip(filled).filter(|&(_, count)| had_ring && count == 0) {
-            begin_reading(file.fd.as_fd(), file.stat.size);
+        for (Pending { file, .. }, count) in self.pending.iter().zip(filled) {
+            if had_ring && count == 0 {
+                begin_reading(file.fd.as_fd(), file.stat.size);
+            }
         }
         for (Pending { request, file, slot }, prefetched) in self.pending.drain(..).zip(filled) {
             let reading = match &mut self.prefetcher {

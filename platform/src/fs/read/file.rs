@@ -1,12 +1,8 @@
 //! Hashing one file. Nothing here allocates.
 
 use std::ffi::CStr;
-use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 
-use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use treewake_engine::Digest;
 use treewake_engine::hasher::{self, Content};
@@ -25,7 +21,7 @@ pub(super) struct OpenFile {
 }
 
 impl OpenFile {
-    /// `Err` is the answer for a file that is not to be read.
+    /// Checks what an open gave. For a file that is not to be read, the `Err` is the answer.
     fn new(root: &Root, opened: Result<OwnedFd, Errno>, limit: u64) -> Result<Self, Reading> {
         let fd = opened.map_err(|errno| match errno {
             // A link or a socket has taken its place.
@@ -66,7 +62,7 @@ impl OpenFile {
         }
     }
 
-    /// See [`hasher::hash`].
+    /// Hashes the file, as [`hasher::hash`] describes.
     pub(super) fn hash(
         &self,
         root: &Root,
@@ -78,6 +74,7 @@ impl OpenFile {
     }
 }
 
+/// An open file, as the hasher reads it.
 struct Source<'a>(&'a Root, BorrowedFd<'a>);
 
 impl Content for Source<'_> {
@@ -90,10 +87,11 @@ impl Content for Source<'_> {
     }
 }
 
+/// Hashes a symbolic link's text.
 fn hash_link(dir: BorrowedFd<'_>, name: &CStr, stat: Stat, buffer: &mut [u8]) -> Reading {
     match rustix::fs::readlinkat_raw(dir, name, &mut *buffer) {
         Ok(len) => Reading::Hashed(Stat { size: len as u64, ..stat }, Digest::of(&buffer[..len])),
-        // It is a link no longer.
+        // Something other than a link has taken its place.
         Err(Errno::INVAL) => Reading::Unstable,
         Err(errno) => Reading::Failed(fault(errno)),
     }
@@ -109,13 +107,13 @@ pub(crate) fn hash_small(root: &Root, path: &[u8], seen: &Stat, buffer: &mut [u8
     }
     match OpenFile::new(root, root.open_inside(path, READING), LARGE_FILE) {
         Ok(file) => file.hash(root, buffer, 0, |bytes| count(root, bytes)),
-        // The link may be on the way to it, and then it is absent.
+        // The open met a link. If that is on the way to the file, the file is absent, which a second look tells.
         Err(Reading::Unstable) => hash_any(root, path, buffer, LARGE_FILE, || true),
         Err(answer) => answer,
     }
 }
 
-/// Hashes whatever is at a path, up to a size, for as long as it is `wanted`.
+/// Hashes whatever is at a path, unless it is larger than `limit`. It gives up once `wanted` returns false.
 pub(crate) fn hash_any(root: &Root, path: &[u8], buffer: &mut [u8], limit: u64, wanted: impl Fn() -> bool) -> Reading {
     let (dir, name) = split(path);
     let opened = root.open_inside(dir, PASSAGE).and_then(|dir| {
@@ -128,19 +126,8 @@ pub(crate) fn hash_any(root: &Root, path: &[u8], buffer: &mut [u8], limit: u64, 
     }
 }
 
+/// Adds hashed bytes to the root's progress, and lets the hash go on.
 fn count(root: &Root, bytes: u64) -> bool {
     root.advance(Progress { bytes, ..Progress::default() });
     true
-}
-
-/// The size and hash of whatever a regular file holds while it is read, through any links. `None` if there is none.
-pub fn hash_regular_file(path: &Path) -> io::Result<Option<(u64, Digest)>> {
-    let is_regular = |raw: rustix::fs::Stat| FileType::from_raw_mode(raw.st_mode) == FileType::RegularFile;
-    let open = |()| rustix::fs::open(path, READING | OFlags::CLOEXEC, Mode::empty());
-    let file =
-        match rustix::fs::stat(path).and_then(|raw| is_regular(raw).then_some(()).ok_or(Errno::NOENT)).and_then(open) {
-            Err(errno) if fault(errno) == Fault::Absent => return Ok(None),
-            opened => File::from(opened?),
-        };
-    is_regular(rustix::fs::fstat(&file)?).then(|| hasher::hash_stream(file)).transpose()
 }

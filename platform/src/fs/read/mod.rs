@@ -4,6 +4,5 @@ mod cold;
 mod file;
 mod worker;
 
-pub use self::file::hash_regular_file;
 pub(crate) use self::file::{hash_any, hash_small};
-pub(crate) use self::worker::Worker;
+pub(crate) use self::worker::{Limit, Outcome, Worker};

@@ -1,60 +1,125 @@
-//! Running the engine's jobs, on whichever thread.
+//! Running the engine's jobs, on its own thread or on one of the pool's.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use treewake_engine::Mode;
 use treewake_engine::job::{Job, Listing, Reads};
 use treewake_engine::limits::{LARGE_FILE, READ_BUFFER};
-use treewake_engine::platform::{Fault, Kind, Reading};
+use treewake_engine::platform::{Kind, Reading};
 
-use super::cold::{MOST_IN_FLIGHT, Window};
+use super::cold::{MAX_IN_FLIGHT, Window};
 use super::file::OpenFile;
+use crate::clock;
 use crate::fs::root::{Progress, Root};
 use crate::fs::stat::{fault, transient, with_c_path};
 use crate::memory::Buffer;
 use crate::os::files::{PASSAGE, disk_reads, for_each_entry, read_if_cached};
 
+/// A listing looks at its limit once for this many names.
+const NAMES_PER_CHECK: usize = 256;
+
+/// What makes a worker stop before its job is done.
+#[derive(Clone, Copy)]
+pub(crate) enum Limit<'a> {
+    /// On the engine's thread, it stops at this time, and before any read that would wait for the disk.
+    Deadline(Duration),
+    /// On another thread, it stops once this flag is set.
+    Cancellation(&'a AtomicBool),
+}
+
+impl Limit<'_> {
+    fn is_reached(self) -> bool {
+        match self {
+            Self::Deadline(deadline) => clock::elapsed() >= deadline,
+            Self::Cancellation(flag) => flag.load(Ordering::Relaxed),
+        }
+    }
+}
+
+/// How far a worker got with a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Done,
+    /// It reached its limit, and any worker can go on with the job.
+    Paused,
+    /// It reached its limit in a listing, which must be started again.
+    Abandoned,
+    /// It stopped before a file that is not in the page cache.
+    NeedsDisk,
+}
+
+/// The buffers that one thread runs jobs with, and what it has learnt about the page cache.
 pub(crate) struct Worker {
     root: Arc<Root>,
-    /// Files that it may hold open at once.
+    /// How many files it may hold open at once.
     descriptors: usize,
     buffer: Option<Buffer>,
-    /// Made at the first file that is not in the page cache.
+    /// The files that wait for the disk. It is made at the first of them.
     window: Option<Window>,
-    /// The filesystem cannot say whether a read would wait, so the last job stands as evidence for the next.
+    /// Whether the filesystem cannot say if a read would wait, so that the last job is the evidence for the next.
     must_guess: bool,
-    /// How much had been read from disk before its last job, and whether that job added any.
-    disk_reads: (u64, bool),
+    /// How many blocks this thread had read from disk when its last job ended.
+    disk_reads: u64,
+    /// Whether its last job added to those.
+    last_job_was_cold: bool,
 }
 
 impl Worker {
     pub(crate) fn new(root: Arc<Root>, descriptors: usize) -> Self {
-        Self { root, descriptors, buffer: None, window: None, must_guess: false, disk_reads: (0, false) }
+        Self {
+            root,
+            descriptors,
+            buffer: None,
+            window: None,
+            must_guess: false,
+            disk_reads: 0,
+            last_job_was_cold: false,
+        }
     }
 
-    pub(crate) fn run(&mut self, job: &mut Job) {
+    /// Works on a job until it is done or the limit is reached. It always gets a little further.
+    pub(crate) fn run(&mut self, job: &mut Job, limit: Limit<'_>) -> Outcome {
         match job {
             Job::List(listing) => {
-                let result = self.list(listing);
-                listing.finish(result);
+                let result = self.list(listing, limit);
+                if result == Err(Errno::CANCELED) && limit.is_reached() {
+                    listing.clear();
+                    return Outcome::Abandoned;
+                }
+                listing.finish(result.map_err(fault));
                 self.root.advance(Progress { dirs: 1, ..Progress::default() });
+                Outcome::Done
             }
             Job::Read(reads) => match self.buffer.take().map_or_else(|| Buffer::new(READ_BUFFER), Ok) {
                 Ok(mut buffer) => {
-                    self.read(reads, &mut buffer);
+                    let outcome = self.read(reads, &mut buffer, limit);
                     self.buffer = Some(buffer);
+                    outcome
                 }
-                Err(errno) => reads.indexes().for_each(|index| reads.answer(index, Reading::Failed(transient(errno)))),
+                Err(errno) => {
+                    for index in reads.indexes() {
+                        reads.answer(index, Reading::Failed(transient(errno)));
+                    }
+                    Outcome::Done
+                }
             },
         }
     }
 
-    fn list(&self, listing: &mut Listing) -> Result<(), Fault> {
-        let dir = self.root.open_inside(listing.path(), OFlags::RDONLY | OFlags::DIRECTORY).map_err(fault)?;
-        let listed = for_each_entry(dir.as_fd(), |name, kind| {
+    /// Lists a directory. Reaching the limit gives `ECANCELED`.
+    fn list(&self, listing: &mut Listing, limit: Limit<'_>) -> Result<(), Errno> {
+        let dir = self.root.open_inside(listing.path(), OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let mut names = 0;
+        for_each_entry(dir.as_fd(), |name, kind| {
+            names += 1;
+            if names % NAMES_PER_CHECK == 0 && limit.is_reached() {
+                return Err(Errno::CANCELED);
+            }
             let kind = match kind {
                 _ if name == c"." || name == c".." => Kind::Other,
                 FileType::RegularFile | FileType::Symlink => Kind::File(Mode::File),
@@ -71,15 +136,19 @@ impl Worker {
                 Kind::Other => {}
             }
             Ok(())
-        });
-        listed.map_err(fault)
+        })
     }
 
-    fn read(&mut self, reads: &mut Reads, buffer: &mut [u8]) {
+    fn read(&mut self, reads: &mut Reads, buffer: &mut [u8], limit: Limit<'_>) -> Outcome {
         let root = Arc::clone(&self.root);
-        let mut progress = Progress { files: reads.indexes().len() as u64, ..Progress::default() };
+        let indexes = reads.indexes();
+        let (mut outcome, mut end, mut bytes) = (Outcome::Done, indexes.end, 0);
         let mut dir: Option<Result<OwnedFd, Errno>> = None;
-        for index in reads.indexes() {
+        for index in indexes.clone() {
+            if index > indexes.start && limit.is_reached() {
+                (outcome, end) = (Outcome::Paused, index);
+                break;
+            }
             let request = reads.request(index);
             dir.take_if(|_| reads.request(index - 1).dir != request.dir);
             let dir = dir.get_or_insert_with(|| root.open_inside(request.dir, PASSAGE));
@@ -94,12 +163,17 @@ impl Worker {
                     continue;
                 }
             };
-            progress.bytes += file.stat.size;
-            if let Some(prefetched) = self.read_if_warm(&file, buffer) {
+            let prefetched = self.read_if_warm(&file, buffer);
+            if prefetched.is_none() && matches!(limit, Limit::Deadline(_)) {
+                (outcome, end) = (Outcome::NeedsDisk, index);
+                break;
+            }
+            bytes += file.stat.size;
+            if let Some(prefetched) = prefetched {
                 reads.answer(index, file.hash(&root, buffer, prefetched, |_| true));
                 continue;
             }
-            let window = self.window.get_or_insert_with(|| Window::new(self.descriptors.min(MOST_IN_FLIGHT)));
+            let window = self.window.get_or_insert_with(|| Window::new(self.descriptors.min(MAX_IN_FLIGHT)));
             window.add(index, file);
             if window.is_full() {
                 window.flush(&root, buffer, |index, reading| reads.answer(index, reading));
@@ -110,12 +184,15 @@ impl Worker {
         }
         if self.must_guess {
             let blocks = disk_reads();
-            self.disk_reads = (blocks, blocks > self.disk_reads.0);
+            self.last_job_was_cold = blocks > self.disk_reads;
+            self.disk_reads = blocks;
         }
-        root.advance(progress);
+        reads.pause_at(end);
+        root.advance(Progress { files: (end - indexes.start) as u64, bytes, ..Progress::default() });
+        outcome
     }
 
-    /// How much of the file's start is now in `buffer`, or `None` if reading it would wait for the disk.
+    /// Returns how much of the file's start is now in `buffer`, or `None` if reading it would wait for the disk.
     fn read_if_warm(&mut self, file: &OpenFile, buffer: &mut [u8]) -> Option<usize> {
         if file.stat.size == 0 || self.descriptors < 2 {
             return Some(0);
@@ -125,9 +202,12 @@ impl Worker {
             match read_if_cached(file.fd.as_fd(), buffer) {
                 Ok(count) => return (count >= expected).then_some(count),
                 Err(Errno::AGAIN) => return None,
-                Err(_) => (self.must_guess, self.disk_reads) = (true, (disk_reads(), false)),
+                Err(_) => {
+                    self.must_guess = true;
+                    self.disk_reads = disk_reads();
+                }
             }
         }
-        (!self.disk_reads.1).then_some(0)
+        if self.last_job_was_cold { None } else { Some(0) }
     }
 }
