@@ -208,7 +208,7 @@ impl<'a> Service<'a> {
             let progress = self.recorder.session.progress();
             self.clients.send_heartbeats(progress);
             // A start-up is ended if it shows no progress, so there a heartbeat needs more than a turning loop.
-            let work = progress.work();
+            let work = progress.work().wrapping_add(self.recorder.session.engine.work_done());
             if std::mem::replace(&mut self.work_reported, work) != work || self.recorder.is_waiting_for_disk() {
                 on_progress(progress);
             }
