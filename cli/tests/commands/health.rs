@@ -160,14 +160,27 @@ fn on_a_slow_disk_a_helper_is_starting_from_its_first_write() {
     let site = Site::new();
     site.ask("start", &[]);
     let seen = healths_during(&site, || {
-        let flags = ["start", "--json", "--epoch", "1"];
+        let flags = ["start", "--json", "--epoch", "1", "--phase-timeout", "1500ms"];
         // The tracer outlives the command, so the end of its output cannot be waited for.
         let mut start = Talk::start(command(&site, &slow, &flags).stderr(Stdio::null()));
         let answer = start.line();
         assert_eq!(start.end(), Some(0), "{answer}");
     });
     assert!(seen.contains(&Health::Starting), "{seen:?}");
-    assert!(!seen.contains(&Health::Dead) && !seen.contains(&Health::Stopped), "{seen:?}");
+    assert!(seen.iter().all(|health| matches!(health, Health::Starting | Health::Healthy)), "{seen:?}");
+}
+
+#[test]
+fn stop_waits_for_a_helper_whose_last_writes_outlast_its_time_out() {
+    let Some(slow) = slow_syncs(Duration::from_secs(3)) else { return };
+    let site = Site::new();
+    site.ask("prepare", &[]);
+    let mut helper = Talk::start(&mut command(&site, &slow, &["start", "--foreground"]));
+    helper.line();
+    site.sh("echo x >new");
+    let seen = healths_during(&site, || assert_eq!(site.ask("stop", &[])["stopped"], true));
+    assert_eq!(helper.end(), Some(0));
+    assert!(seen.iter().all(|health| matches!(health, Health::Healthy | Health::Stopped)), "{seen:?}");
 }
 
 #[test]
