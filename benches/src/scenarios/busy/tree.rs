@@ -67,14 +67,14 @@ pub(crate) fn removal(rig: &Rig) -> Result<()> {
         let outside = rig.lab.top.join("many");
         let mut source = rig.lab.git_source(&root);
         let mut helper = Helper::start(rig, &root, &[])?;
-        let mut step = |what: &str, work: &dyn Fn() -> Result<()>| {
-            let memory = case.during(what, &helper, |requests| {
+        let mut step = |helper: &mut Helper<'_>, what: &str, work: &dyn Fn() -> Result<()>| {
+            let memory = case.during(what, helper, |requests| {
                 work()?;
                 requests.run(helper.command("changes", &["--since", &helper.token]), &[0]);
                 Ok(())
             });
             // The answer is checked only now, because parsing it would take the probes' CPU.
-            case.check(what, catch_up(rig, &mut helper, &mut source));
+            case.check(what, catch_up(rig, helper, &mut source));
             memory
         };
         let within = |what: &str, removal: Memory, addition: Memory| {
@@ -83,15 +83,20 @@ pub(crate) fn removal(rig: &Rig) -> Result<()> {
         };
 
         let what = format!("{} files are written", shown(files));
-        let written = step(&what, &|| write_files(&inside, 0..files, 0));
+        let written = step(&mut helper, &what, &|| write_files(&inside, 0..files, 0));
         case.peak(&what, written.peak, written.after);
         let what = "those files are moved out";
-        within(what, step(what, &|| Ok(fs::rename(&inside, &outside)?)), written);
+        within(what, step(&mut helper, what, &|| Ok(fs::rename(&inside, &outside)?)), written);
         let what = "those files are moved in";
-        let moved_in = step(what, &|| Ok(fs::rename(&outside, &inside)?));
+        let moved_in = step(&mut helper, what, &|| Ok(fs::rename(&outside, &inside)?));
         case.peak(what, moved_in.peak, written.after);
+        case.idle(what, &helper);
+
+        // A new helper starts from the steady figure, and not from what the steps above have left in memory.
+        helper.ask("stop", &[])?;
+        helper.restart(&[])?;
         let what = "`rm -r` of those files";
-        within(what, step(what, &|| Ok(fs::remove_dir_all(&inside)?)), moved_in);
+        within(what, step(&mut helper, what, &|| Ok(fs::remove_dir_all(&inside)?)), written);
         case.idle(what, &helper);
         Ok(())
     })
