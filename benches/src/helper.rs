@@ -43,7 +43,8 @@ impl<'a> Helper<'a> {
         Ok(helper)
     }
 
-    /// Takes the baseline, and then runs the helper in the foreground under a command prefix. Returns when it is healthy.
+    /// Takes the baseline, and then runs the helper in the foreground under a command prefix. Returns when it is
+    /// healthy.
     pub(crate) fn start_under(rig: &'a Rig, root: &Path, prefix: &[String]) -> Result<Self> {
         let mut helper = Self::unstarted(rig, root);
         helper.ask("prepare", &[])?;

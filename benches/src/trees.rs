@@ -34,7 +34,9 @@ fn make(rig: &Rig, root: &Path, files: usize, per_dir: usize) -> Result<()> {
     write(root, ".gitignore", "/target\n")?;
     write(root, ".watchmanconfig", r#"{"ignore_dirs": ["target"]}"#)?;
     // There are few distinct contents, so that git has few objects to write.
-    (0..files).try_for_each(|index| write(root, &path(index, per_dir), format!("{:4000}", index % 64)))?;
+    for index in 0..files {
+        write(root, &path(index, per_dir), format!("{:4000}", index % 64))?;
+    }
     rig.lab.sh_in(root, "mkdir -p target; git init -q; git add -A; git commit -qm start");
     Ok(())
 }

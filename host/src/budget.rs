@@ -95,22 +95,22 @@ impl Budget {
             holdings().map_err(|error| Error::io("list who holds watches", error))?;
         let holders = holders_of(&holdings);
         let used = |share: fn(&Holder) -> u64| holders.iter().map(share).sum::<u64>();
-        let most = |kernel_api: KernelApi, things| limit(kernel_api, things).map_or(0, |limit| limit.most);
+        let max_of = |kernel_api: KernelApi, things| limit(kernel_api, things).map_or(0, |limit| limit.most);
         // Probing for fanotify opens a group, and closing that takes tens of milliseconds, so probe only when there are
         // watchers to place.
-        let fanotify_most = |things| {
-            if watchers.is_empty() || is_offered(KernelApi::Fanotify) { most(KernelApi::Fanotify, things) } else { 0 }
+        let fanotify_max = |things| {
+            if watchers.is_empty() || is_offered(KernelApi::Fanotify) { max_of(KernelApi::Fanotify, things) } else { 0 }
         };
         let inotify = InotifyBudget {
-            max_watches: most(KernelApi::Inotify, "watches"),
+            max_watches: max_of(KernelApi::Inotify, "watches"),
             used_watches: used(|holder| holder.watches),
-            max_instances: most(KernelApi::Inotify, "instances"),
+            max_instances: max_of(KernelApi::Inotify, "instances"),
             used_instances: used(|holder| holder.instances),
         };
         let fanotify = FanotifyBudget {
-            max_marks: fanotify_most("marks"),
+            max_marks: fanotify_max("marks"),
             used_marks: used(|holder| holder.marks),
-            max_groups: fanotify_most("groups"),
+            max_groups: fanotify_max("groups"),
             used_groups: used(|holder| holder.groups),
         };
         Ok(Self { inotify, fanotify, holders, unreadable_processes, need: need(watchers, inotify, fanotify) })

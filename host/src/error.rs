@@ -47,7 +47,8 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    /// Returns the `treewake` command's exit code: 2 for bad usage, 3 for a refusal that changed nothing, 4 for a failure.
+    /// Returns the `treewake` command's exit code: 2 for bad usage, 3 for a refusal that changed nothing, 4 for a
+    /// failure.
     pub const fn exit_code(self) -> u8 {
         match self {
             Self::Usage => 2,

@@ -1,4 +1,5 @@
-//! Running a command in a process group of its own, which gets the terminal and follows job control as if it were in ours.
+//! Running a command in a process group of its own, which gets the terminal and follows job control as if it were in
+//! ours.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -44,12 +45,13 @@ pub struct ProcessGroup {
 impl ProcessGroup {
     /// Starts a command. `grace` is the time between SIGTERM and SIGKILL when its group is ended.
     ///
-    /// While the group has the terminal, Ctrl-C does not reach this process. With `reports_interrupts` it is reported as
-    /// [`GroupEvent::Signalled`] all the same.
+    /// While the group has the terminal, Ctrl-C does not reach this process. With `reports_interrupts` it is reported
+    /// as [`GroupEvent::Signalled`] all the same.
     pub fn spawn(command: Command, grace: Duration, reports_interrupts: bool) -> Result<Self> {
         let signals = Caught::new(&HANDLED).map_err(|error| Error::io("handle signals", error))?;
         let terminal = Terminal::open();
-        // A script's background job and a pipeline share the foreground with others, who keep it until the command asks.
+        // A script's background job and a pipeline share the foreground with others, who keep it until the command
+        // asks.
         let lent = terminal.clone().filter(|terminal| terminal.is_input_and_output() && terminal.is_foreground(None));
         let saved_modes = lent.as_ref().and_then(Terminal::modes);
         let program = command.get_program().to_owned();
@@ -145,7 +147,8 @@ impl ProcessGroup {
     fn follow_stop(&mut self, signal: Signal) {
         // If the command's group had the terminal, it took a signal that was meant for all of ours.
         undergo(signal, self.take_terminal_back(false));
-        // Where no shell is in charge the kernel drops the stop, so go on. A reader in the background would only stop again.
+        // Where no shell is in charge the kernel drops the stop, so go on. A reader in the background would only stop
+        // again.
         if signal == Signal::TSTP {
             self.resume();
         }
@@ -163,7 +166,8 @@ impl ProcessGroup {
         self.leader.signal(Signal::CONT);
     }
 
-    /// Takes the terminal back, and returns whether the group had it. With `restores_modes`, its settings are put back too.
+    /// Takes the terminal back, and returns whether the group had it. With `restores_modes`, its settings are put back
+    /// too.
     fn take_terminal_back(&self, restores_modes: bool) -> bool {
         let Some(terminal) = &self.terminal else { return false };
         if !self.group_has_terminal() {

@@ -1,5 +1,5 @@
-//! Tools for a host that many agents share. None needs privileges, changes a limit, or touches a process that it did not
-//! start.
+//! Tools for a host that many agents share. None needs privileges, changes a limit, or touches a process that it did
+//! not start.
 //!
 //! - [`Forks`] counts the processes that a command's whole tree starts, and [`HostRate`] those of the host.
 //! - [`Budget`] says who holds the kernel's watches.

@@ -27,7 +27,8 @@ pub fn skip(why: &str) {
     let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {name}: {why}\n").as_bytes());
 }
 
-/// Runs a test for seeds from zero: `count` of them, or `TREEWAKE_SEEDS`, or only `TREEWAKE_SEED`. A failure names its seed.
+/// Runs a test for seeds from zero: `count` of them, or `TREEWAKE_SEEDS`, or only `TREEWAKE_SEED`. A failure names its
+/// seed.
 pub fn for_seeds(count: u64, mut test: impl FnMut(u64)) {
     /// Prints the seed if it is dropped by a panic.
     struct Running(u64);

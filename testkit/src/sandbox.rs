@@ -38,7 +38,8 @@ pub fn limited(limits: &[(&str, u32)]) -> Option<Vec<String>> {
     if_it_works(prefix, "user namespaces with their own limits are not available")
 }
 
-/// Returns a command prefix under which each `fsync` and `fdatasync`, in any thread or descendant, takes `delay` longer.
+/// Returns a command prefix under which each `fsync` and `fdatasync`, in any thread or descendant, takes `delay`
+/// longer.
 ///
 /// The command keeps the pid of the spawned child, and its tracer ends with it. Where strace cannot run, this reports a
 /// skipped test and returns `None`.

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-/// Each crate's folder, and the folders of the workspace's crates that it is built with, on any system. A change here is
-/// a change of the architecture, and belongs on that page too.
+/// Each crate's folder, and the folders of the workspace's crates that it is built with, on any system. A change here
+/// is a change of the architecture, and belongs on that page too.
 const ARROWS: [(&str, &[&str]); 9] = [
     ("engine", &[]),
     ("shims", &[]),

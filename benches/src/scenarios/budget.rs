@@ -24,10 +24,17 @@ fn within(watches: u32) -> Result<Vec<String>> {
 
 /// Edits a file in every directory, and writes in new directories once they could have been watched.
 fn work(watcher: &mut Watcher) -> Result<()> {
-    (0..20).try_for_each(|index| std::fs::create_dir(watcher.root.join(format!("new{index}"))))?;
+    for index in 0..20 {
+        std::fs::create_dir(watcher.root.join(format!("new{index}")))?;
+    }
     std::thread::sleep(SETTLING);
-    (0..20).try_for_each(|index| write(&watcher.root, &format!("new{index}/file"), "new"))?;
-    (0..FILES).step_by(NARROW).try_for_each(|index| write(&watcher.root, &trees::path(index, NARROW), "edited"))
+    for index in 0..20 {
+        write(&watcher.root, &format!("new{index}/file"), "new")?;
+    }
+    for index in (0..FILES).step_by(NARROW) {
+        write(&watcher.root, &trees::path(index, NARROW), "edited")?;
+    }
+    Ok(())
 }
 
 /// Adds a row with the changes that each watcher misses under a budget of `watches`.
@@ -45,7 +52,10 @@ fn misses(rig: &Rig, what: &str, watches: u32, work: impl Fn(&mut Watcher) -> Re
 
 pub(super) fn fixed(rig: &Rig) -> Result<()> {
     let budgets = [(0, "no watch"), (1, "1 watch"), (107, "107 watches"), (20_000, "plenty of watches")];
-    budgets.into_iter().try_for_each(|(watches, what)| misses(rig, what, watches, work))
+    for (watches, what) in budgets {
+        misses(rig, what, watches, work)?;
+    }
+    Ok(())
 }
 
 /// Lets a neighbour take all remaining watches mid-run. It is a treewake in the same namespace, with more directories

@@ -29,9 +29,9 @@ pub(super) fn overflow(rig: &Rig) -> Result<()> {
     let files = queue.min(100_000) + 4000;
     misses(rig, &format!("{} files in a queue overflow", Unit::Count.show(files as f64)), |watcher| {
         watcher.signal(Signal::STOP)?;
-        (0..files).try_for_each(|index| {
-            write(&watcher.root, &format!("{}-{index}", trees::path(index % FILES, NARROW)), "new")
-        })?;
+        for index in 0..files {
+            write(&watcher.root, &format!("{}-{index}", trees::path(index % FILES, NARROW)), "new")?;
+        }
         watcher.signal(Signal::CONT)
     })
 }
@@ -39,7 +39,10 @@ pub(super) fn overflow(rig: &Rig) -> Result<()> {
 pub(super) fn mkdir_race(rig: &Rig) -> Result<()> {
     let count = rig.scaled(1000);
     misses(rig, &format!("{} files, each right after `mkdir -p`", Unit::Count.show(count as f64)), |watcher| {
-        (0..count).try_for_each(|index| write(&watcher.root, &format!("new{index}/a/b/file"), "new"))
+        for index in 0..count {
+            write(&watcher.root, &format!("new{index}/a/b/file"), "new")?;
+        }
+        Ok(())
     })
 }
 
@@ -64,11 +67,12 @@ pub(super) fn renames(rig: &Rig) -> Result<()> {
 pub(super) fn atomic_saves(rig: &Rig) -> Result<()> {
     misses(rig, "atomic saves", |watcher| {
         let mut random = rig.random();
-        (0..rig.scaled(2000)).try_for_each(|round| {
+        for round in 0..rig.scaled(2000) {
             let file = watcher.root.join(trees::path(random.usize(..FILES), NARROW));
             fs::write(file.with_extension("tmp"), round.to_string())?;
-            Ok(fs::rename(file.with_extension("tmp"), file)?)
-        })
+            fs::rename(file.with_extension("tmp"), file)?;
+        }
+        Ok(())
     })
 }
 
@@ -76,7 +80,9 @@ pub(super) fn atomic_saves(rig: &Rig) -> Result<()> {
 pub(super) fn branch_switch(rig: &Rig) -> Result<()> {
     let files = rig.scaled(10_000).max(2 * NARROW);
     let root = trees::fresh(rig, files)?;
-    (0..files / 2).try_for_each(|index| write(&root, &trees::path(index, NARROW), "other"))?;
+    for index in 0..files / 2 {
+        write(&root, &trees::path(index, NARROW), "other")?;
+    }
     for index in (files / 2..files).step_by(NARROW) {
         let dir = root.join(trees::path(index, NARROW)).with_file_name("");
         fs::rename(&dir, dir.with_extension("renamed"))?;

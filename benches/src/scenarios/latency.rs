@@ -99,7 +99,10 @@ pub(super) fn beside_huge_file(rig: &Rig) -> Result<()> {
     let write_huge = |round: u8| {
         let mut file = File::create(root.join("huge"))?;
         let piece = vec![round; 1 << 20];
-        (0..mebibytes).try_for_each(|_| file.write_all(&piece)).and_then(|()| file.sync_all())
+        for _ in 0..mebibytes {
+            file.write_all(&piece)?;
+        }
+        file.sync_all()
     };
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| write_huge(1));

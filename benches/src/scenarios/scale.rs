@@ -84,10 +84,9 @@ pub(super) fn sizes(rig: &Rig) -> Result<()> {
     compare("one edit, after the write", edits);
     let helpers = roots.iter().map(|root| Helper::start(rig, root, &[])).collect::<Result<Vec<_>>>()?;
     for _ in 0..100 {
-        helpers
-            .iter()
-            .zip(&mut queries)
-            .try_for_each(|(helper, samples)| helper.time_query().map(|time| samples.push(time)))?;
+        for (helper, samples) in helpers.iter().zip(&mut queries) {
+            samples.push(helper.time_query()?);
+        }
     }
     compare("one query", queries);
     Ok(())

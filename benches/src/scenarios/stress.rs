@@ -32,7 +32,9 @@ fn check_growth(series: &[Sample]) -> Result<()> {
 fn build_unit(root: &Path, unit: usize) -> Result<()> {
     let dir = root.join(format!("target/debug/build/unit{unit}/out"));
     fs::create_dir_all(&dir)?;
-    (0..498).try_for_each(|index| File::create(dir.join(format!("{index}.o"))).map(drop))?;
+    for index in 0..498 {
+        File::create(dir.join(format!("{index}.o")))?;
+    }
     Ok(fs::remove_dir_all(dir.with_file_name(""))?)
 }
 
@@ -53,7 +55,13 @@ pub(super) fn pruned_churn(rig: &Rig) -> Result<()> {
         || trees::fresh(rig, SMALL),
         |watcher| {
             sleep(SETTLING);
-            let build = || (0..units).try_for_each(|unit| build_unit(&watcher.root, unit)).map(|()| sleep(SETTLING));
+            let build = || {
+                for unit in 0..units {
+                    build_unit(&watcher.root, unit)?;
+                }
+                sleep(SETTLING);
+                anyhow::Ok(())
+            };
             let (done, series) = sampling(&[watcher.pid()], Duration::MAX, build);
             done.map(|()| growth(&series[0], |sample| sample.wake_ups))
         },
@@ -130,7 +138,10 @@ fn together(rig: &Rig, root: &Path, what: &str, every: Duration, work: impl FnOn
     sleep(SETTLING);
     rig.show_step(what);
     let (done, series) = sampling(&pids, every, || work().map(|()| sleep(SETTLING)));
-    done.and_then(|()| watchers.iter_mut().flatten().try_for_each(Watcher::catch_up))?;
+    done?;
+    for watcher in watchers.iter_mut().flatten() {
+        watcher.catch_up()?;
+    }
     let after = rig.lab.git_source(root);
     let mut each = series.iter();
     let mut results = Vec::new();
@@ -196,7 +207,8 @@ pub(super) fn soak(rig: &Rig) -> Result<()> {
     })
 }
 
-/// Files come and go in directories that are watched already. inotifywait prints to nowhere, so that no reader slows it.
+/// Files come and go in directories that are watched already. inotifywait prints to nowhere, so that no reader slows
+/// it.
 pub(super) fn counted_churn(rig: &Rig) -> Result<()> {
     let root = &rig.lab.root;
     let files = rig.scaled(100_000);

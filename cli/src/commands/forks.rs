@@ -66,7 +66,7 @@ pub(crate) struct Arguments {
     /// Exit 1 if the host starts more tasks a second
     #[arg(long, value_name = "N", value_parser = rate, conflicts_with_all = ["command", "compare"])]
     max_rate: Option<f64>,
-    /// It keeps its input and output; the report goes to standard error
+    /// The command to count; it keeps its input and output, and the report goes to standard error
     #[arg(trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }

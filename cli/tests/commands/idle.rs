@@ -120,23 +120,23 @@ fn odd_names_stay_text_while_processes_come_and_go() {
 fn each_session_is_reported_once_and_a_failure_is_tried_again() {
     let lab = Lab::empty();
     let flags = ["--notify", "echo noise; test -e works && cat >>pushes", "--log", "rows"];
-    let told = || {
+    let reported = || {
         let notified = idle(&lab, &flags)["notified"].clone();
         let lines = |name| std::fs::read_to_string(lab.root.join(name)).unwrap_or_default().lines().count();
         json!([notified, lines("pushes"), lines("rows")])
     };
     let first = session(&lab, "first", 72, QUIET);
-    assert_eq!(told(), json!([false, 0, 1]));
+    assert_eq!(reported(), json!([false, 0, 1]));
     lab.sh("touch works");
-    assert_eq!([told(), told()], [json!([true, 1, 1]), json!([false, 1, 1])]);
+    assert_eq!([reported(), reported()], [json!([true, 1, 1]), json!([false, 1, 1])]);
     let _second = session(&lab, "second", 72, QUIET);
     let off = Ran::of(
         command(&lab, &[], &[&["idle", "--under", "."][..], &flags].concat()).env("TREEWAKE_DISABLE_IDLE", "1"),
     );
     assert_eq!((off.code, off.out.as_str()), (Some(0), ""));
-    assert_eq!(told(), json!([true, 2, 2]));
+    assert_eq!(reported(), json!([true, 2, 2]));
     drop(first);
-    assert_eq!(told(), json!([false, 2, 2]));
+    assert_eq!(reported(), json!([false, 2, 2]));
     assert_eq!(idle(&lab, &["--older", "47h", "--notify", "true"])["notified"], true);
     assert_eq!(run(&lab, &["ls", "--json"]).out, "");
 }

@@ -1,7 +1,7 @@
 //! The `busy` group: work that is heavy or slow, during which a helper must go on answering in bounded memory.
 //!
-//! Each scenario probes `status` while its work runs (see [`case`]). A wrong answer or a failed request always fails the
-//! scenario. A missed target for time or memory fails it too, except under `--untimed`.
+//! Each scenario probes `status` while its work runs (see [`case`]). A wrong answer or a failed request always fails
+//! the scenario. A missed target for time or memory fails it too, except under `--untimed`.
 
 mod case;
 mod git;

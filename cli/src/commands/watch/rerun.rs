@@ -67,7 +67,8 @@ impl Batch {
 /// One run of the command.
 struct Run {
     group: ProcessGroup,
-    /// When the run began. This is `None` once the command itself has ended; what it left behind lives until the next run.
+    /// When the run began. This is `None` once the command itself has ended; what it left behind lives until the next
+    /// run.
     began: Option<Instant>,
     _changes: NamedTempFile,
 }

@@ -41,7 +41,8 @@ pub enum ChildState {
     Ended(ExitStatus),
 }
 
-/// A child that leads a process group. Dropping it kills the group, and if this process dies, a watchdog ends the group.
+/// A child that leads a process group. Dropping it kills the group, and if this process dies, a watchdog ends the
+/// group.
 ///
 /// The leader is reaped only at the drop. Until then its pid cannot come to mean another group.
 #[derive(Debug)]
@@ -60,7 +61,8 @@ impl Leader {
         let (ours, theirs) = UnixStream::pair()?;
         let (our_fd, their_fd) = (ours.as_raw_fd(), theirs.as_raw_fd());
         let before_exec = move || {
-            // SAFETY: this is the child's own copy, which nothing there uses. Without it, our death ends the wait below.
+            // SAFETY: this is the child's own copy, which nothing there uses. Without it, our death ends the wait
+            // below.
             unsafe { rustix::io::close(our_fd) };
             // SAFETY: `theirs` stays open until the spawn has returned, and the command is not used again.
             if !await_watchdog(unsafe { BorrowedFd::borrow_raw(their_fd) })? {
@@ -107,8 +109,8 @@ impl Leader {
         Signal::from_named_raw(poll(WaitIdOptions::STOPPED)?.stopping_signal()?).map(ChildState::Stopped)
     }
 
-    /// Returns whether the watchdog has reported an interrupt since the last call. Call this after each SIGCHLD, since it
-    /// also replaces a watchdog that was interrupted or killed.
+    /// Returns whether the watchdog has reported an interrupt since the last call. Call this after each SIGCHLD, since
+    /// it also replaces a watchdog that was interrupted or killed.
     pub fn check_watchdog(&mut self) -> bool {
         let Some(status) = self.watchdog.as_mut().and_then(Watchdog::try_wait) else { return false };
         self.watchdog = None;

@@ -1,9 +1,9 @@
 //! A process that ends a child's group if this process dies without doing so, as it does under `kill -9`.
 //!
-//! The watchdog is a shell that blocks reading a pipe, of which this process holds the only other end. It is a member of
-//! the group, and signals only "my own group", so it can never reach a reused pid or group number. A shell is used and
-//! not a fork of this process, because a fork would keep a copy of a large heap, and would have this program's name,
-//! which is what people kill by.
+//! The watchdog is a shell that blocks reading a pipe, of which this process holds the only other end. It is a member
+//! of the group, and signals only "my own group", so it can never reach a reused pid or group number. A shell is used
+//! and not a fork of this process, because a fork would keep a copy of a large heap, and would have this program's
+//! name, which is what people kill by.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
