@@ -16,6 +16,9 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The tests of upgrades build the first release from the history.
+          fetch-depth: 0
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
       # The tests need user namespaces, perf, and root for setuid programs and mounts.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 kernel.perf_event_paranoid=2
