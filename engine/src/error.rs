@@ -13,7 +13,7 @@ pub enum Error {
     #[error("bad glob '{glob}': {why}")]
     BadGlob { glob: String, why: &'static str },
     #[error("{root} was removed, moved or replaced; start again where the tree is now")]
-    RootLost { root: String },
+    RootLost { root: ErrorPath },
     #[error("cannot read {path}: {fault}; {}", fault.remedy())]
     Unreadable {
         path: ErrorPath,
@@ -52,14 +52,14 @@ impl Error {
     /// Returns the exact path that the error is about, if it is about one.
     pub fn path(&self) -> Option<&[u8]> {
         match self {
-            Self::Unreadable { path, .. } => Some(&path.0),
+            Self::RootLost { root: path } | Self::Unreadable { path, .. } => Some(&path.0),
             _ => None,
         }
     }
 
     /// Returns the error for a root that was removed, moved or replaced.
     pub fn root_lost(root: &[u8]) -> Self {
-        Self::RootLost { root: Printable(root).to_string() }
+        Self::RootLost { root: root.into() }
     }
 
     /// Returns the error for a git index that cannot be parsed.

@@ -1,5 +1,5 @@
-//! An orchestrator's whole cycle around one agent: `cargo run --example orchestrate -- TREEWAKE DIR`, where TREEWAKE is
-//! the binary that the helper runs as. The stand-in for the agent writes `notes.txt` in DIR.
+//! Shows an orchestrator's whole cycle around one agent: `cargo run --example orchestrate -- TREEWAKE DIR`, where
+//! TREEWAKE is the binary that the helper runs as. The stand-in for the agent writes `notes.txt` in DIR.
 
 use std::error::Error;
 use std::time::Duration;

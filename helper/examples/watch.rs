@@ -14,7 +14,7 @@ fn main() -> treewake::Result<()> {
                     println!("{:?} {:?}", change.op(), change.path);
                 }
                 for problem in batch.problems() {
-                    eprintln!("cannot vouch for {:?}: {}", problem.path, problem.detail);
+                    eprintln!("{:?} may be out of date: {}", problem.path, problem.detail);
                 }
             }
             Event::Stopped(_) => return Ok(()),

@@ -1,6 +1,7 @@
 //! Says exactly what changed in a worktree's source, and costs nothing while builds churn.
 //!
-//! - [`Watcher`] streams changes, by content and mode.
+//! - [`Watcher`] streams changes, by content and mode. It can block, run until a deadline, be polled from an event loop
+//!   (`examples/event_loop.rs`), and be stopped or cancelled from another thread.
 //! - [`Worktree`] lists and explains the source, and runs the helper that answers "what changed since I last looked?"
 //!   across any crash. `examples/orchestrate.rs` has its whole cycle.
 //! - [`CommitObserver`] waits for single files to be written, with one watch a directory.
@@ -25,6 +26,18 @@
 //! ```
 //!
 //! Results implement `Serialize`, as the JSON that the `treewake` command prints.
+//!
+//! # The `treewake` binary
+//!
+//! [`Worktree::start`] runs the helper as a separate process, so **it needs the `treewake` binary**, which this crate does
+//! not include. Install the `treewake-cli` package. The binary is looked for on `PATH`, unless [`StartOptions::program`]
+//! names it. Everything else runs in the calling process and needs no binary.
+//!
+//! # Effects on the calling process
+//!
+//! The library does not trim the heap, raise resource limits, or touch the standard streams. Only
+//! [`Watcher::foreground`] and [`Worktree::start_in_foreground`] handle signals, and they put the former handlers back when
+//! the last of them has ended.
 #![forbid(unsafe_code)]
 
 mod api;

@@ -1,10 +1,10 @@
-//! The only test of its process, so that nothing else opens a descriptor meanwhile.
+//! Tests that nothing is leaked. There is only one test, so that nothing else opens a descriptor meanwhile.
 #![cfg(target_os = "linux")]
 
 use treewake::{Backend, CommitObserver};
 use treewake_testkit::Lab;
 
-/// This process's descriptors, and the watches on them.
+/// Returns the number of this process's descriptors, and of the watches on them.
 fn held() -> (usize, usize) {
     let files: Vec<_> = std::fs::read_dir("/proc/self/fdinfo").expect("a list").flatten().collect();
     let watches = files
@@ -17,7 +17,8 @@ fn held() -> (usize, usize) {
 #[test]
 fn arming_and_dropping_leaves_nothing_behind() {
     let lab = Lab::repo();
-    let (files, before) = (["src/a", "src/b", "docs/c", "missing/d"].map(|file| lab.root.join(file)), held());
+    let files = ["src/a", "src/b", "docs/c", "missing/d"].map(|file| lab.root.join(file));
+    let before = held();
     for round in 0..1000 {
         let backend = if round % 4 < 2 { Backend::Auto } else { Backend::Inotify };
         let armed = CommitObserver::arm(&files[..3 + round % 2], backend);

@@ -1,4 +1,5 @@
-//! Cold reads by both methods, and a container's view of the kernel. Each test forbids system calls on its own thread.
+//! Tests of cold reads by both methods, and of a container's view of the kernel. Each test forbids system calls on its
+//! own thread.
 #![cfg(target_os = "linux")]
 
 use std::fs::File;
@@ -12,13 +13,16 @@ fn manifest(lab: &Lab) -> Manifest {
     Worktree::new(Root::new(&lab.root).expect("a root")).manifest(&ManifestOptions::new()).expect("a manifest")
 }
 
-/// A tree that is not in the page cache, and its manifest.
+/// Returns a tree that is not in the page cache, with its manifest. Skips the test if files cannot be evicted.
 fn cold_tree() -> Option<(Lab, Manifest)> {
     let lab = Lab::empty();
     let sizes = (1..300).map(|index| index * index).chain([1 << 20; 3]);
     let paths: Vec<_> = sizes.enumerate().map(|(index, size)| (lab.root.join(format!("f{index}")), size)).collect();
-    paths.iter().for_each(|(path, size)| std::fs::write(path, vec![*size as u8; *size]).expect("a file"));
-    let (warm, probe) = (manifest(&lab), lab.top.join("probe"));
+    for (path, size) in &paths {
+        std::fs::write(path, vec![*size as u8; *size]).expect("a file");
+    }
+    let warm = manifest(&lab);
+    let probe = lab.top.join("probe");
     std::fs::write(&probe, "x").expect("a file");
     rustix::fs::syncfs(File::open(&probe).expect("the file")).expect("a sync");
     for path in paths.iter().map(|(path, _)| path).chain([&probe]) {
@@ -37,6 +41,7 @@ fn cold_tree() -> Option<(Lab, Manifest)> {
     Some((lab, warm))
 }
 
+/// Runs `run` on a thread on which `system_calls` fail.
 fn forbidding<T: Send>(system_calls: &[i64], run: impl FnOnce() -> T + Send) -> T {
     let sandboxed = || {
         forbid_system_calls(system_calls);
@@ -73,7 +78,7 @@ fn a_ring_that_breaks_loses_nothing() {
     assert_eq!(forbidding(&[libc::SYS_io_uring_enter], || manifest(&lab)), warm);
 }
 
-/// The backend and the manifest that a watcher starts with.
+/// Returns the backend and the manifest that a watcher starts with.
 fn watched(lab: &Lab) -> (Backend, Manifest) {
     let mut watcher = Watcher::new(&Root::new(&lab.root).expect("a root"), &Options::new()).expect("a watcher");
     loop {

@@ -1,4 +1,4 @@
-//! The library's own surface.
+//! Tests of the watcher and of explanations, through the library's public interface.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use treewake::{Category, ErrorKind, Event, ManifestOptions, Op, Options, Policy, Root, Rule, Watcher, Worktree};
 use treewake_testkit::{DEADLINE, Lab};
 
+/// Opens a watcher, and runs it through its first scan.
 fn ready(lab: &Lab, options: &Options) -> Watcher {
     let mut watcher = Watcher::new(&Root::new(&lab.root).expect("a root"), options).expect("a watcher");
     while !matches!(watcher.next_event().expect("an event"), Event::Ready(_)) {}
@@ -52,7 +53,8 @@ fn an_error_stays() {
     let mut watcher = ready(&lab, &Options::new());
     lab.sh("mv ../repo ../moved");
     for _ in 0..2 {
-        assert_eq!(watcher.next_event_timeout(DEADLINE).unwrap_err().kind(), ErrorKind::RootLost);
+        let error = watcher.next_event_timeout(DEADLINE).unwrap_err();
+        assert_eq!((error.kind(), error.path()), (ErrorKind::RootLost, Some(&*lab.root)));
     }
 }
 

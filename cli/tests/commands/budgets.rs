@@ -1,4 +1,4 @@
-//! Real limits in user namespaces, the user's own cap, and `budget`.
+//! Tests of real limits on watches in user namespaces, of the user's own cap, and of `budget`.
 
 use std::process::Stdio;
 
@@ -8,6 +8,7 @@ use treewake_testkit::{Lab, limited};
 use crate::helpers::{Site, ops, pid_of, text};
 use crate::support::{BINARY, Ran, Watch, command, run};
 
+/// A script that adds 165 directories, 150 of them with a file.
 const WIDE: &str = "mkdir -p m{1..15}/d{1..10}; for d in m*/d*; do echo x >$d/f; done";
 
 #[test]
@@ -23,7 +24,8 @@ fn every_budget_stays_exact() {
         (&[("inotify_instances", 0)], "fanotify"),
     ];
     for (limits, backend) in budgets {
-        let (Some(prefix), lab) = (limited(limits), Lab::repo()) else { return };
+        let Some(prefix) = limited(limits) else { return };
+        let lab = Lab::repo();
         lab.sh(WIDE);
         let mut watch =
             Watch::start_at(&lab, &lab.root, &prefix, &["--poll-interval", "10ms"], lab.git_source(&lab.root));
@@ -43,10 +45,12 @@ fn every_budget_stays_exact() {
 
 #[test]
 fn without_polling_a_shortage_is_an_error_with_the_numbers() {
-    let (Some(prefix), lab) = (limited(&[("fanotify_marks", 30), ("inotify_watches", 7)]), Lab::repo()) else { return };
+    let Some(prefix) = limited(&[("fanotify_marks", 30), ("inotify_watches", 7)]) else { return };
+    let lab = Lab::repo();
     let mut watch = Watch::start_at(&lab, &lab.root, &prefix, &["--no-poll"], lab.git_source(&lab.root));
     lab.sh(WIDE);
     assert_eq!((watch.end(), &watch.last["error"]["code"]), (Some(4), &"watch_budget".into()));
+    assert_eq!(numbers(&watch.last).1, 37);
     let ran = Ran::of(&mut command(&lab, &prefix, &["watch", "--json", "--no-poll"]));
     ran.assert_error(4, "watch_budget", &["max_fanotify_marks is 30", "max_inotify_watches is 7", "treewake budget"]);
     run(&lab, &["watch", "--json", "--no-poll", "--max-watches", "9"]).assert_error(
@@ -60,6 +64,47 @@ fn without_polling_a_shortage_is_an_error_with_the_numbers() {
         "watch_budget",
         &["instances"],
     );
+}
+
+/// Returns the two numbers of a `watch_budget` error: the watches needed, and those that could be had.
+#[track_caller]
+fn numbers(answer: &serde_json::Value) -> (u32, u32) {
+    let message = text(&answer["error"], "message");
+    let after = |words| message.split_once(words)?.1.split(' ').find_map(|word| word.parse().ok());
+    after("that takes").zip(after("only")).unwrap_or_else(|| panic!("{message}"))
+}
+
+#[test]
+fn the_error_says_how_many_watches_are_needed_and_that_many_are_enough() {
+    let site = Site::new();
+    site.sh(&format!("{WIDE}; mkdir -p target/d{{1..50}} extra/d{{1..50}}"));
+    let fail = |prefix: &[String], name, flags: &[&str]| {
+        let arguments = [&[name, "--json", "--no-poll", "--exclude", "extra"], flags].concat();
+        let ran = Ran::of(&mut command(&site, prefix, &arguments));
+        ran.assert_error(4, "watch_budget", &[]);
+        numbers(&ran.json())
+    };
+    // The root has 169 source directories. Git's files and the root's ancestors take a few more watches.
+    let (needed, available) = fail(&[], "watch", &["--max-watches", "9"]);
+    assert!((169..200).contains(&needed) && available == 9, "{needed} {available}");
+    assert_eq!(fail(&[], "start", &["--max-watches", "9"]), (needed, 9));
+    if let Some(prefix) = limited(&[("fanotify_marks", 30), ("inotify_watches", 7)]) {
+        assert_eq!([fail(&prefix, "watch", &[]), fail(&prefix, "start", &[])], [(needed, 37); 2]);
+    }
+    site.ask("start", &["--no-poll", "--exclude", "extra", "--max-watches", &needed.to_string()]);
+    assert_eq!(site.status()["health"], "healthy");
+}
+
+#[test]
+fn await_says_how_many_watches_it_needs() {
+    let lab = Lab::empty();
+    lab.sh("mkdir a b c d e; ln -s ../e/target a/link");
+    for (limit, available) in [("inotify_watches", 2), ("inotify_instances", 0)] {
+        let Some(prefix) = limited(&[("fanotify_groups", 0), (limit, available)]) else { return };
+        let ran = Ran::of(&mut command(&lab, &prefix, &["await", "--json", "a/link", "b/f", "b/g", "c/f", "d/f"]));
+        ran.assert_error(4, "watch_budget", &[&format!("max_{limit} is {available}")]);
+        assert_eq!(numbers(&ran.json()), (5, available));
+    }
 }
 
 #[test]
@@ -82,10 +127,9 @@ fn scarce_watches_go_to_where_files_change() {
 }
 
 #[test]
-fn it_climbs_back_when_a_neighbour_lets_go() {
-    let (Some(prefix), site) = (limited(&[("fanotify_groups", 0), ("inotify_watches", 200)]), Site::new()) else {
-        return;
-    };
+fn polling_ends_when_a_neighbour_releases_its_watches() {
+    let Some(prefix) = limited(&[("fanotify_groups", 0), ("inotify_watches", 200)]) else { return };
+    let site = Site::new();
     site.sh(&format!("{WIDE}; cp -r ../repo ../neighbour"));
     let script = format!(
         "t='{BINARY}'; health() {{ $t changes >/dev/null; $t status --json | grep -o '\"health\":\"[a-z]*\"'; }}
@@ -97,10 +141,10 @@ fn it_climbs_back_when_a_neighbour_lets_go() {
 
 #[test]
 fn a_fleet_of_155_is_healthy_under_the_default_limits() {
-    let (Some(prefix), site) = (limited(&[("fanotify_groups", 128), ("inotify_instances", 128)]), Site::new()) else {
-        return;
-    };
-    // Each stops when the shell does. They share the host's own 128 groups with the other tests, which need some too.
+    let Some(prefix) = limited(&[("fanotify_groups", 128), ("inotify_instances", 128)]) else { return };
+    let site = Site::new();
+    // Each helper stops when the shell does. They share the host's own 128 groups with the other tests, which need some
+    // too.
     let script = format!(
         "echo 64 >/proc/sys/user/max_fanotify_groups; t='{BINARY}'
         for i in {{1..155}}; do mkdir -p ../w$i/src; $t start ../w$i --owner-pid $$ >/dev/null; done
@@ -115,10 +159,10 @@ fn budget_counts_a_shared_descriptor_once_and_names_the_sysctl() {
     let lab = Lab::repo();
     lab.sh(WIDE);
     let instance = inotify::init(CreateFlags::CLOEXEC).unwrap();
-    (1..=13).for_each(|index| {
+    for index in 1..=13 {
         inotify::add_watch(&instance, lab.root.join(format!("m{index}")), WatchFlags::DELETE_SELF).unwrap();
-    });
-    // Both have it as their input, and wait on it for ever.
+    }
+    // Both processes have the instance as their input, and wait on it for ever.
     let mut sharers = [(); 2]
         .map(|()| lab.command("cat").stdin(instance.try_clone().unwrap()).stdout(Stdio::null()).spawn().unwrap());
     drop(instance);
@@ -131,7 +175,9 @@ fn budget_counts_a_shared_descriptor_once_and_names_the_sysctl() {
         .filter(is_sharer)
         .map(|holder| (text(holder, "command"), &holder["watches"]))
         .collect();
-    sharers.iter_mut().for_each(|sharer| drop(sharer.kill().and_then(|()| sharer.wait())));
+    for sharer in &mut sharers {
+        sharer.kill().and_then(|()| sharer.wait()).unwrap();
+    }
     assert_eq!((held, &answer["need"]["fits"]), (vec![("cat", &13.into())], &true.into()));
 
     let Some(prefix) = limited(&[("fanotify_marks", 0), ("inotify_watches", 107)]) else { return };

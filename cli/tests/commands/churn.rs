@@ -1,4 +1,4 @@
-//! `--churn count`.
+//! Tests of `--churn count`.
 
 use std::fs::File;
 
@@ -9,6 +9,7 @@ use treewake_testkit::{Lab, apply, limited};
 use crate::helpers::{Site, pid_of};
 use crate::support::{Watch, backends};
 
+/// Creates and removes one file under `target/` for each number in `names`.
 fn churn(lab: &Lab, names: std::ops::Range<u32>) {
     for index in names {
         let name = lab.root.join(format!("target/d{}/e{}/{index}.o", index % 8, index / 8 % 8));
@@ -16,6 +17,7 @@ fn churn(lab: &Lab, names: std::ops::Range<u32>) {
     }
 }
 
+/// Reads one number from a process's `status` file.
 fn proc_number(pid: i32, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("its status");
     status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok()).expect("the field")
@@ -26,13 +28,13 @@ fn nested_events_are_counted_exactly_in_flat_memory() {
     for backend in backends(&Lab::empty()) {
         let site = Site::new();
         site.sh("mkdir -p target/d{0..7}/e{0..7}");
-        let (pid, mut source) =
-            (pid_of(&site.ask("start", &["--churn", "count", "--backend", backend])), site.git_source(&site.root));
+        let pid = pid_of(&site.ask("start", &["--churn", "count", "--backend", backend]));
+        let mut source = site.git_source(&site.root);
         let before = proc_number(pid.as_raw_pid(), "RssAnon:");
         for round in 0..20 {
             churn(&site, round * 5000..(round + 1) * 5000);
             site.sh(&format!("echo {round} >src/{round}.rs"));
-            // A status takes all that is queued, so a slow machine cannot make the queue overflow.
+            // A status request counts all that is queued, so a slow machine cannot make the queue overflow.
             site.status();
         }
         apply(&mut source, &site.ask("changes", &[]));
@@ -74,9 +76,8 @@ fn watches_follow_excluded_directories_and_categories_follow_the_rules() {
 
 #[test]
 fn counting_gives_its_watches_up_to_source() {
-    let (Some(prefix), lab) = (limited(&[("fanotify_groups", 0), ("inotify_watches", 60)]), Lab::repo()) else {
-        return;
-    };
+    let Some(prefix) = limited(&[("fanotify_groups", 0), ("inotify_watches", 60)]) else { return };
+    let lab = Lab::repo();
     lab.sh("mkdir -p target/d{1..100}");
     let mut watch =
         Watch::start_at(&lab, &lab.root, &prefix, &["--churn", "count", "--no-poll"], lab.git_source(&lab.root));

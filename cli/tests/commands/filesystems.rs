@@ -1,4 +1,4 @@
-//! Other filesystems, and mounts that come and go. Each test has a mount namespace of its own.
+//! Tests of other filesystems, and of mounts that come and go. Each test has a mount namespace of its own.
 
 use treewake_testkit::{Lab, limited, skip};
 
@@ -6,7 +6,8 @@ use crate::support::{BINARY, Ran};
 
 /// Runs a script in which `same` checks a helper's manifest against a cold one, and `field` prints a part of its status.
 fn in_namespace(script: &str) -> Option<String> {
-    let (prefix, lab) = (limited(&[])?, Lab::repo());
+    let prefix = limited(&[])?;
+    let lab = Lab::repo();
     let script = format!(
         "t='{BINARY}'; start() {{ $t start --owner-pid $$ \"$@\" >/dev/null; }}
         same() {{ test $($t manifest --digest) = $($t manifest --digest --cold ${{1:-}}); }}
@@ -18,6 +19,7 @@ fn in_namespace(script: &str) -> Option<String> {
     Some(ran.out)
 }
 
+/// A script of everyday edits, which checks the manifest after each.
 const EDITS: &str = "echo 1 >>src/lib.rs; same; mkdir -p src/deep/new; echo 2 >src/deep/new/f; same; rm docs/a.md; mv src/deep/new docs; same";
 
 #[test]
@@ -46,7 +48,7 @@ fn a_mount_over_a_watched_directory_is_followed() {
 }
 
 #[test]
-fn a_mount_that_makes_way_for_its_like_is_followed_and_one_elsewhere_costs_nothing() {
+fn a_mount_replaced_by_an_identical_one_is_followed_and_one_elsewhere_costs_nothing() {
     // In the mount table the second one of each pair has all the numbers of the first.
     let tmpfs = ("mount -t tmpfs none src", "umount src; mount -t tmpfs none src");
     let bind = ("mount --bind ../real src", "umount src; mv ../real ../was; mkdir ../real; mount --bind ../real src");
@@ -74,7 +76,7 @@ fn a_file_that_is_a_mount_is_watched_itself() {
 }
 
 #[test]
-fn counts_are_incomplete_once_an_excluded_mount_has_made_way_for_its_like() {
+fn counts_are_incomplete_once_an_excluded_mount_is_replaced_by_an_identical_one() {
     let script =
         "mkdir target; mount -t tmpfs none target; start --churn count; field complete; pid=$(field pid | cut -d: -f2)
         kill -STOP $pid; umount target; mount -t tmpfs none target; kill -CONT $pid; same; field complete";
@@ -95,9 +97,18 @@ fn a_wait_for_a_commit_ends_when_a_mount_takes_its_directory_away() {
 }
 
 #[test]
+fn a_helper_keeps_none_of_its_callers_descriptors_so_their_filesystem_can_be_unmounted() {
+    let script = "mkdir ../held; mount -t tmpfs none ../held; start 3>../held/log 200<../held; umount ../held
+        cat /proc/$(field pid | cut -d: -f2)/comm; field health";
+    if let Some(out) = in_namespace(script) {
+        assert_eq!(out, "treewake\n\"health\":\"healthy\"\n");
+    }
+}
+
+#[test]
 fn the_kernels_own_files_are_not_taken_to_give_events() {
-    let script = "$t await /proc/sys/kernel/pid_max --json 2>/dev/null | grep -o 'vouch for a proc'";
-    assert!(in_namespace(script).is_none_or(|out| out == "vouch for a proc\n"));
+    let script = "$t await /proc/sys/kernel/pid_max --json 2>/dev/null | grep -o 'proc filesystems'";
+    assert!(in_namespace(script).is_none_or(|out| out == "proc filesystems\n"));
 }
 
 #[test]
@@ -113,5 +124,7 @@ fn a_fuse_mount_that_is_written_from_behind_is_polled() {
         mkdir ../behind/d; echo 3 >../behind/d/g; $t changes --since $token --wait=30s --name-only
         $t watch docs --backend inotify --json 2>/dev/null | grep -o backend_unavailable";
     let expected = "\"health\":\"degraded\"\n\"polled_dirs\":1\n1\ndocs/f\ndocs/d/g\nbackend_unavailable\n";
-    in_namespace(script).into_iter().for_each(|out| assert_eq!(out, expected));
+    if let Some(out) = in_namespace(script) {
+        assert_eq!(out, expected);
+    }
 }

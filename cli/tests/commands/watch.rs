@@ -1,4 +1,4 @@
-//! `watch` on real kernel events.
+//! Tests of `watch` on real kernel events.
 
 use std::fs::File;
 use std::io::Write;
@@ -11,6 +11,7 @@ use treewake_testkit::{Lab, unprivileged};
 
 use crate::support::{Watch, backends, signal};
 
+/// Runs `test` against a new repository and an unprivileged `watch`, once for each kernel backend.
 fn on_each_backend(test: impl Fn(&Lab, &mut Watch<'_>)) {
     for backend in backends(&Lab::empty()) {
         let lab = Lab::repo();
@@ -56,13 +57,14 @@ fn writes_that_end_without_the_usual_events() {
 }
 
 #[test]
-fn an_overflow_is_made_good() {
+fn a_rescan_recovers_from_an_overflow() {
     on_each_backend(|lab, watch| {
         let backend = watch.ready["coverage"]["backend"].as_str().unwrap();
         let capacity = std::fs::read_to_string(format!("/proc/sys/fs/{backend}/max_queued_events")).unwrap();
         signal(&watch.child, Signal::STOP);
-        (0..capacity.trim().parse::<u32>().unwrap() + 2000)
-            .for_each(|index| drop(File::create(lab.root.join(format!("{index}.o")))));
+        for index in 0..capacity.trim().parse::<u32>().unwrap() + 2000 {
+            File::create(lab.root.join(format!("{index}.o"))).unwrap();
+        }
         lab.sh("mkdir -p late/er; echo x >late/er/f; rm -r src/deep; mkdir src/deep; echo LIB >src/lib.rs");
         signal(&watch.child, Signal::CONT);
         watch.follow(&[":", "echo y >late/er/f; echo z >src/deep/new"]);
@@ -117,7 +119,7 @@ fn what_cannot_be_read_is_a_problem_and_no_removal() {
 fn a_huge_file_holds_up_nothing() {
     let lab = Lab::repo();
     let mut watch = Watch::start(&lab, &["--settle", "0"]);
-    // Sparse, and far too large to be hashed before the deadline.
+    // The file is sparse, and far too large to be hashed before the deadline.
     let huge = File::create(lab.top.join("huge")).unwrap();
     huge.write_all_at(b"x", 1 << 40).unwrap();
     lab.sh("mv ../../huge .; head -c 5000000 /dev/urandom >large; echo x >small");
@@ -131,7 +133,7 @@ fn a_huge_file_holds_up_nothing() {
 }
 
 #[test]
-fn the_audit_finds_what_no_event_tells() {
+fn the_audit_finds_what_no_event_reports() {
     let lab = Lab::repo();
     Watch::start(&lab, &["--audit", "50ms"]).follow(&["ln src/lib.rs ../outside; echo x >>../outside"]);
 }

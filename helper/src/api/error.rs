@@ -250,14 +250,7 @@ impl Error {
         Self { retries, ..self }
     }
 
-    /// Does what [`Self::retryable`] does.
-    #[allow(dead_code, reason = "its callers are moving to the other name")]
-    pub(crate) fn passing(self, retries: u32) -> Self {
-        self.retryable(retries)
-    }
-
     /// Serializes the error with its errno and path, for `#[serde(serialize_with)]` in the messages between processes.
-    #[allow(dead_code, reason = "the wire's messages are about to use it")]
     pub(crate) fn serialize_for_wire<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let wire = WireError {
             code: self.kind,
@@ -325,4 +318,19 @@ impl std::error::Error for Error {
 /// Returns a path in the escaped form that messages use.
 pub(crate) fn shown(path: &Path) -> Printable<'_> {
     Printable(path.as_os_str().as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::{self, Reply};
+
+    #[test]
+    fn the_errno_and_the_exact_path_cross_the_wire() {
+        let path = path_of(b"/state/\xff");
+        let sent = Error::io("write", &io::Error::from_raw_os_error(28)).with_path(path).during(Phase::Scan);
+        let Ok(Reply::Failed(received)) = wire::decode(&wire::encode(&Reply::Failed(sent.clone()))) else { panic!() };
+        assert_eq!((received.raw_os_error(), received.path()), (Some(28), Some(path)));
+        assert_eq!((received.to_string(), received.phase()), (sent.to_string(), Some(Phase::Scan)));
+    }
 }

@@ -117,7 +117,7 @@ impl Session {
 
     /// Returns when a wait must end, and whether it leaves events in the kernel's queues to coalesce until then.
     fn wait_limits(&self, deadlines: &[Option<Duration>]) -> (Option<Duration>, bool) {
-        let coalesce_until = Some(self.engine.nap_until()).filter(|&until| until > clock::elapsed());
+        let coalesce_until = Some(self.engine.coalesce_until()).filter(|&until| until > clock::elapsed());
         (deadlines.iter().copied().flatten().chain(coalesce_until).min(), coalesce_until.is_some())
     }
 

@@ -49,8 +49,13 @@ pub struct CpuPin(CpuSet);
 impl CpuPin {
     /// Pins the current thread to `cpu`.
     pub fn new(cpu: usize) -> io::Result<Self> {
+        if cpu >= CpuSet::MAX_CPU {
+            return Err(Errno::INVAL.into());
+        }
         let previous = sched_getaffinity(None)?;
-        pin_to_cpu(cpu)?;
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        sched_setaffinity(None, &only)?;
         Ok(Self(previous))
     }
 }
@@ -59,16 +64,6 @@ impl Drop for CpuPin {
     fn drop(&mut self) {
         let _ = sched_setaffinity(None, &self.0);
     }
-}
-
-/// Keeps this thread, and the threads that it starts, on one CPU.
-pub fn pin_to_cpu(cpu: usize) -> io::Result<()> {
-    if cpu >= CpuSet::MAX_CPU {
-        return Err(Errno::INVAL.into());
-    }
-    let mut set = CpuSet::new();
-    set.set(cpu);
-    Ok(sched_setaffinity(None, &set)?)
 }
 
 /// Returns whether a signal came from a process, and not from a terminal or the kernel.

@@ -42,21 +42,16 @@ pub fn resident_bytes() -> Option<u64> {
 /// Does nothing, since macOS sends no signal when a parent ends.
 pub(crate) fn die_with_parent() {}
 
-/// Would keep the current thread on one CPU, which macOS cannot do.
+/// The stand-in for a guard that keeps the current thread on one CPU, which macOS cannot do.
 #[derive(Debug)]
 #[must_use]
 pub struct CpuPin(());
 
 impl CpuPin {
     /// Always fails.
-    pub fn new(cpu: usize) -> io::Result<Self> {
-        pin_to_cpu(cpu).map(Self)
+    pub fn new(_cpu: usize) -> io::Result<Self> {
+        Err(super::unsupported::lacks("way to keep a process on one CPU"))
     }
-}
-
-/// Always fails, since macOS cannot keep a thread on one CPU.
-pub fn pin_to_cpu(_: usize) -> io::Result<()> {
-    Err(super::unsupported::lacks("way to keep a process on one CPU"))
 }
 
 /// Returns whether a signal came from a process, and not from a terminal or the kernel. This is safe in a handler.

@@ -21,7 +21,7 @@ pub(crate) use self::own::is_own_process;
 pub use self::own::{claim_process, detach, raise_descriptor_limit};
 use crate::ipc::wait::{PollFor, await_one};
 use crate::os::process as os;
-pub use crate::os::process::{CpuPin, pin_to_cpu, resident_bytes};
+pub use crate::os::process::{CpuPin, resident_bytes};
 
 /// An identity that tells one process from every other, on any boot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

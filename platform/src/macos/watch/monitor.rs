@@ -32,18 +32,6 @@ impl DirectoryMonitor {
         Ok(())
     }
 
-    /// Does what [`Self::watch`] does, with an error that gives no reason.
-    pub fn guard<'a>(
-        &mut self,
-        dir: &Path,
-        way: impl Iterator<Item = &'a Path>,
-    ) -> Result<(), treewake_engine::platform::WatchFault> {
-        self.watch(dir, way).map_err(|error| match error {
-            WatchError::Path(fault) => treewake_engine::platform::WatchFault::Path(fault),
-            WatchError::Refused(_) => treewake_engine::platform::WatchFault::Fatal(treewake_engine::Error::NoWatch),
-        })
-    }
-
     /// Sleeps until a watch or one of `others` is ready. Returns whether the watches must be placed again.
     pub fn wait(&mut self, others: &[BorrowedFd<'_>]) -> bool {
         await_any(others.iter().copied().chain([self.0.as_fd()]), None);
