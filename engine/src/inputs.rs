@@ -8,13 +8,13 @@ use std::io::Read;
 
 use crate::error::Error;
 use crate::limits::MAX_RULE_FILE;
-use crate::path::{Printable, parent};
+use crate::path::parent;
 use crate::platform::{Fault, Fingerprint, Interest, Kind, Place, Platform, Stat, WatchId};
 use crate::time::Now;
 use crate::tree::DirId;
 
 /// When an input gets a watch. Barriers and audits stat every input, watched or not.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum WatchWhen {
     /// The input is watched while it exists, and its parent is watched for its arrival while it does not.
     Always,
@@ -96,15 +96,28 @@ pub(crate) struct Tracer<'a, P> {
     pub(crate) platform: &'a mut P,
     pub(crate) now: Now,
     pub(crate) trace: Trace,
+    /// The paths that are in the trace, each of which is watched only once however often it is looked at.
+    traced: BTreeSet<(Box<[u8]>, WatchWhen)>,
 }
 
 impl<'a, P: Platform> Tracer<'a, P> {
     pub(crate) fn new(platform: &'a mut P, now: Now) -> Self {
-        Self { platform, now, trace: Trace::default() }
+        Self { platform, now, trace: Trace::default(), traced: BTreeSet::new() }
     }
 
     /// Watches a path and then says what is there, following links.
     pub(crate) fn look(&mut self, path: &[u8], when: WatchWhen) -> Result<Option<Stat>, Error> {
+        let is_traced = !self.traced.insert((path.into(), when));
+        let seen = if is_traced { self.platform.stat(Place::Outside(path)) } else { self.add_input(path, when) };
+        match seen {
+            Ok(stat) => Ok(Some(stat)),
+            Err(Fault::Absent | Fault::TooLong) => Ok(None),
+            Err(fault) => Err(Error::unreadable(path, fault)),
+        }
+    }
+
+    /// Watches a path, and adds it to the trace with its stat.
+    fn add_input(&mut self, path: &[u8], when: WatchWhen) -> Result<Stat, Fault> {
         let wanted = when != WatchWhen::WhileMissing || self.platform.stat(Place::Outside(path)).is_err();
         let unwatched = wanted && !self.watch(path, when);
         let seen = self.platform.stat(Place::Outside(path));
@@ -113,11 +126,7 @@ impl<'a, P: Platform> Tracer<'a, P> {
         let fresh = seen.is_ok_and(|stat| stat.kind != Kind::Directory && self.now.is_racy(stat.changed_at));
         self.trace.needs_polling |= unwatched;
         self.trace.inputs.push(Input { path: path.into(), stamp: Stamp::of(seen), is_racy: unwatched && fresh });
-        match seen {
-            Ok(stat) => Ok(Some(stat)),
-            Err(Fault::Absent | Fault::TooLong) => Ok(None),
-            Err(fault) => Err(Error::unreadable(path, fault)),
-        }
+        seen
     }
 
     /// Watches a path and then reads it, if it is a regular file.
@@ -142,7 +151,7 @@ impl<'a, P: Platform> Tracer<'a, P> {
             read.map_err(|error| Error::unreadable(shown, Fault::from(&error)))?;
         }
         if stat.size.max(text.len() as u64) > MAX_RULE_FILE {
-            return Err(Error::RuleFileTooLarge { path: Printable(shown).to_string() });
+            return Err(Error::rule_file_too_large(shown));
         }
         Ok(Some(text))
     }

@@ -32,9 +32,8 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         let joined = here.join(given);
         if here.starts_with(root.path()) || joined.starts_with(root.path()) { joined } else { given.clone() }
     };
-    for explanation in Worktree::new(root.clone())
-        .explain(arguments.policy.policy(&root, console)?.as_ref(), arguments.paths.iter().map(from_here))?
-    {
+    let options = super::manifest::options(&arguments.policy, &root, console)?;
+    for explanation in Worktree::new(root.clone()).explain_with(&options, arguments.paths.iter().map(from_here))? {
         console.answer(&explanation, |console| print(console, &explanation))?;
     }
     Ok(Answer::Yes)

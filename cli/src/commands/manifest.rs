@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use clap::Args;
-use treewake::{File, ManifestOptions, Mode};
+use treewake::{File, ManifestOptions, Mode, Root};
 
 use crate::arguments::{PolicyArguments, RootArgument};
 use crate::console::{Console, Outcome};
@@ -27,12 +27,14 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.root.open(console)?;
-    let mut options = ManifestOptions::new().cold(arguments.cold);
-    if let Some(policy) = arguments.policy.policy(worktree.root(), console)? {
-        options = options.policy(policy);
-    }
-    let manifest = worktree.manifest(&options)?;
+    let manifest = worktree.manifest(&options(&arguments.policy, worktree.root(), console)?.cold(arguments.cold))?;
     console.bar.clear();
+    if manifest.files().len() == 0
+        && let Ok(top) = Root::enclosing_at(worktree.root().path())
+        && !worktree.root().path().starts_with(top.path())
+    {
+        console.warn(format_args!("nothing here is source; this repository's core.worktree is {}", path(top.path())));
+    }
     let verdict = console.decide(console.json || manifest.problems().is_empty());
     match (console.json, arguments.digest) {
         (true, true) => {
@@ -51,6 +53,19 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         console.warn_of(manifest.problems());
     }
     Ok(verdict)
+}
+
+/// Returns the options that say what is source for this command: the policy's flags, and its own output.
+pub(super) fn options(
+    policy: &PolicyArguments,
+    root: &Root,
+    console: &mut Console,
+) -> treewake::Result<ManifestOptions> {
+    let options = ManifestOptions::new().exclude_output(io::stdout()).exclude_output(io::stderr());
+    Ok(match policy.policy(root, console)? {
+        Some(policy) => options.policy(policy),
+        None => options,
+    })
 }
 
 /// Prints a line as `b3sum` does. A terminal has every control character escaped, which `b3sum` could not read.

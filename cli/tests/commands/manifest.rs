@@ -1,7 +1,9 @@
 //! Tests of `manifest`, and of the policy's flags.
 
-use treewake_testkit::{Lab, digest, skip};
+use serde_json::Value;
+use treewake_testkit::{Lab, digest, entries, skip, source_of};
 
+use crate::helpers::Site;
 use crate::support::{BINARY, Ran, command, manifest, paths, run};
 
 #[test]
@@ -53,7 +55,7 @@ fn b3sum_checks_the_plain_output() {
         return skip("b3sum is not installed");
     }
     lab.sh("for f in - 'back\\slash' $'new\\nline' ' é\x1b'; do echo x >\"./$f\"; done; ln -s src link");
-    let checked = lab.sh(&format!("'{BINARY}' manifest >../sums; b3sum --check ../sums | grep -c OK"));
+    let checked = lab.sh(&format!("'{BINARY}' manifest >sums; b3sum --check sums | grep -c OK"));
     assert_eq!(checked, b"10\n");
 }
 
@@ -62,4 +64,24 @@ fn a_digest_alone_can_be_json() {
     let lab = Lab::empty();
     let answer = run(&lab, &["--json", "manifest", "--digest"]).json();
     assert_eq!(answer, serde_json::json!({"digest": digest(&Default::default()), "problems": []}));
+}
+
+#[test]
+fn a_commands_own_output_is_not_source_with_a_helper_with_state_and_with_neither() {
+    let site = Site::new();
+    site.sh("mkdir only; ln -s sums link");
+    let mut expected = site.git_source(&site.root);
+    for set_up in ["status", "prepare", "start"] {
+        site.run(set_up, &[]);
+        let listed = site.sh(&format!("'{BINARY}' manifest --json >only/sums 2>log; cat only/sums"));
+        let listed: Value = serde_json::from_slice(&listed).unwrap();
+        assert_eq!((source_of(&listed), &listed["digest"]), (expected.clone(), &digest(&expected).into()), "{set_up}");
+    }
+    let script = format!("ln only/sums src/twin; '{BINARY}' explain src/twin link >only/sums; cat only/sums");
+    let explained = "src/twin: excluded (control)  this command's own output\nlink: source  no rule excludes it\n";
+    assert_eq!(site.sh(&script), explained.as_bytes());
+    expected.extend(entries(&site.root, [&b"log"[..]].into_iter()));
+    let printed = site.sh(&format!("'{BINARY}' manifest --digest >only/sums; cat only/sums"));
+    assert_eq!(printed.trim_ascii_end(), digest(&expected).as_bytes());
+    assert_eq!(manifest(&site, &[]), site.git_source(&site.root), "for another command they are source");
 }

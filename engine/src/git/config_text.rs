@@ -29,6 +29,11 @@ pub(super) fn parse(text: &[u8]) -> Option<Vec<Setting>> {
     }
 }
 
+/// Returns the value of the last setting with this key, if there is one. The inner `None` is a key that stands alone.
+pub(super) fn last_value<'a>(settings: &'a [Setting], wanted: &[u8]) -> Option<Option<&'a [u8]>> {
+    settings.iter().rfind(|(key, _)| key == wanted).map(|(_, value)| value.as_deref())
+}
+
 /// Reads a value as a boolean, as git does. A key that stands alone is true.
 pub(super) fn is_true(value: Option<&[u8]>) -> bool {
     value.is_none_or(|value| {

@@ -1,7 +1,7 @@
 //! A repository's `extensions.*`, which git takes from the repository's own file alone.
 
 use super::Layout;
-use super::config_text::{Setting, is_true};
+use super::config_text::{Setting, is_true, last_value};
 use crate::path::{file_name, join};
 
 /// The parts of a repository's format that decide which files to read, and how.
@@ -17,7 +17,7 @@ pub(super) struct Format {
 impl Format {
     /// Reads the format from the settings in the repository's own configuration file.
     pub(super) fn of(settings: &[Setting], layout: &Layout) -> Self {
-        let value = |wanted: &[u8]| settings.iter().rfind(|(key, _)| key == wanted).map(|(_, value)| value.as_deref());
+        let value = |wanted: &[u8]| last_value(settings, wanted);
         let has_worktree_config = value(b"extensions.worktreeconfig").is_some_and(is_true);
         Self {
             id_len: if value(b"extensions.objectformat").flatten() == Some(b"sha256") { 32 } else { 20 },
@@ -46,7 +46,13 @@ mod tests {
     #[test]
     fn the_branch_is_found_wherever_references_are_kept() {
         let case = |storage: &str, git_dir: &str, expected: &str| {
-            let layout = Layout { top: Vec::new(), git_dir: git_dir.into(), common_dir: "/g".into() };
+            let layout = Layout {
+                top: Vec::new(),
+                git_dir: git_dir.into(),
+                common_dir: "/g".into(),
+                git_dir_spelling: None,
+                is_trusted: true,
+            };
             assert_eq!(branch_file(storage.as_bytes(), &layout), expected.as_bytes(), "{storage}");
         };
         case("", "/g", "/g/HEAD");

@@ -1,120 +1,135 @@
-//! What is kept of an index: its paths, and the ignore files that exist only there.
+//! Loading an index, and what is kept of it: its paths, and the ignore files that exist only there.
 
 use std::collections::BTreeMap;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use super::index_file::{IndexFault, parse};
+use super::Layout;
+use super::index_file::{IndexFault, MAX_INDEX_PATH, parse};
+use super::questions::{Asker, git_failed, key_of};
 use super::tracked::{Tracked, TrackedBuilder};
-use super::{Layout, ask};
 use crate::entry::Digest;
 use crate::error::Error;
 use crate::hasher::hash_stream;
 use crate::inputs::{Tracer, WatchWhen};
-use crate::limits::READ_BUFFER;
-use crate::path::{Printable, file_name, join};
+use crate::limits::{MAX_NODES, READ_BUFFER};
+use crate::path::{file_name, join};
 use crate::platform::{Fault, Fingerprint, Kind, Place, Platform};
 
 const TYPE_MASK: u32 = 0o170_000;
 const DIRECTORY: u32 = 0o040_000;
 const SUBMODULE: u32 = 0o160_000;
+/// An index above this size, which is about 150,000 paths and 15 ms of work, is parsed on another thread.
+const LARGE_INDEX: u64 = 16 << 20;
+const OUT_OF_ORDER: &str = "its entries are out of order";
 
+/// What the rules need from one index, or from the tree of one sparse directory.
 #[derive(Default)]
 pub(crate) struct Index {
     pub(crate) tracked: Tracked,
+    /// The path of each submodule.
+    pub(super) submodules: Vec<Box<[u8]>>,
     /// The object id, in hex, of each ignore file that is marked as left out of the worktree.
-    pub(crate) absent_ignores: BTreeMap<Box<[u8]>, Box<[u8]>>,
+    pub(super) absent_ignores: BTreeMap<Box<[u8]>, Box<[u8]>>,
     /// The tree's id, in hex, of each directory that a sparse index has in place of its files. Each path ends in a slash.
     pub(super) sparse_dirs: BTreeMap<Box<[u8]>, Box<[u8]>>,
-    /// `None` if an equal stat would prove nothing.
-    fingerprint: Option<Fingerprint>,
-    /// The file's hash, if git had to be asked, so that it is not asked twice about the same bytes.
+    /// A digest of the entries whose changes cannot be followed path by path, so that any change to them needs a sweep.
+    pub(crate) sweep_digest: Option<Digest>,
+    origin: Option<Origin>,
+}
+
+/// The file that an index was read from, by which the next load tells whether it has changed.
+#[derive(Clone, Copy)]
+struct Origin {
+    fingerprint: Fingerprint,
+    /// Whether the file had changed so recently that an equal fingerprint proves nothing.
+    was_racy: bool,
+    /// The file's hash, if git had to list it, so that git is not asked twice about the same bytes.
     content: Option<Digest>,
 }
 
+/// How an index is read.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct IndexOptions {
+    /// The number of bytes in an object id.
+    pub(super) id_len: usize,
+    /// Only the entries on the way to this directory and below it are kept.
+    pub(super) prefix: Vec<u8>,
+    /// Whether the disk may spell a path that is not ASCII otherwise than the index does.
+    pub(super) is_precomposed: bool,
+}
+
 impl Index {
+    /// Reads a worktree's index, unless it is still the `previous` one, which must have been read with the same options.
     pub(super) fn load(
         tracer: &mut Tracer<'_, impl Platform>,
+        asker: &mut Asker<'_>,
         layout: &Layout,
-        id_len: usize,
-        prefix: &[u8],
+        options: &IndexOptions,
         previous: Option<&Arc<Self>>,
     ) -> Result<Arc<Self>, Error> {
         let path = join(&layout.git_dir, b"index");
         let Some(seen) = tracer.look(&path, WatchWhen::Always)? else { return Ok(Arc::default()) };
-        if let Some(previous) = previous.filter(|previous| previous.fingerprint == Some(seen.fingerprint)) {
+        let previous = previous.and_then(|previous| Some((previous, previous.origin?)));
+        // A large index takes too long to write to be replaced within one tick of the clock. So it is not read again on
+        // every load while it is racy, but once afterwards.
+        let defers_check = seen.size > LARGE_INDEX && tracer.now.is_racy(seen.changed_at);
+        if let Some((previous, origin)) = previous
+            && origin.fingerprint == seen.fingerprint
+            && (!origin.was_racy || defers_check)
+        {
             return Ok(Arc::clone(previous));
         }
-        let unreadable = |fault| Error::unreadable(&path, fault);
-        let corrupt = |why| Error::CorruptIndex { path: Printable(&path).to_string(), why };
         let (stat, reader) = match tracer.platform.open(Place::Outside(&path)) {
+            Ok(opened) => opened,
             Err(Fault::Absent) if !matches!(seen.kind, Kind::File(_)) => {
-                return Err(corrupt("it is not a regular file"));
+                return Err(Error::corrupt_index(&path, "it is not a regular file"));
             }
-            // It went just now, which its watch will tell.
+            // The index was removed just now, which its watch will report.
             Err(Fault::Absent) => return Ok(Arc::default()),
-            opened => opened.map_err(unreadable)?,
+            Err(fault) => return Err(Error::unreadable(&path, fault)),
         };
-        let mut builder = Builder::new(prefix);
-        let parsed = parse(BufReader::with_capacity(READ_BUFFER, reader), stat.size, id_len, |entry| {
-            builder.add(entry.path, entry.mode, entry.skip_worktree, || {
-                entry.id.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
-            });
-        });
-        match parsed {
-            Ok(()) => {}
-            Err(IndexFault::Corrupt(why)) => return Err(corrupt(why)),
-            Err(IndexFault::Read(fault)) => return Err(unreadable(fault)),
-            Err(IndexFault::NeedsGit) => {
-                let content = hash_of(tracer.platform, &path).map_err(unreadable)?;
-                if let Some(previous) = previous.filter(|previous| previous.content == Some(content)) {
-                    return Ok(Arc::clone(previous));
-                }
-                builder = Builder::new(prefix);
-                builder.index.content = Some(content);
-                let list: [&[u8]; _] = [b"ls-files", b"-z", b"-t", b"--stage"];
-                builder.ask_git(tracer.platform, layout, &path, &list, |builder, [tag, mode, id], path| {
-                    builder.add(path, u32::from_str_radix(mode, 8).ok()?, tag == "S", || id.as_bytes().into());
-                    Some(())
-                })?;
-            }
-        }
-        if !builder.in_order {
-            return Err(corrupt("its entries are out of order"));
-        }
-        let fingerprint = (!tracer.now.is_racy(stat.changed_at)).then_some(stat.fingerprint);
-        Ok(Arc::new(Self { tracked: builder.tracked.finish(), fingerprint, ..builder.index }))
-    }
+        let was_racy = tracer.now.is_racy(stat.changed_at);
+        let origin = Origin { fingerprint: stat.fingerprint, was_racy, content: None };
+        let key = |question: &[u8], content: &[u8]| {
+            let settings = [options.id_len as u8, options.is_precomposed.into()];
+            key_of(&[question, &path, &stat.fingerprint.0.get().to_le_bytes(), content, &settings, &options.prefix])
+        };
 
-    /// The files of one sparse directory. Having git expand the whole index would cost what that was made sparse to save,
-    /// and writes objects.
-    pub(super) fn of_tree(platform: &mut impl Platform, layout: &Layout, dir: &[u8], id: &[u8]) -> Result<Self, Error> {
-        let (mut builder, what) = (Builder::new(b""), join(&layout.top, dir));
-        builder.ask_git(platform, layout, &what, &[b"ls-tree", b"-r", b"-z", id], |builder, [mode, _, id], rest| {
-            builder.add(&[dir, rest].concat(), u32::from_str_radix(mode, 8).ok()?, true, || id.as_bytes().into());
-            Some(())
-        })?;
-        if !builder.in_order {
-            return Err(Error::GitFailed {
-                what: Printable(&what).to_string(),
-                message: "its tree is out of order".into(),
-            });
+        let builder = IndexBuilder::new(options, origin);
+        let parsed = if stat.size > LARGE_INDEX {
+            let owned_path = path.clone();
+            let work = move || builder.read_file(&owned_path, reader, stat.size);
+            Option::clone(&*asker.compute(tracer, key(b"parse", b""), &path, work)?)
+        } else {
+            builder.read_file(&path, reader, stat.size)?
+        };
+        if let Some(index) = parsed {
+            return Ok(index);
         }
-        Ok(Self { tracked: builder.tracked.finish(), ..builder.index })
+
+        let content = hash_of(tracer.platform, &path).map_err(|fault| Error::unreadable(&path, fault))?;
+        if let Some((previous, origin)) = previous
+            && origin.content == Some(content)
+        {
+            return Ok(Arc::clone(previous));
+        }
+        let builder = IndexBuilder::new(options, Origin { content: Some(content), ..origin });
+        let command = layout.command(&path, &[b"ls-files", b"-z", b"-t", b"--stage"])?;
+        let owned_path = path.clone();
+        let read = move |output: &mut dyn Read| builder.read_listing(&owned_path, output);
+        asker.run(tracer, key(b"list", content.as_bytes()), &path, command, read)
     }
 
     /// Visits each path that is in only one of the two or differs in kind, and each sparse directory that differs.
     pub(crate) fn differences(&self, other: &Self, mut visit: impl FnMut(&[u8])) {
         let mut visit = |path: &[u8]| visit(path.strip_suffix(b"/").unwrap_or(path));
         self.tracked.differences(&other.tracked, &mut visit);
-        let is_changed = |(dir, id): &(_, _)| self.sparse_dirs.get::<Box<[u8]>>(*dir).is_some_and(|old| old != *id);
-        other.sparse_dirs.iter().filter(is_changed).for_each(|(dir, _)| visit(dir));
-    }
-
-    /// Stands for [`Self::absent_ignores`].
-    pub(crate) fn absent_ignores_digest(&self) -> Digest {
-        let fields = self.absent_ignores.iter().flat_map(|(path, id)| [path, &b"\0"[..], id]);
-        Digest::of(&fields.collect::<Vec<_>>().concat())
+        for (dir, id) in &other.sparse_dirs {
+            if self.sparse_dirs.get(dir).is_some_and(|old| old != id) {
+                visit(dir);
+            }
+        }
     }
 }
 
@@ -123,56 +138,99 @@ fn hash_of(platform: &mut impl Platform, path: &[u8]) -> Result<Digest, Fault> {
     hash_stream(reader).map(|(_, hash)| hash).map_err(|error| Fault::from(&error))
 }
 
-struct Builder<'a> {
-    prefix: &'a [u8],
+pub(super) fn is_directory(mode: u32) -> bool {
+    mode & TYPE_MASK == DIRECTORY
+}
+
+pub(super) fn hex(id: &[u8]) -> Box<[u8]> {
+    id.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789abcdef"[usize::from(digit)]).collect()
+}
+
+/// Builds an [`Index`] from entries that come in order. The default keeps them all.
+#[derive(Default)]
+pub(super) struct IndexBuilder {
+    options: IndexOptions,
     tracked: TrackedBuilder,
     index: Index,
-    in_order: bool,
+    sweep_hasher: Box<blake3::Hasher>,
+    is_out_of_order: bool,
 }
 
-impl<'a> Builder<'a> {
-    fn new(prefix: &'a [u8]) -> Self {
-        Self { prefix, tracked: TrackedBuilder::default(), index: Index::default(), in_order: true }
+impl IndexBuilder {
+    fn new(options: &IndexOptions, origin: Origin) -> Self {
+        Self { options: options.clone(), index: Index { origin: Some(origin), ..Index::default() }, ..Self::default() }
     }
 
-    fn add(&mut self, path: &[u8], mode: u32, skip_worktree: bool, hex_id: impl FnOnce() -> Box<[u8]>) {
-        if mode & TYPE_MASK == DIRECTORY {
-            let within = [self.prefix, b"/"].concat();
-            let bears_on_root = self.prefix.is_empty() || path.starts_with(&within) || within.starts_with(path);
-            self.index.sparse_dirs.extend(bears_on_root.then(|| (path.into(), hex_id())));
-        } else if skip_worktree && file_name(path) == b".gitignore" {
+    pub(super) fn add(&mut self, path: &[u8], mode: u32, skip_worktree: bool, hex_id: impl Fn() -> Box<[u8]>) {
+        let prefix = &self.options.prefix[..];
+        let is_below = prefix.is_empty() || path.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(b"/"));
+        let is_absent_ignore = skip_worktree && file_name(path) == b".gitignore";
+        if is_directory(mode) && (is_below || prefix.starts_with(path)) {
+            self.index.sparse_dirs.insert(path.into(), hex_id());
+        } else if is_absent_ignore {
             self.index.absent_ignores.insert(path.into(), hex_id());
         }
-        if self.prefix.is_empty() || path.strip_prefix(self.prefix).is_some_and(|rest| rest.starts_with(b"/")) {
-            self.in_order &= self.tracked.add(path, mode & TYPE_MASK == SUBMODULE);
+        // A path that the disk spells otherwise cannot be found in the tree, so its change cannot be followed there.
+        if is_absent_ignore || (self.options.is_precomposed && !path.is_ascii()) {
+            self.sweep_hasher.update(path).update(b"\0").update(&(mode & TYPE_MASK).to_le_bytes());
+            if is_absent_ignore || is_directory(mode) {
+                self.sweep_hasher.update(&hex_id());
+            }
+        }
+        if is_below {
+            let is_submodule = mode & TYPE_MASK == SUBMODULE;
+            self.is_out_of_order |= !self.tracked.add(path, is_submodule);
+            if is_submodule {
+                self.index.submodules.push(path.into());
+            }
         }
     }
 
-    /// Runs a command that prints three fields or more, a tab, a path and a NUL for each file.
-    fn ask_git(
-        &mut self,
-        platform: &mut impl Platform,
-        layout: &Layout,
-        what: &[u8],
-        command: &[&[u8]],
-        add: impl Fn(&mut Self, [&str; 3], &[u8]) -> Option<()>,
-    ) -> Result<(), Error> {
-        let mut record = Vec::new();
-        ask(platform, layout, what, command, &mut |output| {
-            for piece in output.split_inclusive(|&byte| byte == 0) {
-                record.extend_from_slice(piece);
-                if let Some(whole) = record.strip_suffix(b"\0") {
-                    let is_sound = split_record(whole).and_then(|(fields, path)| add(self, fields, path)).is_some();
-                    self.in_order &= is_sound;
-                    record.clear();
-                }
-            }
-        })
+    /// Returns the index, or `None` if the entries were out of order.
+    pub(super) fn finish(self) -> Option<Index> {
+        if self.is_out_of_order {
+            return None;
+        }
+        let sweep_digest =
+            (self.sweep_hasher.count() > 0).then(|| Digest::from_bytes(self.sweep_hasher.finalize().into()));
+        Some(Index { tracked: self.tracked.finish(), sweep_digest, ..self.index })
     }
-}
 
-fn split_record(record: &[u8]) -> Option<([&str; 3], &[u8])> {
-    let tab = memchr::memchr(b'\t', record)?;
-    let mut fields = str::from_utf8(&record[..tab]).ok()?.split(' ');
-    Some(([fields.next()?, fields.next()?, fields.next()?], &record[tab + 1..]))
+    /// Parses an index file of `len` bytes. Returns `None` if only git can list it.
+    fn read_file(mut self, path: &[u8], reader: impl Read, len: u64) -> Result<Option<Arc<Index>>, Error> {
+        let parsed = parse(BufReader::with_capacity(READ_BUFFER, reader), len, self.options.id_len, |entry| {
+            self.add(entry.path, entry.mode, entry.skip_worktree, || hex(entry.id));
+        });
+        match parsed {
+            Ok(()) => Ok(Some(Arc::new(self.finish().ok_or_else(|| Error::corrupt_index(path, OUT_OF_ORDER))?))),
+            Err(IndexFault::NeedsGit) => Ok(None),
+            Err(IndexFault::Corrupt(why)) => Err(Error::corrupt_index(path, why)),
+            Err(IndexFault::Read(fault)) => Err(Error::unreadable(path, fault)),
+        }
+    }
+
+    /// Parses the output of `git ls-files -z -t --stage` for the index at `path`.
+    fn read_listing(mut self, path: &[u8], output: &mut dyn Read) -> Result<Index, Error> {
+        let mut output = BufReader::new(output);
+        let mut record = Vec::new();
+        for _ in 0..MAX_NODES {
+            record.clear();
+            let read = output.by_ref().take(MAX_INDEX_PATH as u64).read_until(0, &mut record);
+            if read.map_err(|error| Error::unreadable(path, Fault::from(&error)))? == 0 {
+                return self.finish().ok_or_else(|| Error::corrupt_index(path, OUT_OF_ORDER));
+            }
+            self.add_record(&record).ok_or_else(|| git_failed(path, "its list of files is garbled"))?;
+        }
+        Err(Error::TooManyFiles)
+    }
+
+    /// Adds one `TAG SP MODE SP ID SP STAGE TAB PATH NUL` record, or returns `None` if it is not one.
+    fn add_record(&mut self, record: &[u8]) -> Option<()> {
+        let (fields, path) = record.split_at(memchr::memchr(b'\t', record)?);
+        let mut fields = str::from_utf8(fields).ok()?.split(' ');
+        let [tag, mode, id] = [fields.next()?, fields.next()?, fields.next()?];
+        let mode = u32::from_str_radix(mode, 8).ok()?;
+        self.add(path[1..].strip_suffix(b"\0")?, mode, tag == "S", || id.as_bytes().into());
+        Some(())
+    }
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read};
 use crate::platform::Fault;
 
 /// Git has no limit on a path. This one is far above any that a filesystem takes.
-const MAX_INDEX_PATH: usize = 1 << 20;
+pub(super) const MAX_INDEX_PATH: usize = 1 << 20;
 /// The length of the stat data that opens an entry: times, device, inode, mode, owner and size.
 const STAT_LEN: usize = 40;
 /// The flag which says that a second word of flags follows.

@@ -105,6 +105,10 @@ impl Tracked {
 
     /// Visits each path that is in only one of the two, or is a submodule in only one.
     pub(crate) fn differences(&self, other: &Self, mut visit: impl FnMut(&[u8])) {
+        // Most writes of an index only refresh its stats.
+        if self.records == other.records {
+            return;
+        }
         let (mut a, mut b) = (Paths::new(self), Paths::new(other));
         loop {
             let order = match (a.current(), b.current()) {

@@ -16,6 +16,8 @@ use crate::tree::DirId;
 pub enum RuleSource {
     /// Rule 1: the name is a version control system's own.
     VersionControl,
+    /// Rule 1: the path is a repository's git directory, under another name.
+    GitDirectory,
     /// Rule 1: the path is treewake's state.
     OwnState,
     /// Rule 2: this `--force-include` glob matches.
@@ -79,6 +81,7 @@ impl Explanation {
         let rule = match verdict {
             Verdict::Inherited(_) => return None,
             Verdict::VersionControl => RuleSource::VersionControl,
+            Verdict::GitDirectory => RuleSource::GitDirectory,
             Verdict::OwnState => RuleSource::OwnState,
             Verdict::ForceInclude(pattern) => RuleSource::ForceInclude(pattern.text.to_vec()),
             Verdict::Exclude(pattern) => RuleSource::Exclude(pattern.text.to_vec()),
@@ -157,15 +160,30 @@ impl<P: Platform> Explainer<P> {
         Ok(self.rules.is_submodule(&dir.scope, &self.path))
     }
 
+    /// Works out the scope of the directory at the current path. Having no loop to keep going, this waits for git.
+    fn enter(&mut self, id: DirId, parent: Option<&Scope>) -> Result<Scope, Error> {
+        loop {
+            let markers = Markers::probe(&mut self.platform, &mut self.path)?;
+            let tracer = &mut Tracer::new(&mut self.platform, Now::default());
+            match self.rules.enter(tracer, id, &mut self.path, parent, markers) {
+                Err(Error::GitPending) => {}
+                entered => return Ok(entered?.scope),
+            }
+            self.rules.start_git_batches(&mut self.platform);
+            while self.rules.awaits_git(id) {
+                self.platform.wait_for_git();
+                self.rules.collect_git_answers(&mut self.platform);
+            }
+        }
+    }
+
     /// Enters the directory at the current path, unless it has been entered before.
     fn visit(&mut self, parent: Option<Visited>) -> Result<Visited, Error> {
         if let Some(visited) = self.visited.get(self.path.relative()) {
             return Ok(visited.clone());
         }
         let id = DirId(self.visited.len() as u32);
-        let markers = Markers::probe(&mut self.platform, &mut self.path)?;
-        let tracer = &mut Tracer::new(&mut self.platform, Now::default());
-        let scope = self.rules.enter(tracer, id, &mut self.path, parent.as_ref().map(|dir| &dir.scope), markers)?.scope;
+        let scope = self.enter(id, parent.as_ref().map(|dir| &dir.scope))?;
         let path = &self.path;
         let by_contents = |rule| Explanation::new(scope.class, rule, path);
         let why = match parent {

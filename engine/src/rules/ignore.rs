@@ -5,13 +5,59 @@ use std::sync::Arc;
 use super::pattern::{Pattern, Subject, without_trailing_spaces};
 use super::pattern_list::PatternList;
 use crate::entry::Digest;
+use crate::error::Error;
+use crate::git::{Asker, Repo, key_of, with_git_spelling};
+use crate::inputs::Tracer;
 use crate::path::{below, file_name};
+use crate::platform::{Composer, Platform};
+
+/// An ignore file above this size, which is about 10,000 lines and 5 ms of work, is parsed on another thread, and is
+/// not parsed again while its text stays the same.
+const LARGE_IGNORE_FILE: usize = 256 << 10;
+
+/// The patterns in the text of one ignore file.
+struct Parsed {
+    list: PatternList,
+    /// A digest of the patterns alone, so that comments and spacing make no difference.
+    digest: Digest,
+}
+
+impl Parsed {
+    fn of(text: &[u8]) -> Self {
+        let patterns: Box<[_]> = parse(text).collect();
+        let mut hasher = blake3::Hasher::new();
+        for pattern in &patterns {
+            hasher.update(&pattern.text).update(b"\n");
+        }
+        Self { list: PatternList::new(patterns), digest: Digest::from_bytes(hasher.finalize().into()) }
+    }
+}
+
+/// How the repository in force compares a path with a pattern.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Matching {
+    pub(super) ignore_case: bool,
+    pub(super) composer: Option<Composer>,
+}
+
+impl Matching {
+    pub(super) fn of(repo: &Repo) -> Self {
+        Self { ignore_case: repo.config.ignore_case, composer: repo.config.composer }
+    }
+}
+
+impl PartialEq for Matching {
+    fn eq(&self, other: &Self) -> bool {
+        // A platform has one composer at most.
+        self.ignore_case == other.ignore_case && self.composer.is_some() == other.composer.is_some()
+    }
+}
 
 /// One ignore file that is in force.
 pub(super) struct IgnoreFile {
     /// The file's absolute path.
     pub(super) path: Box<[u8]>,
-    patterns: PatternList,
+    patterns: Arc<Parsed>,
     /// The length of the absolute path that the patterns are relative to.
     base_len: usize,
     /// The files that are consulted when no line of this one matches.
@@ -33,20 +79,35 @@ impl PartialEq for Ignores {
 }
 
 impl Ignores {
-    /// Puts a file in force, with precedence over those that already are.
-    pub(super) fn push(&mut self, path: &[u8], base_len: usize, text: &[u8]) {
-        let patterns: Box<[_]> = parse(text).collect();
-        if patterns.is_empty() {
+    /// Parses the text of the file at `path` and puts it in force, with precedence over those that already are.
+    pub(super) fn load(
+        &mut self,
+        tracer: &mut Tracer<'_, impl Platform>,
+        asker: &mut Asker<'_>,
+        path: &[u8],
+        base_len: usize,
+        text: Vec<u8>,
+    ) -> Result<(), Error> {
+        let patterns = if text.len() > LARGE_IGNORE_FILE {
+            let key = key_of(&[b"patterns", &text]);
+            let patterns = asker.compute(tracer, key, path, move || Ok(Parsed::of(&text)))?;
+            asker.keep(key);
+            patterns
+        } else {
+            Arc::new(Parsed::of(&text))
+        };
+        self.push(path, base_len, patterns);
+        Ok(())
+    }
+
+    fn push(&mut self, path: &[u8], base_len: usize, patterns: Arc<Parsed>) {
+        if patterns.list.patterns().is_empty() {
             return;
         }
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(self.digest().map_or(&[0; 32], |weaker| weaker.as_bytes())).update(&base_len.to_le_bytes());
-        for pattern in &patterns {
-            hasher.update(&pattern.text).update(b"\n");
-        }
-        let (digest, weaker) = (Digest::from_bytes(hasher.finalize().into()), std::mem::take(self));
-        let patterns = PatternList::new(patterns);
-        let match_cost = patterns.match_cost() + weaker.match_cost();
+        let weaker = std::mem::take(self);
+        let weaker_digest = weaker.digest().map_or(&[0; 32], Digest::as_bytes);
+        let digest = key_of(&[weaker_digest, &base_len.to_le_bytes(), patterns.digest.as_bytes()]);
+        let match_cost = patterns.list.match_cost() + weaker.match_cost();
         self.0 = Some(Arc::new(IgnoreFile { path: path.into(), patterns, base_len, weaker, digest, match_cost }));
     }
 
@@ -60,15 +121,18 @@ impl Ignores {
     }
 
     /// Returns the line that decides about an absolute path, if any does.
-    pub(super) fn deciding(&self, path: &[u8], is_dir: bool, ignore_case: bool) -> Option<(&IgnoreFile, &Pattern)> {
-        let name = file_name(path);
+    pub(super) fn deciding(&self, path: &[u8], is_dir: bool, matching: Matching) -> Option<(&IgnoreFile, &Pattern)> {
+        let Matching { ignore_case, composer } = matching;
         std::iter::successors(self.0.as_deref(), |file| file.weaker.0.as_deref()).find_map(|file| {
-            let subject = Subject { path: below(path, file.base_len), name, is_dir, ignore_case };
-            Some((file, file.patterns.deciding(subject)?))
+            with_git_spelling(composer, below(path, file.base_len), |path| {
+                let subject = Subject { path, name: file_name(path), is_dir, ignore_case };
+                Some((file, file.patterns.list.deciding(subject)?))
+            })
         })
     }
 }
 
+/// Splits an ignore file into patterns as git does, allowing for a byte order mark and CRLF.
 fn parse(text: &[u8]) -> impl Iterator<Item = Pattern> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     text.split(|&byte| byte == b'\n').zip(1..).filter(|(line, _)| !line.starts_with(b"#")).filter_map(
@@ -90,9 +154,11 @@ mod tests {
     /// Returns whether a file with this text ignores `path`, which is a directory if it ends in a slash.
     fn ignores(text: &[u8], path: &[u8], ignore_case: bool) -> bool {
         let mut ignores = Ignores::default();
-        ignores.push(b"/r/.gitignore", 2, text);
+        ignores.push(b"/r/.gitignore", 2, Arc::new(Parsed::of(text)));
         let absolute = [b"/r/", path.strip_suffix(b"/").unwrap_or(path)].concat();
-        ignores.deciding(&absolute, path.ends_with(b"/"), ignore_case).is_some_and(|(_, pattern)| !pattern.negated)
+        ignores
+            .deciding(&absolute, path.ends_with(b"/"), Matching { ignore_case, composer: None })
+            .is_some_and(|(_, pattern)| !pattern.negated)
     }
 
     #[test]
@@ -137,9 +203,9 @@ mod tests {
     #[test]
     fn comments_and_spacing_are_no_change() {
         let [mut a, mut b, mut c] = [(); 3].map(|()| Ignores::default());
-        a.push(b"f", 0, b"x\ny");
-        b.push(b"f", 0, b"# why\r\nx \r\n\r\ny\r\n");
-        c.push(b"f", 0, b"y\nx");
+        a.push(b"f", 0, Arc::new(Parsed::of(b"x\ny")));
+        b.push(b"f", 0, Arc::new(Parsed::of(b"# why\r\nx \r\n\r\ny\r\n")));
+        c.push(b"f", 0, Arc::new(Parsed::of(b"y\nx")));
         assert!(a == b && a != c);
     }
 

@@ -7,6 +7,7 @@ mod builtin;
 mod explain;
 mod glob;
 mod ignore;
+mod load;
 mod pattern;
 mod pattern_list;
 mod policy;
@@ -22,8 +23,9 @@ use self::pattern_list::PatternList;
 pub use self::policy::Policy;
 pub(crate) use self::scope::{Markers, Scope};
 use crate::churn::Category;
-use crate::git::{Index, Repo};
+use crate::git::{Index, Questions, Repo, with_git_spelling};
 use crate::path::{PathBuffer, below};
+use crate::platform::{Composer, Git};
 use crate::tree::DirId;
 
 /// What a verdict on a directory means for everything below it.
@@ -88,6 +90,7 @@ enum Verdict<'a> {
     /// The rule that decided about an ancestor covers this path too.
     Inherited(Class),
     VersionControl,
+    GitDirectory,
     OwnState,
     ForceInclude(&'a Pattern),
     Exclude(&'a Pattern),
@@ -102,13 +105,36 @@ impl Verdict<'_> {
     fn class(self) -> Class {
         match self {
             Self::Inherited(class) => class,
-            Self::VersionControl | Self::OwnState => Class::Control,
+            Self::VersionControl | Self::GitDirectory | Self::OwnState => Class::Control,
             Self::ForceInclude(_) => Class::Forced,
             Self::Exclude(_) => Class::Generated,
             Self::Builtin(category, _) => Class::Builtin(category),
             Self::IgnoreLine(_, pattern) if !pattern.negated => Class::Ignored,
             Self::IgnoreLine(..) | Self::Tracked | Self::Default => Class::Source,
         }
+    }
+}
+
+/// One path, with the index that is in force there.
+#[derive(Clone, Copy)]
+struct IndexLookup<'a> {
+    index: &'a Index,
+    /// The path from the worktree's top, as the disk spells it.
+    path: &'a [u8],
+    composer: Option<Composer>,
+}
+
+impl IndexLookup<'_> {
+    fn is_tracked(self) -> bool {
+        with_git_spelling(self.composer, self.path, |path| self.index.tracked.contains(path))
+    }
+
+    fn is_submodule(self) -> bool {
+        with_git_spelling(self.composer, self.path, |path| self.index.tracked.is_submodule(path))
+    }
+
+    fn has_below(self) -> bool {
+        with_git_spelling(self.composer, self.path, |path| self.index.tracked.has_below(path))
     }
 }
 
@@ -124,6 +150,7 @@ pub(crate) struct Rules {
     state_dir: Option<Vec<u8>>,
     /// The repositories, keyed by the directory that loaded each: the root, or the top of a submodule.
     repos: BTreeMap<DirId, Repo>,
+    questions: Questions,
 }
 
 impl Rules {
@@ -135,6 +162,7 @@ impl Rules {
             gitignore: policy.gitignore,
             state_dir,
             repos: BTreeMap::new(),
+            questions: Questions::default(),
         }
     }
 
@@ -147,25 +175,24 @@ impl Rules {
     /// should be made again.
     ///
     /// [`Error::GitPending`]: crate::Error::GitPending
-    pub(crate) fn collect_git_answers(&mut self, _git: &mut impl crate::platform::Git) -> bool {
-        false
+    pub(crate) fn collect_git_answers(&mut self, git: &mut impl Git) -> bool {
+        self.questions.collect(git)
     }
 
     /// Starts git for the objects that directories have asked for since the last call. The engine calls this when a
     /// round ends, so that one process serves all the directories of a sweep.
-    #[allow(dead_code)]
-    pub(crate) fn start_git_batches(&mut self, _git: &mut impl crate::platform::Git) {}
+    pub(crate) fn start_git_batches(&mut self, git: &mut impl Git) {
+        self.questions.start_batches(git);
+    }
 
     /// Returns whether entering `dir` again would only give [`Error::GitPending`] again.
     ///
     /// [`Error::GitPending`]: crate::Error::GitPending
-    #[allow(dead_code)]
-    pub(crate) fn awaits_git(&self, _dir: DirId) -> bool {
-        false
+    pub(crate) fn awaits_git(&self, dir: DirId) -> bool {
+        self.questions.is_open(dir)
     }
 
     /// Returns about how many pattern matches one verdict under `scope` may take.
-    #[allow(dead_code)]
     pub(crate) fn match_cost(&self, scope: &Scope) -> usize {
         self.force_includes.patterns().len() + self.excludes.match_cost() + scope.ignores.match_cost()
     }
@@ -189,7 +216,7 @@ impl Rules {
     /// still entered on the way to something that is source.
     pub(crate) fn dir_exclusion(&self, scope: &Scope, path: &PathBuffer, class: Class) -> Option<Category> {
         let tracked_below = || {
-            let has_files = self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.has_below(path));
+            let has_files = self.index_of(scope, path).is_some_and(IndexLookup::has_below);
             has_files || self.is_submodule(scope, path)
         };
         let category = class.category()?;
@@ -207,7 +234,7 @@ impl Rules {
     }
 
     fn is_submodule(&self, scope: &Scope, path: &PathBuffer) -> bool {
-        self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.is_submodule(path))
+        self.index_of(scope, path).is_some_and(IndexLookup::is_submodule)
     }
 
     /// Returns whether the index matters to `path`, because something there would be excluded if it were not tracked.
@@ -215,13 +242,11 @@ impl Rules {
         [false, true].into_iter().any(|is_dir| self.judge(scope, path, is_dir, false).class().category().is_some())
     }
 
-    /// Returns the index in force, and `path` relative to the top of that index's worktree.
-    fn index_of<'a, 'p>(&'a self, scope: &'a Scope, path: &'p PathBuffer) -> Option<(&'a Index, &'p [u8])> {
+    /// Prepares to look `path` up in the index in force, if there is one.
+    fn index_of<'a>(&'a self, scope: &'a Scope, path: &'a PathBuffer) -> Option<IndexLookup<'a>> {
         let repo = scope.repo.as_ref()?;
-        Some((
-            scope.sparse_files.as_ref().unwrap_or(&self.repos.get(&repo.owner)?.index),
-            below(path.absolute(), repo.top_len),
-        ))
+        let index = scope.sparse_files.as_ref().unwrap_or(&self.repos.get(&repo.owner?)?.index);
+        Some(IndexLookup { index, path: below(path.absolute(), repo.top_len), composer: repo.matching.composer })
     }
 
     /// Applies the rules in order to a child of the directory with `scope`. Rule 4 is skipped unless `use_index` is set.
@@ -231,6 +256,9 @@ impl Rules {
         let flagged = |list: &'a PatternList| list.deciding(subject).filter(|pattern| !pattern.negated);
         if builtin::is_version_control(name) {
             return Verdict::VersionControl;
+        }
+        if scope.is_git_dir(path.absolute()) {
+            return Verdict::GitDirectory;
         }
         if self.state_dir.as_deref() == Some(path.absolute()) {
             return Verdict::OwnState;
@@ -247,7 +275,7 @@ impl Rules {
         if let Some(pattern) = flagged(&self.excludes) {
             return Verdict::Exclude(pattern);
         }
-        if use_index && self.index_of(scope, path).is_some_and(|(index, path)| index.tracked.contains(path)) {
+        if use_index && self.index_of(scope, path).is_some_and(IndexLookup::is_tracked) {
             return Verdict::Tracked;
         }
         if matches!(scope.class, Class::Nested | Class::Builtin(_)) {
@@ -262,7 +290,7 @@ impl Rules {
         if scope.class == Class::Ignored {
             return inherited;
         }
-        let line = scope.ignores.deciding(path.absolute(), is_dir, scope.ignore_case());
+        let line = scope.ignores.deciding(path.absolute(), is_dir, scope.matching());
         line.map_or(Verdict::Default, |(file, pattern)| Verdict::IgnoreLine(file, pattern))
     }
 }

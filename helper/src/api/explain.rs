@@ -11,6 +11,7 @@ use treewake_platform::SystemOptions;
 
 use crate::api::error::{Error, ErrorKind, Result, shown};
 use crate::api::json::{bytes_field, path_field};
+use crate::api::manifest::Output;
 use crate::api::records::path_of;
 use crate::api::root::{Root, physical};
 
@@ -52,12 +53,17 @@ pub enum Rule {
     SpecialFile,
     /// The path lies beyond a symbolic link or a file.
     NotADirectory,
+    /// The path is a repository's git directory, under a name other than `.git`.
+    GitDirectory,
+    /// The path is a file that the caller writes its own output to.
+    OwnOutput,
 }
 
 impl Rule {
     fn of(source: RuleSource, root: &Root) -> Self {
         match source {
             RuleSource::VersionControl => Self::VersionControl,
+            RuleSource::GitDirectory => Self::GitDirectory,
             RuleSource::OwnState => Self::OwnState,
             RuleSource::ForceInclude(glob) => Self::ForceInclude(OsString::from_vec(glob)),
             RuleSource::Exclude(glob) => Self::Exclude(OsString::from_vec(glob)),
@@ -90,6 +96,8 @@ impl Rule {
                 return [file.as_os_str().as_bytes(), format!(":{line}:").as_bytes(), pattern.as_bytes()].concat();
             }
             Self::VersionControl => "version control's own",
+            Self::GitDirectory => "the repository's git directory",
+            Self::OwnOutput => "this command's own output",
             Self::OwnState => "treewake's state",
             Self::Tracked => "in git's index",
             Self::NestedRepository => "another repository",
@@ -148,6 +156,7 @@ impl Serialize for Explanation {
 pub(crate) fn explain(
     root: &Root,
     (system, settings): (SystemOptions, Settings),
+    outputs: &[Output],
     paths: impl IntoIterator<Item: AsRef<Path>>,
 ) -> Result<Vec<Explanation>> {
     let system = root.open(&system)?;
@@ -159,11 +168,26 @@ pub(crate) fn explain(
         let path = absolute.strip_prefix(root.path()).map_err(|_| {
             let (given, root) = (shown(given), shown(root.path()));
             Error::new(ErrorKind::Usage, format!("{given} is outside {root}; name a root that holds it"))
+                .with_path(&absolute)
         })?;
         let components: Vec<_> = path.iter().map(OsStrExt::as_bytes).collect();
         let found =
             explainer.explain(&components, given.as_os_str().as_bytes().ends_with(b"/")).map_err(Error::engine)?;
         let treewake_engine::Explanation { source, category, rule, matched, exists } = found;
+        if category != Some(Category::Control)
+            && rule != RuleSource::NotADirectory
+            && outputs.iter().any(|output| output.is_at(&absolute))
+        {
+            let category = Some(Category::Control);
+            return Ok(Explanation {
+                path: path.into(),
+                source: false,
+                category,
+                rule: Rule::OwnOutput,
+                matched: path.into(),
+                exists,
+            });
+        }
         Ok(Explanation {
             path: or_dot(path),
             source,

@@ -1,7 +1,10 @@
 //! The list of all source.
 
 use std::convert::Infallible;
-use std::path::Path;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::{Digest, Entry};
@@ -53,6 +56,20 @@ impl Manifest {
         manifest
     }
 
+    /// Leaves out the files under `root` that are among `outputs`, and makes the digest fit the rest.
+    pub(crate) fn without(self, root: &Path, outputs: &[Output]) -> Self {
+        let is_output = |path: &Path| outputs.iter().any(|output| output.is_in(root, path));
+        let mut rest = Self::new(self.digest, self.problems.clone());
+        rest.problems.retain(|problem| !is_output(&problem.path));
+        if !self.files().any(|file| is_output(file.path)) {
+            return Self { problems: rest.problems, ..self };
+        }
+        for File { path, entry } in self.files().filter(|file| !is_output(file.path)) {
+            rest.add(path.as_os_str().as_bytes(), entry);
+        }
+        Self { digest: digest_of(rest.files()), ..rest }
+    }
+
     /// Returns the root's digest. Two trees have the same one exactly when they have the same source.
     pub fn digest(&self) -> Digest {
         self.digest
@@ -69,6 +86,73 @@ impl Manifest {
     /// Returns the paths whose entries may be out of date. If there are none, the manifest is exact.
     pub fn problems(&self) -> &[Problem] {
         &self.problems
+    }
+}
+
+/// Computes the root's digest from files in path order, which is also the order of each directory's listing.
+fn digest_of<'a>(files: impl Iterator<Item = File<'a>>) -> Digest {
+    /// Ends the innermost open directory, and adds its line to its parent's listing.
+    fn close(names: &mut Vec<&[u8]>, listings: &mut Vec<Vec<u8>>) {
+        if let (Some(name), Some(listing), Some(parent)) = (names.pop(), listings.pop(), listings.last_mut()) {
+            add_line(parent, "40000", name, Digest::of(&listing));
+        }
+    }
+    fn add_line(listing: &mut Vec<u8>, mode: &str, name: &[u8], hash: Digest) {
+        listing.extend([mode.as_bytes(), b" ", name, b"\0", hash.as_bytes()].concat());
+    }
+
+    // These are the directories on the way to the current file. The root has a listing and no name.
+    let mut names = Vec::new();
+    let mut listings = vec![Vec::new()];
+    for File { path, entry } in files {
+        let components: Vec<_> = path.iter().map(OsStrExt::as_bytes).collect();
+        let Some((name, dirs)) = components.split_last() else { continue };
+        while !dirs.starts_with(&names) {
+            close(&mut names, &mut listings);
+        }
+        names.extend_from_slice(&dirs[names.len()..]);
+        listings.resize(names.len() + 1, Vec::new());
+        add_line(&mut listings[names.len()], entry.mode.as_str(), name, entry.hash);
+    }
+    while !names.is_empty() {
+        close(&mut names, &mut listings);
+    }
+    Digest::of(&listings[0])
+}
+
+/// A regular file that the caller writes its own output to.
+#[derive(Clone, Debug)]
+pub(crate) struct Output {
+    device: u64,
+    inode: u64,
+    /// The file's physical path, if it has only one and the system says which. That saves a stat of every source file.
+    only_path: Option<PathBuf>,
+}
+
+impl Output {
+    /// Identifies the file behind a descriptor, unless that is no regular file or has no name.
+    pub(crate) fn of(fd: BorrowedFd<'_>) -> Option<Self> {
+        let metadata = std::fs::File::from(fd.try_clone_to_owned().ok()?).metadata().ok()?;
+        if !metadata.is_file() || metadata.nlink() == 0 {
+            return None;
+        }
+        let mut output = Self { device: metadata.dev(), inode: metadata.ino(), only_path: None };
+        if metadata.nlink() == 1 {
+            let path = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()));
+            output.only_path = path.ok().filter(|path| output.is_at(path));
+        }
+        Some(output)
+    }
+
+    /// Returns whether this file is at an absolute path. A link to it does not count.
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|found| (found.dev(), found.ino()) == (self.device, self.inode))
+    }
+
+    /// Returns whether this file is at `path` under `root`.
+    fn is_in(&self, root: &Path, path: &Path) -> bool {
+        // Only the names are compared, because a bind mount may give the file another directory.
+        self.only_path.as_ref().is_none_or(|only| only.file_name() == path.file_name()) && self.is_at(&root.join(path))
     }
 }
 

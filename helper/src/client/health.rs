@@ -83,7 +83,7 @@ impl Status {
         };
         if let Some(loss) = loss {
             let reason = format!("the root was {loss}; its state is kept");
-            let recovery = Some(metadata.succession());
+            let recovery = Some(metadata.recovery_after_root_loss());
             return Ok(Self { recovery, ..Self::new(folder, Some(metadata), Health::Held, &reason) });
         }
         let (health, reason) = match &run.ending {

@@ -1,5 +1,6 @@
 //! Listing and explaining the source, under the stored policy unless one is given. Neither makes any state.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use treewake_engine::Settings;
@@ -9,7 +10,7 @@ use treewake_platform::{GitVariables, SystemOptions};
 use super::Worktree;
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::explain::{Explanation, explain};
-use crate::api::manifest::Manifest;
+use crate::api::manifest::{Manifest, Output};
 use crate::api::policy::{Policy, StoredPolicy};
 use crate::state::{Metadata, StateFolder};
 use crate::watch::session::{self, Session};
@@ -20,6 +21,7 @@ use crate::wire::ScanDepth;
 pub struct ManifestOptions {
     policy: Option<Policy>,
     cold: bool,
+    outputs: Vec<Output>,
 }
 
 impl ManifestOptions {
@@ -39,11 +41,27 @@ impl ManifestOptions {
     pub fn cold(self, cold: bool) -> Self {
         Self { cold, ..self }
     }
+
+    /// Excludes the regular file that `output` writes to, so that a list which is written into the root does not list
+    /// itself. The digest is that of the other files. A terminal or a pipe changes nothing.
+    #[must_use]
+    pub fn exclude_output(mut self, output: impl AsFd) -> Self {
+        if let Some(output) = Output::of(output.as_fd()) {
+            self.outputs.push(output);
+        }
+        self
+    }
 }
 
 impl Worktree {
     /// Lists the source with its hashes, from the helper or the stored state where there is any.
     pub fn manifest(&self, options: &ManifestOptions) -> Result<Manifest> {
+        let manifest = self.whole_manifest(options)?;
+        Ok(if options.outputs.is_empty() { manifest } else { manifest.without(self.root.path(), &options.outputs) })
+    }
+
+    /// Lists the source as a helper sees it, which knows nothing of this caller's output.
+    fn whole_manifest(&self, options: &ManifestOptions) -> Result<Manifest> {
         let stored = self.stored_under(options.policy.as_ref(), options.cold)?;
         let (system, settings) = self.set_up(options.policy.as_ref(), stored.as_ref())?;
         let open = || Session::open(&self.root, &system, settings.clone());
@@ -88,7 +106,17 @@ impl Worktree {
         policy: Option<&Policy>,
         paths: impl IntoIterator<Item: AsRef<Path>>,
     ) -> Result<Vec<Explanation>> {
-        explain(&self.root, self.set_up(policy, self.stored_under(policy, true)?.as_ref())?, paths)
+        self.explain_with(&ManifestOptions { policy: policy.cloned(), ..ManifestOptions::new() }, paths)
+    }
+
+    /// Says why each path is or is not in the manifest that `options` would give. Paths are as for [`Self::explain`].
+    pub fn explain_with(
+        &self,
+        options: &ManifestOptions,
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+    ) -> Result<Vec<Explanation>> {
+        let policy = options.policy.as_ref();
+        explain(&self.root, self.set_up(policy, self.stored_under(policy, true)?.as_ref())?, &options.outputs, paths)
     }
 
     /// Returns about how many kernel watches observing this root would take. It lists directories, and reads no source file.

@@ -46,14 +46,15 @@ impl Metadata {
         Root::stored(self.root.as_os_str().as_bytes())
     }
 
+    /// Returns this process's git variables, for a request from a release that did not send its caller's.
     pub(super) fn own_git_variables() -> BTreeMap<String, Bytes> {
-        GitVariables::default().0.into_iter().map(|(name, value)| (name, Bytes::of(value.as_bytes()))).collect()
+        Root::stored(b"/").git_variables()
     }
 
     /// Returns the variables under which git is run for this state, whoever the caller is.
     pub(crate) fn git_variables(&self) -> GitVariables {
         let restored = |(name, value): (&String, &Bytes)| (name.clone(), value.as_os_str().into());
-        GitVariables(self.git.iter().map(restored).collect())
+        GitVariables::stored(self.git.iter().map(restored).collect())
     }
 
     /// Returns what a request carries to show which state it is meant for.
@@ -88,7 +89,7 @@ impl Metadata {
     }
 
     /// Returns the command that puts things right once the root has been removed or replaced.
-    pub(crate) fn succession(&self) -> CommandLine {
+    pub(crate) fn recovery_after_root_loss(&self) -> CommandLine {
         match (self.root().directory(), self.identity.is_owned()) {
             (Err(_), _) => CommandLine::new("forget", &self.root(), &self.identity),
             (Ok(_), false) => self.start_command(),
@@ -175,6 +176,7 @@ impl StateFolder {
     /// Fails if the root is no longer the stored directory.
     pub(crate) fn check_root(&self, metadata: &Metadata) -> Result<()> {
         let Some(loss) = self.root_loss(metadata)? else { return Ok(()) };
-        Err(metadata.mismatch(&[format!("root (it was {loss})")], &format!("run `{}`", metadata.succession())))
+        Err(metadata
+            .mismatch(&[format!("root (it was {loss})")], &format!("run `{}`", metadata.recovery_after_root_loss())))
     }
 }

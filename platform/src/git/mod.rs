@@ -1,139 +1,140 @@
-//! Running git, so that it only reads, whatever this process inherited.
+//! Running git as a job, so that it only reads and the engine's loop never waits for it.
+//!
+//! Each running job has a thread, which starts git, hands its output to the job and reaps it. No thread and no descriptor
+//! exists while no job is under way.
 
-use std::collections::BTreeMap;
-use std::env;
-use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+mod environment;
+mod lifeline;
+mod paths;
+mod process;
+mod program;
+
+use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
-use treewake_engine::Printable;
-use treewake_engine::platform::{Git, GitEnvironment, GitFault};
+use rustix::process::{Resource, getrlimit};
+use treewake_engine::platform::{Fault, FinishedGit, Git, GitAnswers, GitEnvironment, GitFault, GitJob, GitJobId};
 
-use crate::clock;
+pub use self::environment::GitVariables;
+use self::process::Canceller;
 use crate::ipc::wake::Waker;
 use crate::system::System;
 
-/// Git is given up on after this long without output.
-const MAX_SILENCE: Duration = Duration::from_secs(20);
-const MAX_STDERR: usize = 1024;
+/// The most jobs that run at once, however many submodules ask.
+const MAX_RUNNING: u64 = 4;
+/// One job may run for each this many descriptors that the process is allowed.
+const DESCRIPTORS_PER_JOB: u64 = 128;
+const THREAD_STACK: usize = 256 << 10;
 
-/// The variables that say where git finds its user's and its system's configuration.
-const LOCATION_VARIABLES: [&str; 5] =
-    ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
-
-/// Those of git's locating variables that are set, by name. The default is this process's.
-#[derive(Clone, Debug)]
-pub struct GitVariables(pub BTreeMap<String, OsString>);
-
-impl Default for GitVariables {
-    fn default() -> Self {
-        Self(LOCATION_VARIABLES.into_iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect())
-    }
+/// Runs git for one root. Dropping it ends every git that it started, with its process group.
+pub(crate) struct GitRunner {
+    variables: Arc<GitVariables>,
+    environment: GitEnvironment,
+    waker: Arc<Waker>,
+    last_id: u64,
+    queued: VecDeque<(GitJobId, GitJob)>,
+    running: Vec<Running>,
+    finished: VecDeque<FinishedGit>,
 }
 
-/// Runs git for one root.
-pub(crate) struct GitRunner {
-    variables: GitVariables,
-    environment: GitEnvironment,
+/// A job that has a thread.
+struct Running {
+    id: GitJobId,
+    thread: JoinHandle<(GitAnswers, Result<(), GitFault>)>,
+    canceller: Arc<Canceller>,
+    /// The thread sets this just before it ends, so joining it then does not wait.
+    is_done: Arc<AtomicBool>,
+}
+
+/// Reports a thread's end when it is dropped, which also happens if the thread panics.
+struct Completion {
+    is_done: Arc<AtomicBool>,
+    waker: Arc<Waker>,
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        // This pairs with the acquire in `GitRunner::take_finished`. The result itself is passed by the join.
+        self.is_done.store(true, Ordering::Release);
+        self.waker.wake();
+    }
 }
 
 impl GitRunner {
-    pub(crate) fn new(variables: &GitVariables, _waker: &Arc<Waker>) -> Self {
-        Self { variables: variables.clone(), environment: environment(variables) }
-    }
-}
-
-/// Where git would look.
-fn environment(GitVariables(variables): &GitVariables) -> GitEnvironment {
-    let path = |name| variables.get(name).cloned().map(OsStringExt::into_vec).filter(|value| value.starts_with(b"/"));
-    let within = |dir: &Option<Vec<u8>>, rest: &str| dir.as_ref().map(|dir| [dir, rest.as_bytes()].concat());
-    let home = path("HOME");
-    let config_home = path("XDG_CONFIG_HOME").or_else(|| within(&home, "/.config"));
-    let user_configs = match variables.get("GIT_CONFIG_GLOBAL") {
-        Some(_) => [path("GIT_CONFIG_GLOBAL"), None],
-        None => [within(&config_home, "/git/config"), within(&home, "/.gitconfig")],
-    };
-    let is_false =
-        |value: &OsString| ["", "0", "false", "no", "off"].iter().any(|word| value.eq_ignore_ascii_case(word));
-    let no_system = variables.get("GIT_CONFIG_NOSYSTEM").is_some_and(|value| !is_false(value));
-    let system_config = (!no_system).then(|| path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| b"/etc/gitconfig".into()));
-    // Everyone's null device is written to all the time, and would wake a watch on it.
-    let is_file = |path: &Vec<u8>| path != b"/dev/null";
-    GitEnvironment {
-        default_excludes: within(&config_home, "/git/ignore"),
-        system_config: system_config.filter(is_file),
-        user_configs: user_configs.into_iter().flatten().filter(is_file).collect(),
-        home,
-    }
-}
-
-fn run(
-    GitVariables(variables): &GitVariables,
-    arguments: &[&[u8]],
-    sink: &mut dyn FnMut(&[u8]),
-) -> Result<(), GitFault> {
-    let mut command = Command::new("git");
-    command.args(arguments.iter().map(|argument| OsStr::from_bytes(argument)));
-    // Under a hook these name another repository or index. Only those that configure git are kept.
-    for (name, _) in env::vars_os() {
-        let bytes = name.as_bytes();
-        if bytes.starts_with(b"GIT_") && !bytes.starts_with(b"GIT_CONFIG_") && bytes != b"GIT_EXEC_PATH" {
-            command.env_remove(name);
+    /// Creates a runner that wakes `waker` whenever a job ends.
+    pub(crate) fn new(variables: &GitVariables, waker: &Arc<Waker>) -> Self {
+        Self {
+            variables: Arc::new(variables.clone()),
+            environment: variables.environment(),
+            waker: Arc::clone(waker),
+            last_id: 0,
+            queued: VecDeque::new(),
+            running: Vec::new(),
+            finished: VecDeque::new(),
         }
     }
-    for name in LOCATION_VARIABLES {
-        command.env_remove(name).envs(variables.get_key_value(name));
-    }
-    // No lock, and no fetch for a partial clone.
-    command.envs([("GIT_OPTIONAL_LOCKS", "0"), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")]);
-    // In a group of its own, so that a Ctrl-C meant for us does not make it fail.
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let mut child = command.spawn().map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::PermissionDenied => GitFault::Missing,
-        _ => GitFault::NotStarted(error.raw_os_error().unwrap_or_default()),
-    })?;
-    let stderr = collect(&mut child, sink);
-    if stderr.is_err() {
-        let _ = child.kill();
-    }
-    let status = child.wait();
-    let stderr = stderr?;
-    // Where SIGCHLD is ignored there is no status to be had.
-    if status.map_or(stderr.is_empty(), |status| status.success()) {
-        return Ok(());
-    }
-    let last_line = stderr.trim_ascii().rsplit(|&byte| byte == b'\n').next().filter(|line| !line.is_empty());
-    Err(GitFault::Failed(Printable(last_line.unwrap_or(b"it failed without a message")).to_string()))
-}
 
-/// Reads both of git's outputs to their ends, and returns the start of its standard error.
-fn collect(child: &mut Child, sink: &mut dyn FnMut(&[u8])) -> Result<Vec<u8>, GitFault> {
-    let failed = |errno: Errno| GitFault::NotStarted(errno.raw_os_error());
-    let outputs = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
-    let mut open: Vec<_> = outputs.into_iter().flatten().zip([false, true]).collect();
-    let (mut buffer, mut stderr) = (vec![0; 16 << 10], Vec::new());
-    while !open.is_empty() {
-        let mut fds: Vec<_> = open.iter().map(|(fd, _)| PollFd::new(fd, PollFlags::IN)).collect();
-        let timeout = clock::timeout(Some(clock::elapsed() + MAX_SILENCE));
-        rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref())).map_err(failed)?;
-        let Some(ready) = fds.iter().position(|fd| !fd.revents().is_empty()) else {
-            return Err(GitFault::Failed(format!("it gave no answer in {} seconds", MAX_SILENCE.as_secs())));
+    /// Gives queued jobs a thread each, as far as the limit allows.
+    fn start_queued(&mut self) {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let limit = (descriptors / DESCRIPTORS_PER_JOB).clamp(1, MAX_RUNNING) as usize;
+        while self.running.len() < limit
+            && let Some((id, job)) = self.queued.pop_front()
+        {
+            if let Err(error) = self.spawn(id, job) {
+                let status = Err(GitFault::NotStarted(error.raw_os_error().unwrap_or_default()));
+                self.finished.push_back(FinishedGit { id, answers: GitAnswers::default(), status });
+                self.waker.wake();
+            }
+        }
+    }
+
+    fn spawn(&mut self, id: GitJobId, job: GitJob) -> io::Result<()> {
+        let canceller = Arc::<Canceller>::default();
+        let is_done = Arc::<AtomicBool>::default();
+        let work = {
+            let completion = Completion { is_done: Arc::clone(&is_done), waker: Arc::clone(&self.waker) };
+            let (variables, canceller) = (Arc::clone(&self.variables), Arc::clone(&canceller));
+            move || {
+                let _completion = completion;
+                process::run(job, &variables, &canceller)
+            }
         };
-        let (fd, is_stderr) = &open[ready];
-        match rustix::io::retry_on_intr(|| rustix::io::read(fd, &mut buffer[..])).map_err(failed)? {
-            0 => drop(open.remove(ready)),
-            count if *is_stderr => stderr.extend(buffer[..count].iter().take(MAX_STDERR - stderr.len())),
-            count => sink(&buffer[..count]),
+        let thread = thread::Builder::new().name("treewake-git".into()).stack_size(THREAD_STACK).spawn(work)?;
+        self.running.push(Running { id, thread, canceller, is_done });
+        Ok(())
+    }
+
+    /// Joins the thread of the running job at `position`, and gives its place to a queued one.
+    fn join(&mut self, position: usize) {
+        let Running { id, thread, canceller, .. } = self.running.remove(position);
+        let (answers, status) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        if !canceller.is_cancelled() {
+            self.finished.push_back(FinishedGit { id, answers, status });
+        }
+        self.start_queued();
+    }
+
+    fn take_finished(&mut self) -> Option<FinishedGit> {
+        while let Some(position) = self.running.iter().position(|job| job.is_done.load(Ordering::Acquire)) {
+            self.join(position);
+        }
+        self.finished.pop_front()
+    }
+}
+
+impl Drop for GitRunner {
+    fn drop(&mut self) {
+        for job in &self.running {
+            job.canceller.cancel();
+        }
+        for job in self.running.drain(..) {
+            let _ = job.thread.join();
         }
     }
-    Ok(stderr)
 }
 
 impl Git for System {
@@ -141,7 +142,37 @@ impl Git for System {
         &self.git.environment
     }
 
-    fn git(&mut self, arguments: &[&[u8]], sink: &mut dyn FnMut(&[u8])) -> Result<(), GitFault> {
-        run(&self.git.variables, arguments, sink)
+    fn physical_path(&mut self, path: &[u8]) -> Result<Vec<u8>, Fault> {
+        paths::physical(path)
+    }
+
+    fn is_owned_by_user(&mut self, path: &[u8]) -> Result<bool, Fault> {
+        paths::is_owned_by_user(path, self.git.variables.sudo_uid())
+    }
+
+    fn start_git(&mut self, job: GitJob) -> GitJobId {
+        self.git.last_id += 1;
+        let id = GitJobId(self.git.last_id);
+        self.git.queued.push_back((id, job));
+        self.git.start_queued();
+        id
+    }
+
+    fn finished_git(&mut self) -> Option<FinishedGit> {
+        self.git.take_finished()
+    }
+
+    fn cancel_git(&mut self, id: GitJobId) {
+        self.git.queued.retain(|(queued, _)| *queued != id);
+        self.git.finished.retain(|finished| finished.id != id);
+        if let Some(job) = self.git.running.iter().find(|job| job.id == id) {
+            job.canceller.cancel();
+        }
+    }
+
+    fn wait_for_git(&mut self) {
+        while self.git.finished.is_empty() && !self.git.running.is_empty() {
+            self.git.join(0);
+        }
     }
 }
