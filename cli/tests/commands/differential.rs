@@ -56,8 +56,8 @@ fn ignore_text(random: &mut Rng) -> String {
     format!("'{}{text}{}'", pick(random, &["", "", "\u{feff}"]), pick(random, &["", ending]))
 }
 
-/// Returns one random edit as a line of shell, which fails if what it names is missing or of another kind. Git cannot have
-/// an index that is both split and sparse, so each seed tries only one of the two.
+/// Returns one random edit as a line of shell, which fails if what it names is missing or of another kind. Git cannot
+/// have an index that is both split and sparse, so each seed tries only one of the two.
 fn edit(random: &mut Rng, seed: u64) -> String {
     let (file, other, dir, number) = (path(random, 1..4), path(random, 1..3), path(random, 0..3), random.u8(..));
     match random.u8(..32) {
@@ -150,7 +150,8 @@ const AWKWARD_GLOBS: &str = r"[B-a] [A-z] [Z-y] [a-Z] [A-Z] [a-z] [D] [d] [!D] [
     []] [!]] []-a] [-] [--A] [a-] [a-d-z] [\]] [\\] [[-\]] [d [ [! [] d\ ? ?? *[D] *D *\D D* [D]* d[/]d d?d d*d
     d/** **/D d/**/d d/**\/d **\/d **/**/d d/*** d/**d */d **/*/d/ /* d/[!a] [[:alpha:]]/D";
 
-/// Returns a random glob that is dense in brackets. It never has `**` after a letter, where gits disagree among themselves.
+/// Returns a random glob that is dense in brackets. It never has `**` after a letter, where gits disagree among
+/// themselves.
 fn random_glob(random: &mut Rng) -> String {
     let members = ["a", "d", "z", "A", "D", "Z", "_", "-", "-", "]", "[", "!", "\\", "[:upper:]", "[:lower:]", ":"];
     let mut glob = String::new();

@@ -1,7 +1,8 @@
 //! The few git settings that bear on what is source.
 //!
 //! Git is the authority, since only it knows its system file and its include conditions. The files are also read here,
-//! so that git is asked again only when a setting that matters changed, and so that a plain repository works without it.
+//! so that git is asked again only when a setting that matters changed, and so that a plain repository works without
+//! it.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -215,8 +216,8 @@ impl ConfigFile {
     }
 }
 
-/// Returns whether a setting bears on what is source, directly or through what it includes or allows. The key's first and
-/// last parts must be in lower case.
+/// Returns whether a setting bears on what is source, directly or through what it includes or allows. The key's first
+/// and last parts must be in lower case.
 pub fn is_relevant_git_setting(key: &[u8]) -> bool {
     decides_source(key) || is_include(key) || key == SAFE_DIRECTORY
 }

@@ -131,8 +131,8 @@ fn search_at(tracer: &mut Tracer<'_, impl Platform>, dir: &[u8]) -> Result<Found
     Ok(Found::Repository { worktree: worktree_of(tracer, &layout)?, layout })
 }
 
-/// Returns the top of a repository's worktree, by `core.bare` and `core.worktree`. Git takes these from the repository's
-/// own files alone, and follows no include for them.
+/// Returns the top of a repository's worktree, by `core.bare` and `core.worktree`. Git takes these from the
+/// repository's own files alone, and follows no include for them.
 fn worktree_of(tracer: &mut Tracer<'_, impl Platform>, layout: &Layout) -> Result<Option<Vec<u8>>, Error> {
     let mut read = |path: &[u8]| match ConfigFile::read_all(tracer, path, WatchWhen::Always) {
         // Loading the configuration reports this. It must not keep `stop` from finding its root.
@@ -159,8 +159,8 @@ fn worktree_of(tracer: &mut Tracer<'_, impl Platform>, layout: &Layout) -> Resul
     }
 }
 
-/// Returns the git directory as the caller's spelling of the root reaches it. Git keeps such a spelling only for a `.git`
-/// that is a directory, and resolves the path in a `.git` file.
+/// Returns the git directory as the caller's spelling of the root reaches it. Git keeps such a spelling only for a
+/// `.git` that is a directory, and resolves the path in a `.git` file.
 fn git_dir_spelling(platform: &mut impl Platform, layout: &Layout, root: &[u8]) -> Result<Option<Vec<u8>>, Error> {
     let Some(spelling) = platform.git_environment().root_spelling.clone() else { return Ok(None) };
     let Some(top) = root.get(layout.top.len()..).and_then(|rest| spelling.strip_suffix(rest)) else { return Ok(None) };

@@ -19,7 +19,7 @@ use crate::platform::{Fault, Fingerprint, Kind, Place, Platform};
 const TYPE_MASK: u32 = 0o170_000;
 const DIRECTORY: u32 = 0o040_000;
 const SUBMODULE: u32 = 0o160_000;
-/// An index above this size, which is about 150,000 paths and 15 ms of work, is parsed on another thread.
+/// An index above this size, which is about 160,000 paths and 30 ms of work, is parsed on another thread.
 const LARGE_INDEX: u64 = 16 << 20;
 const OUT_OF_ORDER: &str = "its entries are out of order";
 
@@ -31,7 +31,8 @@ pub(crate) struct Index {
     pub(super) submodules: Vec<Box<[u8]>>,
     /// The object id, in hex, of each ignore file that is marked as left out of the worktree.
     pub(super) absent_ignores: BTreeMap<Box<[u8]>, Box<[u8]>>,
-    /// The tree's id, in hex, of each directory that a sparse index has in place of its files. Each path ends in a slash.
+    /// The tree's id, in hex, of each directory that a sparse index has in place of its files. Each path ends in a
+    /// slash.
     pub(super) sparse_dirs: BTreeMap<Box<[u8]>, Box<[u8]>>,
     /// A digest of the entries whose changes cannot be followed path by path, so that any change to them needs a sweep.
     pub(crate) sweep_digest: Option<Digest>,
@@ -60,7 +61,8 @@ pub(super) struct IndexOptions {
 }
 
 impl Index {
-    /// Reads a worktree's index, unless it is still the `previous` one, which must have been read with the same options.
+    /// Reads a worktree's index, unless it is still the `previous` one, which must have been read with the same
+    /// options.
     pub(super) fn load(
         tracer: &mut Tracer<'_, impl Platform>,
         asker: &mut Asker<'_>,

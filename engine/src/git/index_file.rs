@@ -96,7 +96,8 @@ fn array<const N: usize>(reader: &mut impl Read) -> io::Result<[u8; N]> {
     reader.read_exact(&mut bytes).map(|()| bytes)
 }
 
-/// Reads a number in git's offset encoding: seven bits a byte, most significant first, with one added before each shift.
+/// Reads a number in git's offset encoding: seven bits a byte, most significant first, with one added before each
+/// shift.
 fn number(reader: &mut impl Read) -> Result<usize, IndexFault> {
     let mut number = 0;
     while number < MAX_INDEX_PATH {

@@ -48,8 +48,8 @@ pub(crate) struct Repo {
 }
 
 impl Repo {
-    /// Reads a repository, reusing what has not changed since `previous`. Only the index entries on the way to and below
-    /// the absolute path `dir` are kept.
+    /// Reads a repository, reusing what has not changed since `previous`. Only the index entries on the way to and
+    /// below the absolute path `dir` are kept.
     pub(crate) fn load(
         tracer: &mut Tracer<'_, impl Platform>,
         asker: &mut Asker<'_>,
@@ -109,8 +109,8 @@ impl Repo {
         Ok(self.trees.get(top).cloned())
     }
 
-    /// Returns the text of the ignore file at the absolute path `file`, if a sparse checkout left it out. Git obeys such
-    /// a file all the same.
+    /// Returns the text of the ignore file at the absolute path `file`, if a sparse checkout left it out. Git obeys
+    /// such a file all the same.
     pub(crate) fn absent_ignore(
         &mut self,
         asker: &mut Asker<'_>,

@@ -13,7 +13,8 @@ use crate::limits::{MAX_NODES, MAX_PATH, MAX_RULE_FILE};
 use crate::path::Printable;
 use crate::platform::{Answer, GitCommand, GitJob};
 
-/// The most bytes of tree objects that are held at once. One directory of a million files takes about a quarter of this.
+/// The most bytes of tree objects that are held at once. One directory of a million files takes about a quarter of
+/// this.
 const MAX_TREE_BYTES: u64 = 256 << 20;
 /// The longest line that git puts before an object: an id, a type and a size.
 const MAX_HEADER: u64 = 128;

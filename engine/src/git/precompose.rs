@@ -1,7 +1,8 @@
 //! Spelling a path as git does under `core.precomposeUnicode`.
 //!
-//! A Mac's disk may give `é` as `e` and a combining accent. Git composes each name that it lists before it looks the name
-//! up in the index or matches it against a pattern, so the rules do the same. The manifest keeps the disk's spelling.
+//! A Mac's disk may give `é` as `e` and a combining accent. Git composes each name that it lists before it looks the
+//! name up in the index or matches it against a pattern, so the rules do the same. The manifest keeps the disk's
+//! spelling.
 
 use arrayvec::ArrayVec;
 

@@ -1,7 +1,7 @@
 //! The questions that loading rules puts to git, and their answers.
 //!
-//! Loading never waits. Where it needs an answer that is not there, it starts a job and gives [`Error::GitPending`]. Once
-//! the job has ended, the load starts over from the beginning, and this time finds the answer.
+//! Loading never waits. Where it needs an answer that is not there, it starts a job and gives [`Error::GitPending`].
+//! Once the job has ended, the load starts over from the beginning, and this time finds the answer.
 //!
 //! A question is known by a *key*, which is a digest of what is asked and of the state of every file that the answer
 //! depends on. A load that starts over reads those files again, so if one has changed it comes up with another key, and
@@ -303,7 +303,8 @@ impl Asker<'_> {
             stored.was_used = true;
             return Ok(Some(stored.answer.clone()?.downcast().expect("a key names one kind of question")));
         }
-        // A job whose question has gone stale is left to end, so that a burst of edits costs one more git, not one each.
+        // A job whose question has gone stale is left to end, so that a burst of edits costs one more git, not one
+        // each.
         if load.open.is_some() {
             return Err(Error::GitPending);
         }

@@ -3,8 +3,9 @@
 //! The matcher neither recurses nor allocates. It remembers only the latest `*` and the latest `**/`, so its time is
 //! polynomial for any pattern.
 //!
-//! With `core.ignoreCase`, git lowers the path's letters and the pattern's plain ones, but not a letter that is escaped or
-//! stands in brackets. So `[D]` and `\D` then match nothing, while a range is tried with both cases of the path's letter.
+//! With `core.ignoreCase`, git lowers the path's letters and the pattern's plain ones, but not a letter that is escaped
+//! or stands in brackets. So `[D]` and `\D` then match nothing, while a range is tried with both cases of the path's
+//! letter.
 
 /// One element of a glob.
 #[derive(Clone, Copy)]
@@ -101,8 +102,8 @@ pub(super) fn matches(pattern: &[u8], text: &[u8], ignore_case: bool) -> bool {
     }
 }
 
-/// Tests `byte` against the bracket expression whose contents start at offset `start`. Returns the result and the offset
-/// after the closing bracket, or `None` if the expression is malformed.
+/// Tests `byte` against the bracket expression whose contents start at offset `start`. Returns the result and the
+/// offset after the closing bracket, or `None` if the expression is malformed.
 fn bracket(pattern: &[u8], start: usize, byte: u8, ignore_case: bool) -> Option<(bool, usize)> {
     let mut rest = &pattern[start..];
     let is_negated = matches!(rest.first()?, b'!' | b'^');

@@ -11,7 +11,7 @@ use crate::inputs::Tracer;
 use crate::path::{below, file_name};
 use crate::platform::{Composer, Platform};
 
-/// An ignore file above this size, which is about 10,000 lines and 5 ms of work, is parsed on another thread, and is
+/// An ignore file above this size, which is about 10,000 lines, is parsed on another thread, and is
 /// not parsed again while its text stays the same.
 const LARGE_IGNORE_FILE: usize = 256 << 10;
 

@@ -212,8 +212,8 @@ impl Rules {
         self.judge(scope, path, true, false).class()
     }
 
-    /// Returns the category under which a directory is not entered, or `None` if it is entered. An excluded directory is
-    /// still entered on the way to something that is source.
+    /// Returns the category under which a directory is not entered, or `None` if it is entered. An excluded directory
+    /// is still entered on the way to something that is source.
     pub(crate) fn dir_exclusion(&self, scope: &Scope, path: &PathBuffer, class: Class) -> Option<Category> {
         let tracked_below = || {
             let has_files = self.index_of(scope, path).is_some_and(IndexLookup::has_below);
@@ -249,7 +249,8 @@ impl Rules {
         Some(IndexLookup { index, path: below(path.absolute(), repo.top_len), composer: repo.matching.composer })
     }
 
-    /// Applies the rules in order to a child of the directory with `scope`. Rule 4 is skipped unless `use_index` is set.
+    /// Applies the rules in order to a child of the directory with `scope`. Rule 4 is skipped unless `use_index` is
+    /// set.
     fn judge<'a>(&'a self, scope: &'a Scope, path: &PathBuffer, is_dir: bool, use_index: bool) -> Verdict<'a> {
         let (name, inherited) = (path.name(), Verdict::Inherited(scope.class));
         let subject = Subject { path: path.relative(), name, is_dir, ignore_case: false };

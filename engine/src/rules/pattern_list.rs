@@ -1,7 +1,7 @@
 //! A list of patterns, in which the last one that matches decides.
 //!
-//! A short list is tried pattern by pattern. A long one has an index: each pattern is filed under one *key*, a few bytes
-//! that every path it matches must contain, and only the patterns whose keys occur in a path are tried on it.
+//! A short list is tried pattern by pattern. A long one has an index: each pattern is filed under one *key*, a few
+//! bytes that every path it matches must contain, and only the patterns whose keys occur in a path are tried on it.
 
 use std::cmp::Reverse;
 
@@ -48,7 +48,8 @@ impl PatternList {
     }
 }
 
-/// Up to eight lowercased bytes, the last one lowest. No path or pattern holds a zero byte, so lengths cannot be confused.
+/// Up to eight lowercased bytes, the last one lowest. No path or pattern holds a zero byte, so lengths cannot be
+/// confused.
 type Key = u64;
 
 /// A hash table from keys to the numbers of the patterns that are filed under them.

@@ -1,6 +1,7 @@
 //! The simulated `git` program, the edits that need it, and scripts of how the engine waits for it.
 //!
-//! A job reads the disk at one random moment and is reported at a later one, in any order, and under stress it may fail.
+//! A job reads the disk at one random moment and is reported at a later one, in any order, and under stress it may
+//! fail.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -188,8 +189,8 @@ fn replace(disk: &mut Disk, top: &str, name: &str, bytes: &[u8]) {
     disk.rename(&lock, &path);
 }
 
-/// Writes an index whose entries, each a path and an object's number, are all left out of the worktree. A path that ends
-/// in a slash is a sparse directory.
+/// Writes an index whose entries, each a path and an object's number, are all left out of the worktree. A path that
+/// ends in a slash is a sparse directory.
 fn write_sparse_index(disk: &mut Disk, top: &str, mut entries: Vec<(String, u8)>) {
     entries.sort();
     let mut file = [*b"DIRC", 3u32.to_be_bytes(), (entries.len() as u32).to_be_bytes()].concat();

@@ -24,8 +24,8 @@ const MAX_LINKS: usize = 40;
 #[derive(Clone)]
 pub struct Root {
     path: PathBuf,
-    /// The path by which the caller named the root, if that leads through a symbolic link. Git matches the conditions of
-    /// includes against it.
+    /// The path by which the caller named the root, if that leads through a symbolic link. Git matches the conditions
+    /// of includes against it.
     spelling: Option<PathBuf>,
     /// The directory whose repository names this root in `core.worktree`. A search from the root may not find that.
     repository_dir: Option<PathBuf>,
@@ -50,8 +50,8 @@ impl Root {
     /// Returns the top of the git worktree that holds `dir`, or else `dir` itself.
     ///
     /// The worktree is found as git finds it. `GIT_CEILING_DIRECTORIES`, `core.worktree` and `core.bare` count, and
-    /// another user's repository is found only if `safe.directory` lists it. The search ends at any `.git` file, and one
-    /// that points nowhere still marks the top.
+    /// another user's repository is found only if `safe.directory` lists it. The search ends at any `.git` file, and
+    /// one that points nowhere still marks the top.
     pub fn enclosing_at(dir: impl AsRef<Path>) -> Result<Self> {
         let here = Self::new(dir)?;
         let found = discover_worktree(&mut here.open(&SystemOptions::default())?, here.bytes());

@@ -119,7 +119,8 @@ impl Worktree {
         explain(&self.root, self.set_up(policy, self.stored_under(policy, true)?.as_ref())?, &options.outputs, paths)
     }
 
-    /// Returns about how many kernel watches observing this root would take. It lists directories, and reads no source file.
+    /// Returns about how many kernel watches observing this root would take. It lists directories, and reads no source
+    /// file.
     pub fn watches_needed(&self) -> Result<u64> {
         let (system, settings) = self.set_up(None, self.stored()?.as_ref())?;
         let mut session = Session::open(&self.root, &system, Settings { reads_files: false, ..settings })?;

@@ -171,8 +171,8 @@ pub(super) struct GitViewWriter {
 }
 
 impl GitViewWriter {
-    /// Fails if this process cannot see git's files as the store's earlier writers did, and otherwise notes what it sees.
-    /// The caller must be the store's one writer, and must not have reconciled yet.
+    /// Fails if this process cannot see git's files as the store's earlier writers did, and otherwise notes what it
+    /// sees. The caller must be the store's one writer, and must not have reconciled yet.
     pub(super) fn open(folder: &StateFolder, metadata: &Metadata, rules_version: u32) -> Result<Self> {
         folder.check_git_view(metadata)?;
         Ok(Self { folder: folder.clone(), metadata: metadata.clone(), rules_version })

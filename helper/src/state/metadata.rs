@@ -162,7 +162,8 @@ impl StateFolder {
         }
     }
 
-    /// Returns what became of the root, unless it is still the stored directory. A root that cannot be looked at is an error.
+    /// Returns what became of the root, unless it is still the stored directory. A root that cannot be looked at is an
+    /// error.
     pub(crate) fn root_loss(&self, metadata: &Metadata) -> Result<Option<&'static str>> {
         // Without birth times, only the helper's record tells a new directory from one with the same inode number.
         let was_removed = || self.run().is_some_and(|run| matches!(run.ending, Some(Ending::RootRemoved)));

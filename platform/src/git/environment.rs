@@ -72,8 +72,8 @@ impl GitVariables {
         &self.values
     }
 
-    /// Notes how the caller came to the root: by a `spelling` with a symbolic link in it, or from a `repository_dir` whose
-    /// `core.worktree` names it. Stored variables stay as they are.
+    /// Notes how the caller came to the root: by a `spelling` with a symbolic link in it, or from a `repository_dir`
+    /// whose `core.worktree` names it. Stored variables stay as they are.
     pub fn note_route(&mut self, spelling: Option<&Path>, repository_dir: Option<&Path>) {
         if self.is_stored {
             return;
@@ -91,7 +91,8 @@ impl GitVariables {
         self.values.get("SUDO_UID")?.to_str()?.parse().ok()
     }
 
-    /// Gives a command these variables in place of this process's. Under a hook, those name another repository or index.
+    /// Gives a command these variables in place of this process's. Under a hook, those name another repository or
+    /// index.
     pub(super) fn apply_to(&self, command: &mut Command) {
         for (name, _) in env::vars_os() {
             if name.as_bytes().starts_with(b"GIT_") && name != "GIT_EXEC_PATH" {
@@ -184,7 +185,8 @@ fn numbered_settings(variable: impl Fn(&str) -> Option<OsString>) -> Vec<(Vec<u8
     (0..count).map_while(setting).collect()
 }
 
-/// Parses `GIT_CONFIG_PARAMETERS`, which `git -c` sets: `'KEY'='VALUE'`, `'KEY'=`, or the older `'KEY=VALUE'` and `'KEY'`.
+/// Parses `GIT_CONFIG_PARAMETERS`, which `git -c` sets: `'KEY'='VALUE'`, `'KEY'=`, or the older `'KEY=VALUE'` and
+/// `'KEY'`.
 fn quoted_settings(mut text: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
     let mut settings = Vec::new();
     while let Some(mut key) = take_quoted(&mut text) {

@@ -5,8 +5,8 @@ use std::process::Command;
 
 /// While this lives, so may the command's process group.
 ///
-/// It is the write end of a pipe whose read end the command and its children inherit. That end is set to send SIGKILL to
-/// their group when it becomes readable, which happens only when the write end is closed.
+/// It is the write end of a pipe whose read end the command and its children inherit. That end is set to send SIGKILL
+/// to their group when it becomes readable, which happens only when the write end is closed.
 #[cfg(target_os = "linux")]
 pub(super) struct Lifeline {
     _writer: io::PipeWriter,

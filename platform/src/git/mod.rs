@@ -1,7 +1,7 @@
 //! Running git as a job, so that it only reads and the engine's loop never waits for it.
 //!
-//! Each running job has a thread, which starts git, hands its output to the job and reaps it. No thread and no descriptor
-//! exists while no job is under way.
+//! Each running job has a thread, which starts git, hands its output to the job and reaps it. No thread and no
+//! descriptor exists while no job is under way.
 
 mod environment;
 mod lifeline;

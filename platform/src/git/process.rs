@@ -21,7 +21,8 @@ use crate::clock;
 
 /// Git is given up on after this long without anything on its standard output.
 const MAX_SILENCE: Duration = Duration::from_secs(20);
-/// The longest sleep between two checks for cancellation. Killing git usually ends the sleep at once, by closing its pipes.
+/// The longest sleep between two checks for cancellation. Killing git usually ends the sleep at once, by closing its
+/// pipes.
 const MAX_SLEEP: Duration = Duration::from_millis(100);
 /// The first sleep while waiting for git to exit, which it does moments after closing its pipes.
 const MIN_SLEEP: Duration = Duration::from_micros(50);

@@ -36,8 +36,8 @@ fn find_git(search_path: &OsStr, stub: &Path, stub_works: impl Fn() -> bool) -> 
         .find(|git| git.canonicalize().is_ok_and(|physical| physical != stub || stub_works()))
 }
 
-/// Returns whether Apple's developer tools are installed, with their git. `xcode-select -p` opens no dialog, but may name
-/// a directory that an upgrade of the system has emptied.
+/// Returns whether Apple's developer tools are installed, with their git. `xcode-select -p` opens no dialog, but may
+/// name a directory that an upgrade of the system has emptied.
 fn has_developer_tools() -> bool {
     let output = Command::new("/usr/bin/xcode-select").arg("-p").stdin(Stdio::null()).output();
     output.is_ok_and(|output| {
