@@ -91,7 +91,11 @@ impl Listing {
 
     /// Forgets the names so far, so that another worker can start again.
     pub fn clear(&mut self) {
-        *self = Self::new(self.dir, &self.path, self.reach);
+        // The buffers are kept. glibc grows one in the arena that it came from, and can trim only the main thread's.
+        self.text.clear();
+        self.files.clear();
+        self.dirs.clear();
+        self.had_long_name = false;
     }
 
     /// Ends the listing and sorts it, which is done here to keep it off the engine's thread.
