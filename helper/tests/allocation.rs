@@ -145,7 +145,10 @@ fn main() {
             if std::env::args().any(|argument| argument == "--ignored") { "" } else { "allocation: test" }
         );
     }
-    for backend in [Backend::Fanotify, Backend::Inotify].into_iter().filter(|_| cfg!(target_os = "linux")) {
+    if !cfg!(target_os = "linux") {
+        return;
+    }
+    for backend in [Backend::Fanotify, Backend::Inotify] {
         known_files_and_excluded_names_allocate_nothing(backend);
         short_lived_names_leave_memory_where_it_was(backend);
         println!("allocation with {}: ok", backend.as_str());

@@ -1,10 +1,11 @@
 //! Keeping the tree equal to the disk.
 //!
 //! Events only mark (`ingress`, `dirty`). The marks are worked off in *rounds* (`round`): first the directories whose
-//! rules may have changed (`reload`), then the dirty names (`names`), then the directories that those turned up (`sweep`,
-//! `merge`). A round's changes go out as a batch (`batch`). Large and restless files leave the round and come back when
-//! they are hashed (`background`), and so do rules that wait for git (`git_waits`). `schedule` says when a round starts,
-//! and audits and polls run between the other rounds (`periodic`). `dir_state` has the life of a directory.
+//! rules may have changed (`reload`), then the dirty names (`names`), then the directories that those turned up
+//! (`sweep`, `merge`). A round's changes go out as a batch (`batch`). Large and restless files leave the round and come
+//! back when they are hashed (`background`), and so do rules that wait for git (`git_waits`). `schedule` says when a
+//! round starts, and audits and polls run between the other rounds (`periodic`). `dir_state` has the life of a
+//! directory.
 //!
 //! Each step has a budget, and all work that grows with the tree stops when that is spent and goes on in the next step.
 
@@ -265,11 +266,6 @@ impl<P: Platform> Engine<P> {
     /// each.
     pub fn coalesce_until(&self) -> Duration {
         self.schedule.coalesce_until
-    }
-
-    /// Returns [`Self::coalesce_until`].
-    pub fn nap_until(&self) -> Duration {
-        self.coalesce_until()
     }
 
     /// Asks for a [`Step::Settled`] that has every write which finished before this call.

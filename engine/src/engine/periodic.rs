@@ -64,6 +64,11 @@ impl<P: Platform> Engine<P> {
         }
     }
 
+    /// Returns whether any directory, or any input of the rules, has no watch.
+    pub(super) fn needs_poll(&self) -> bool {
+        self.watch_map.polled() > 0 || self.inputs.need_polling()
+    }
+
     /// Marks the rules that have an unwatched input as stale, and returns the topmost polled directories. Everything
     /// below those must be swept, watched or not, since it may have been swapped together with its parent.
     pub(super) fn start_poll(&mut self) -> Vec<DirId> {

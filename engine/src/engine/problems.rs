@@ -82,8 +82,12 @@ impl Problems {
     }
 
     fn set(&mut self, subject: Subject, kind: ProblemKind, detail: String, needs_retry: bool) {
-        self.records.insert(subject, Record { kind, detail, needs_retry });
-        self.touched = true;
+        let record = Record { kind, detail, needs_retry };
+        // Each barrier tries every unreadable path again, and the same failures need not be spelled out anew.
+        if self.records.get(&subject) != Some(&record) {
+            self.records.insert(subject, record);
+            self.touched = true;
+        }
     }
 
     pub(super) fn set_fault(&mut self, subject: Subject, fault: Fault) {
@@ -179,8 +183,9 @@ impl<P: Platform> Engine<P> {
         }
         problems.sort_unstable();
         problems.dedup_by(|a, b| a.path == b.path && a.kind == b.kind);
-        let key = |problem: &Problem| (problem.path.clone(), problem.kind);
-        self.problems.are_news = !problems.iter().map(key).eq(self.problems.published.iter().map(key));
+        let is_same = |(new, old): (&Problem, &Problem)| new.path == old.path && new.kind == old.kind;
+        let published = &self.problems.published;
+        self.problems.are_news = problems.len() != published.len() || !problems.iter().zip(published).all(is_same);
         self.problems.published = problems;
     }
 }

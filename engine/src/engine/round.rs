@@ -43,8 +43,10 @@ pub(super) struct Round {
     agenda: Agenda,
     /// Whether its changes are published when it ends. If not, they join those of a later round.
     publishes: bool,
+    /// Whether it takes a slice of the periodic sweep, other than the last.
+    is_periodic: bool,
     /// The CPU time that it has taken, if it is a sweep whose cost sets the pause before the next.
-    cost: Option<Duration>,
+    cost: Duration,
     stage: Stage,
     names_left: usize,
     retries_left: u8,
@@ -60,7 +62,8 @@ impl Round {
             began,
             agenda,
             publishes,
-            cost: None,
+            is_periodic: false,
+            cost: Duration::ZERO,
             stage: Stage::Rules,
             names_left: 0,
             retries_left: 0,
@@ -96,9 +99,9 @@ impl<P: Platform> Engine<P> {
     fn start_periodic_round(&mut self) -> Round {
         let Some(done) = self.queue_periodic_slice() else {
             // What the sweep finds is published together at its end, unless an ordinary round takes it along sooner.
-            return Round { cost: Some(Duration::ZERO), ..Round::new(self.now, Agenda::default(), false) };
+            return Round { is_periodic: true, ..Round::new(self.now, Agenda::default(), false) };
         };
-        let cost = self.periodic.take().map(|periodic| periodic.cost);
+        let cost = self.periodic.take().map_or(Duration::ZERO, |periodic| periodic.cost);
         Round { cost, ..Round::new(self.now, done, !self.schedule.has_burst()) }
     }
 
@@ -127,7 +130,6 @@ impl<P: Platform> Engine<P> {
             }
         }
         Round {
-            cost: agenda.sweeps().then_some(Duration::ZERO),
             names_left: self.dirty.claim(),
             retries_left: if is_barrier { BARRIER_RETRIES } else { 0 },
             must_check_root: is_barrier,
@@ -148,11 +150,14 @@ impl<P: Platform> Engine<P> {
 
     /// Takes a round as far as the budget allows, and puts it back unless it ends.
     pub(super) fn advance_round(&mut self, mut round: Round) -> Result<Step, Error> {
-        // Only the steps are timed. Between them the thread may do an embedder's work, or be another one.
-        let cpu_before = if round.cost.is_some() { self.platform.cpu_time() } else { Duration::ZERO };
+        // Only the steps are timed, since between them the thread may do an embedder's work, or be another one. Reading
+        // the clock is a system call, so it is left out where no pause will depend on it.
+        let is_timed = round.agenda.sweeps() || round.is_periodic;
+        let cpu_before =
+            (is_timed && (self.needs_poll() || self.schedule.is_rescanning())).then(|| self.platform.cpu_time());
         let pause = self.work_on_round(&mut round)?;
-        if let Some(cost) = &mut round.cost {
-            *cost += self.platform.cpu_time().saturating_sub(cpu_before);
+        if let Some(before) = cpu_before {
+            round.cost += self.platform.cpu_time().saturating_sub(before);
         }
         match pause {
             Pause::BudgetSpent => {
@@ -229,14 +234,12 @@ impl<P: Platform> Engine<P> {
         }
         self.links.end_round();
         self.rules.start_git_batches(&mut self.platform);
-        if let Some(periodic) = &mut self.periodic
-            && !round.agenda.sweeps()
+        if round.is_periodic
+            && let Some(periodic) = &mut self.periodic
         {
-            periodic.cost += round.cost.unwrap_or_default();
+            periodic.cost += round.cost;
         }
-        let needs_poll = self.watch_map.polled() > 0 || self.inputs.need_polling();
-        let cost = round.cost.unwrap_or_default();
-        self.schedule.end_round(self.now, round.agenda, cost, needs_poll, self.problems.need_retry());
+        self.schedule.end_round(self.now, round.agenda, round.cost, self.needs_poll(), self.problems.need_retry());
         self.end_barrier_round();
         if self.can_pass_barrier() {
             Ok(self.start_batch(Cause::BarrierPassed))

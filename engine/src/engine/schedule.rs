@@ -81,6 +81,11 @@ impl Schedule {
         }
     }
 
+    /// Returns whether the current round is a rescan.
+    pub(super) fn is_rescanning(&self) -> bool {
+        self.is_rescanning
+    }
+
     pub(super) fn rescans(&self) -> u64 {
         self.rescans
     }

@@ -51,7 +51,7 @@ pub(crate) struct World {
     pub(crate) hash_threads_stuck: bool,
     /// Every path that was opened or listed.
     pub(crate) opened: Vec<String>,
-    #[allow(dead_code)]
+    /// How the simulated git behaves.
     pub(crate) git: GitScript,
     /// How many files jobs have checked or read.
     pub(crate) files_checked: usize,

@@ -27,7 +27,8 @@ fn simulate(covering: Covering, seed: u64, loses_events: bool) {
     world.kernel.capacity = [4, 30, 1000][random.usize(..3)];
     world.disk.folds_case = covering == Covering::Fsevents;
     let mut policy = Policy::default();
-    (policy.builtin, policy.gitignore) = (random.u8(..4) > 0, random.u8(..8) > 0);
+    policy.builtin = random.u8(..4) > 0;
+    policy.gitignore = random.u8(..8) > 0;
     if random.u8(..4) == 0 {
         policy.exclude(b"/b/a").and(policy.force_include(b"*/out/a")).expect("good globs");
     }

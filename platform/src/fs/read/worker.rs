@@ -146,7 +146,8 @@ impl Worker {
         let mut dir: Option<Result<OwnedFd, Errno>> = None;
         for index in indexes.clone() {
             if index > indexes.start && limit.is_reached() {
-                (outcome, end) = (Outcome::Paused, index);
+                outcome = Outcome::Paused;
+                end = index;
                 break;
             }
             let request = reads.request(index);
@@ -165,7 +166,8 @@ impl Worker {
             };
             let prefetched = self.read_if_warm(&file, buffer);
             if prefetched.is_none() && matches!(limit, Limit::Deadline(_)) {
-                (outcome, end) = (Outcome::NeedsDisk, index);
+                outcome = Outcome::NeedsDisk;
+                end = index;
                 break;
             }
             bytes += file.stat.size;
