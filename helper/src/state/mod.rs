@@ -8,6 +8,7 @@ mod admission;
 mod crash_log;
 mod errors;
 mod folder;
+mod git_view;
 mod home;
 mod locks;
 mod metadata;

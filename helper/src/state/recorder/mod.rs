@@ -16,6 +16,7 @@ use treewake_platform::{Folder, Lock, Readiness, SystemOptions, clock};
 use self::additions::AdditionClassifier;
 use self::store_thread::RunningJob;
 use super::folder::StateFolder;
+use super::git_view::GitViewWriter;
 use super::metadata::Metadata;
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::figures::Progress;
@@ -46,6 +47,7 @@ pub(crate) struct Recorder {
     folder: StateFolder,
     store: Folder,
     nonce: String,
+    git_view: GitViewWriter,
     /// This is `None` until there is a baseline, and again after a write has failed.
     ledger: Option<Ledger<Folder>>,
     phase: Phase,
@@ -66,9 +68,11 @@ impl Recorder {
         let system = SystemOptions { git: metadata.git_variables(), ..system.clone() };
         // The root is checked once it is open, because from then on the engine notices if another directory takes its place.
         let opened = Session::open(&folder.root, &system, settings);
+        let session = folder.check_root(metadata).and(opened)?;
         Ok(Self {
             job: None,
-            session: folder.check_root(metadata).and(opened)?,
+            git_view: GitViewWriter::open(folder, metadata, session.engine.rules_version())?,
+            session,
             folder: folder.clone(),
             store: folder.store(metadata),
             nonce: metadata.nonce.clone(),
@@ -139,7 +143,11 @@ impl Recorder {
         }
         let mut has_advanced = self.advance_ledger(lock)?;
         if !self.is_engine_paused() {
-            match self.session.step()? {
+            let step = self.session.step()?;
+            if step != Step::Busy {
+                self.git_view.update(self.session.engine.rules_version());
+            }
+            match step {
                 Step::Busy => return Ok(Step::Busy),
                 Step::Idle(_) if has_advanced => return Ok(Step::Busy),
                 Step::Idle(deadline) => return self.check_lock_after_sweep(lock).map(|()| Step::Idle(deadline)),
