@@ -21,7 +21,7 @@ use crate::api::json::Bytes;
 use crate::api::options::Tuning;
 use crate::api::policy::StoredPolicy;
 use crate::api::records::Problem;
-use crate::state::Opening;
+use crate::state::{Ending, Opening};
 
 pub(crate) const PROTOCOL: u32 = 1;
 pub(crate) const MAX_REQUEST_LEN: usize = 2048;
@@ -131,6 +131,8 @@ pub(crate) enum Reply {
         is_busy: bool,
     },
     Live(Box<Live>),
+    /// The helper has failed or lost its root, and lives only until its last writes have reached the disk.
+    Ended(Ending),
     #[serde(rename = "standing")]
     LedgerState(Box<LedgerState>),
     Done,

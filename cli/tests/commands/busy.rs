@@ -62,6 +62,24 @@ fn a_slow_disk_fails_no_request_and_stalls_nothing() {
 }
 
 #[test]
+fn a_helper_that_loses_its_root_during_a_slow_sync_is_held_at_once() {
+    let Some(prefix) = slow_syncs(Duration::from_secs(2)) else { return };
+    let site = Site(Lab::empty());
+    site.ask("prepare", &[]);
+    site.ask("seal", &[]);
+    let (mut helper, _) = start_under(&site, &prefix);
+    site.sh("echo x >late");
+    // The quarantine shows from the moment at which its syncs begin.
+    let began = Instant::now();
+    while site.status()["quarantined"] == false {
+        assert!(began.elapsed() < DEADLINE);
+    }
+    std::fs::remove_dir_all(&site.root).unwrap();
+    assert_eq!(site.status()["health"], "held");
+    assert_eq!((helper.wait().unwrap().code(), &site.status()["quarantined"]), (Some(4), &true.into()));
+}
+
+#[test]
 fn a_failed_background_sync_ends_the_helper_with_its_cause() {
     let Some(mut prefix) = slow_syncs(Duration::from_millis(1)) else { return };
     let site = Site(Lab::empty());

@@ -19,7 +19,7 @@ use super::status::Status;
 use super::stop::is_frozen;
 use super::stored_head::{HeadReader, lacks_descriptors};
 use crate::api::error::{Error, Result};
-use crate::state::{Metadata, StateFolder};
+use crate::state::{Metadata, Run, StateFolder};
 use crate::wire::{Operation, Reply};
 
 /// How long helpers have to answer. This leaves time for the rest of the two seconds that a status may take.
@@ -217,6 +217,9 @@ impl Prober<'_> {
         drop(lines);
         let status = match reply {
             Ok(Some(Reply::Live(live))) => Ok(Status::answered(&folder, &metadata, pid, *live)),
+            Ok(Some(Reply::Ended(ending))) => {
+                Status::ended(&folder, &metadata, &Run { ending: Some(ending), ..Run::default() })
+            }
             Ok(Some(_)) => Err(protocol_mismatch(&folder, &metadata.identity, None)),
             Ok(None) => Status::stalled(&folder, &metadata, pid),
             Err(error) => Err(error),

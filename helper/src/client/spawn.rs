@@ -167,7 +167,7 @@ fn first_answer(folder: &StateFolder, pid: u32, opening: Opening, timeouts: Time
     }
     match helper.request(folder, &metadata, Operation::Status, timeouts, &|_| {})? {
         Some(Reply::Live(live)) => Ok(live.ledger_state.map(|ledger_state| Started::new(pid, opening, &ledger_state))),
+        Some(Reply::Ended(_)) | None => Ok(None),
         Some(_) => Err(protocol_mismatch(folder, &metadata.identity, None)),
-        None => Ok(None),
     }
 }

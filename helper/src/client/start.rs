@@ -217,6 +217,8 @@ impl Worktree {
         for operation in [Operation::Status, Operation::Sync(ScanDepth::Events)] {
             let Some(helper) = connect_to_helper(folder, None)? else { return Ok(None) };
             match helper.request(folder, &metadata, operation, timeouts, &*self.on_progress)? {
+                // The next request is held until that helper has gone, and the start then begins again.
+                Some(Reply::Ended(_)) => {}
                 Some(_) if caller == Caller::Foreground => return Err(already_running(&metadata, &helper)),
                 Some(Reply::Live(live)) => check_launch(&metadata, &request.launch, &live.launch)?,
                 Some(Reply::LedgerState(ledger_state)) => {

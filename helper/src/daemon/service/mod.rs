@@ -66,6 +66,8 @@ pub(super) struct Service<'a> {
     clients: Clients<'a>,
     life: &'a Lock,
     stop: StopTriggers,
+    /// How the helper is ending, if it has failed or lost its root and only waits for its last writes.
+    failure: Option<Ending>,
     /// When the sockets must next be polled, even if the recorder is still busy.
     poll_at: Duration,
     /// When the next heartbeat is due, while anyone waits for the helper.
@@ -91,6 +93,7 @@ impl<'a> Service<'a> {
             clients: Clients::new(listener).map_err(|error| Error::io("wait for clients", &error))?,
             life,
             stop: StopTriggers { signal, owner, reason: None },
+            failure: None,
             poll_at: Duration::ZERO,
             heartbeat_at: None,
             work_reported: 0,
@@ -136,32 +139,39 @@ impl<'a> Service<'a> {
 
     /// Records how the helper ended, and finishes the ledger's writes.
     pub(super) fn finish(&mut self, outcome: &Result<()>) -> Ending {
+        let now = clock::now().wall;
         let ending = match outcome {
-            Err(error) if error.kind() == ErrorKind::RootLost => self.note_root_lost(),
-            Err(error) if error.kind() != ErrorKind::StartFailed => Ending::Failed(error.to_string()),
+            Err(error) if error.kind() != ErrorKind::RootLost && error.kind() != ErrorKind::StartFailed => {
+                Ending::Failed(error.to_string())
+            }
+            Err(error) if error.kind() == ErrorKind::RootLost => {
+                let was_removed = self.recorder.session.engine.platform().root_was_removed();
+                if was_removed { Ending::RootRemoved } else { Ending::RootMoved }
+            }
             _ => Ending::Stopped(self.stop.reason.clone().unwrap_or_default()),
         };
+        if !matches!(ending, Ending::Stopped(_)) {
+            self.failure = Some(ending.clone());
+        }
         if self.recorder.is_ready() {
             // If this cannot be written, whoever opens the journal next adds a record without the reason.
             let _ = self.recorder.note(RecordKind::Ended(ending.reason().into()));
         }
-        // A helper that has failed answers nobody, since it is not healthy. Errors here lose only what the next start finds.
-        if matches!(ending, Ending::Stopped(_)) {
-            while self.turn_ledger(&mut |_| {}).is_ok_and(|has_more| has_more) {}
-        }
-        let _ = self.recorder.flush(self.life);
-        ending
-    }
-
-    fn note_root_lost(&mut self) -> Ending {
-        let now = clock::now().wall;
-        // A late batch that is still being written decides whether this is a teardown. After an error the quarantine stays.
-        if self.recorder.flush(self.life).and_then(|()| self.recorder.check_lock(self.life)).is_ok()
+        // An error loses only what the next start finds again. A job may still be running after it, so that is waited for.
+        let _ = self.finish_writes().or_else(|_| self.finish_writes());
+        // This comes last, because a late batch that was still being written decides whether this is a teardown.
+        if matches!(ending, Ending::RootRemoved | Ending::RootMoved)
+            && self.recorder.check_lock(self.life).is_ok()
             && let Ok(ledger) = self.recorder.ledger()
         {
             let _ = ledger.note_root_gone(now);
         }
-        if self.recorder.session.engine.platform().root_was_removed() { Ending::RootRemoved } else { Ending::RootMoved }
+        ending
+    }
+
+    fn finish_writes(&mut self) -> Result<()> {
+        while self.turn_ledger(&mut |_| {})? {}
+        Ok(())
     }
 
     /// Takes one step, and polls the sockets if that is due. After a settled step, the tree is still settled on return.

@@ -41,6 +41,14 @@ impl Service<'_> {
     }
 
     fn take_operation(&mut self, client: ClientId, operation: Operation, line: &[u8]) -> Result<()> {
+        if let Some(ending) = &self.failure {
+            match operation {
+                Operation::Status => self.clients.answer(client, &Reply::Ended(ending.clone())),
+                // The client tries again without a helper once this one has gone.
+                _ => self.clients.defer(client, Task::Stop),
+            }
+            return Ok(());
+        }
         self.recorder.check_lock(self.life)?;
         match operation {
             Operation::Status => {

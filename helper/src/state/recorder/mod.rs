@@ -366,7 +366,7 @@ impl Recorder {
     }
 
     /// Waits until every queued write has ended.
-    pub(crate) fn flush(&mut self, lock: &Lock) -> Result<()> {
+    fn flush(&mut self, lock: &Lock) -> Result<()> {
         while let Some(step) = self.step_ledger(lock)? {
             if step != Step::Busy {
                 self.wait_for_ledger(None, [None; 3])?;
