@@ -21,7 +21,7 @@ pub enum Error {
         fault: Fault,
     },
     #[error("git's index {path} is corrupt: {why}; move it aside and run `git reset` to rebuild it")]
-    CorruptIndex { path: String, why: &'static str },
+    CorruptIndex { path: ErrorPath, why: &'static str },
     #[error("git is needed to read {what}, and is not on PATH; install git")]
     GitMissing { what: String },
     /// Git has been started and has not answered yet. The caller tries again once it has; users never see this.
@@ -36,7 +36,7 @@ pub enum Error {
     #[error("{path} kept changing while git read it; try again when it is left alone")]
     RulesUnstable { path: String },
     #[error("{path} is larger than {} MiB, the limit for a file of rules; shorten or remove it", MAX_RULE_FILE >> 20)]
-    RuleFileTooLarge { path: String },
+    RuleFileTooLarge { path: ErrorPath },
     #[error("more than {MAX_NODES} source files and directories; exclude some, or watch a smaller root")]
     TooManyFiles,
     /// The platform has the reason, from which the engine's caller words a better message.
@@ -52,7 +52,10 @@ impl Error {
     /// Returns the exact path that the error is about, if it is about one.
     pub fn path(&self) -> Option<&[u8]> {
         match self {
-            Self::RootLost { root: path } | Self::Unreadable { path, .. } => Some(&path.0),
+            Self::RootLost { root: path }
+            | Self::Unreadable { path, .. }
+            | Self::CorruptIndex { path, .. }
+            | Self::RuleFileTooLarge { path } => Some(&path.0),
             _ => None,
         }
     }
@@ -64,12 +67,12 @@ impl Error {
 
     /// Returns the error for a git index that cannot be parsed.
     pub fn corrupt_index(path: &[u8], why: &'static str) -> Self {
-        Self::CorruptIndex { path: Printable(path).to_string(), why }
+        Self::CorruptIndex { path: path.into(), why }
     }
 
     /// Returns the error for an ignore file or a configuration file of more than [`MAX_RULE_FILE`] bytes.
     pub fn rule_file_too_large(path: &[u8]) -> Self {
-        Self::RuleFileTooLarge { path: Printable(path).to_string() }
+        Self::RuleFileTooLarge { path: path.into() }
     }
 }
 

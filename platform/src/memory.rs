@@ -56,3 +56,15 @@ pub fn trim() {
         unsafe { libc::malloc_trim(0) };
     }
 }
+
+/// Makes the allocator give each large allocation a mapping of its own, for good.
+///
+/// glibc starts out so, but raises its threshold after the first large block is freed. Large vectors then end up in the
+/// arenas of scan threads, from which [`trim`] cannot give everything back.
+pub(crate) fn map_large_allocations() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointer. It sets the threshold to its initial value, which turns the adjustment off.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}

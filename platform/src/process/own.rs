@@ -19,10 +19,11 @@ const REEXECUTED: &str = "TREEWAKE_DETACHED_PID";
 /// The flag guards no other data.
 static IS_OWN_PROCESS: AtomicBool = AtomicBool::new(false);
 
-/// Declares that this process is treewake's own. Without this, [`trim_memory`](crate::trim_memory) and
-/// [`raise_descriptor_limit`] do nothing.
+/// Declares that this process is treewake's own, and tunes its allocator. Without this,
+/// [`trim_memory`](crate::trim_memory) and [`raise_descriptor_limit`] do nothing.
 pub fn claim_process() {
     IS_OWN_PROCESS.store(true, Ordering::Relaxed);
+    crate::memory::map_large_allocations();
 }
 
 pub(crate) fn is_own_process() -> bool {
