@@ -24,6 +24,7 @@ use crate::api::records::path_of;
 use crate::api::root::physical;
 
 const FILE: &str = "git-view";
+const FORMAT: u32 = 1;
 const TEMPORARY: &str = "git-view.tmp";
 
 /// What was seen of one file.
@@ -99,6 +100,8 @@ struct GitView {
 /// A [`GitView`] as it is stored. Paths need not be text, so they cannot be the keys of JSON objects.
 #[derive(Serialize, Deserialize)]
 struct StoredView {
+    /// The version of this file's layout. A view of another is passed over, as a missing one is.
+    format: u32,
     /// The nonce of the state that the view belongs to.
     nonce: String,
     files: Vec<(Bytes, (OuterInputKind, Content))>,
@@ -231,7 +234,7 @@ impl StateFolder {
     /// Returns the stored view. One that is missing, damaged or another state's counts as none.
     fn read_git_view(&self, metadata: &Metadata) -> Option<GitView> {
         let stored: StoredView = serde_json::from_slice(&fs::read(self.path().join(FILE)).ok()?).ok()?;
-        if stored.nonce != metadata.nonce {
+        if stored.format != FORMAT || stored.nonce != metadata.nonce {
             return None;
         }
         Some(GitView {
@@ -249,6 +252,7 @@ impl StateFolder {
         view.note_nodes(self.root.path(), previous.unwrap_or(&GitView::default()));
         let bytes = |path: &Path| Bytes::of(path.as_os_str().as_bytes());
         let stored = StoredView {
+            format: FORMAT,
             nonce: metadata.nonce.clone(),
             files: view.files.into_iter().map(|(path, file)| (bytes(&path), file)).collect(),
             nodes: view.nodes.into_iter().map(|(path, node)| (bytes(&path), node)).collect(),

@@ -17,7 +17,6 @@ impl Service<'_> {
     /// Loads the recorder. Meanwhile a request for the status is answered, and every other request is kept for afterwards.
     pub(super) fn load(&mut self, on_progress: &mut dyn FnMut(Progress)) -> Result<()> {
         let (status, waker) = (self.live(), Arc::clone(self.recorder.session.engine.platform().waker()));
-        let mut postponed = Vec::new();
         let loaded = thread::scope(|scope| {
             let load = || {
                 let loaded = self.recorder.load();
@@ -37,7 +36,7 @@ impl Service<'_> {
                         }
                         _ => {
                             self.clients.defer(client, Task::Postponed);
-                            postponed.push((client, line));
+                            self.requests.push_back((client, line));
                         }
                     }
                 }
@@ -51,6 +50,6 @@ impl Service<'_> {
         });
         // On a host that is out of tasks, loading here is better than failing.
         loaded.unwrap_or_else(|| self.recorder.load())?;
-        postponed.into_iter().try_for_each(|(client, line)| self.take_request(client, &line))
+        self.take_requests()
     }
 }

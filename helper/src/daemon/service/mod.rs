@@ -6,6 +6,7 @@
 mod loading;
 mod requests;
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use treewake_platform::process::Process;
 use treewake_platform::{Lock, Stop, clock};
 
 use super::Reporter;
-use super::clients::{Clients, Task};
+use super::clients::{ClientId, Clients, Task};
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::figures::Progress;
 use crate::state::{Ending, Recorder};
@@ -64,6 +65,8 @@ pub(super) struct Service<'a> {
     state_id: StateId,
     launch: Launch,
     clients: Clients<'a>,
+    /// The requests that have been received and not yet taken.
+    requests: VecDeque<(ClientId, Vec<u8>)>,
     life: &'a Lock,
     stop: StopTriggers,
     /// How the helper is ending, if it has failed or lost its root and only waits for its last writes.
@@ -93,6 +96,7 @@ impl<'a> Service<'a> {
             clients: Clients::new(listener).map_err(|error| Error::io("wait for clients", &error))?,
             life,
             stop: StopTriggers { signal, owner, reason: None },
+            requests: VecDeque::new(),
             failure: None,
             poll_at: Duration::ZERO,
             heartbeat_at: None,
@@ -152,6 +156,7 @@ impl<'a> Service<'a> {
         };
         if !matches!(ending, Ending::Stopped(_)) {
             self.failure = Some(ending.clone());
+            let _ = self.take_requests();
         }
         if self.recorder.is_ready() {
             // If this cannot be written, whoever opens the journal next adds a record without the reason.
@@ -230,9 +235,8 @@ impl<'a> Service<'a> {
         self.stop.note(triggers);
         self.clients.expire();
         if has_callers {
-            for (client, line) in self.clients.take_requests() {
-                self.take_request(client, &line)?;
-            }
+            self.requests.extend(self.clients.take_requests());
+            self.take_requests()?;
         }
         self.poll_at = clock::elapsed() + POLL_INTERVAL;
         Ok(())

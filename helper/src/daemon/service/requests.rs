@@ -12,8 +12,16 @@ use crate::daemon::clients::{ClientId, Task};
 use crate::wire::{self, Live, Operation, Reply, Request, ScanDepth, StopRequest, WaitRequest};
 
 impl Service<'_> {
-    /// Takes one line from a client. An error means that the helper has to end.
-    pub(super) fn take_request(&mut self, client: ClientId, line: &[u8]) -> Result<()> {
+    /// Takes the requests that have been received. An error means that the helper has to end, and the request that showed
+    /// this stays first in the queue.
+    pub(super) fn take_requests(&mut self) -> Result<()> {
+        while let Some((client, line)) = self.requests.pop_front() {
+            self.take_request(client, &line).inspect_err(|_| self.requests.push_front((client, line)))?;
+        }
+        Ok(())
+    }
+
+    fn take_request(&mut self, client: ClientId, line: &[u8]) -> Result<()> {
         match wire::decode(line) {
             Ok(Request { state_id, operation }) if state_id == self.state_id => {
                 return self.take_operation(client, operation, line);
