@@ -14,7 +14,7 @@ const ARROWS: [(&str, &[&str]); 9] = [
     ("platform", &["engine", "shims"]),
     ("helper", &["engine", "platform"]),
     ("host", &["engine", "platform"]),
-    ("cli", &["engine", "helper", "host", "platform"]),
+    ("cli", &["helper", "host", "platform"]),
     // These two are the oracle and its user, so they must share no code with what they check.
     ("testkit", &[]),
     ("benches", &["testkit"]),
