@@ -1,5 +1,6 @@
 //! One root on the real system: the type that implements the engine's platform traits, and the wait for its events.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -52,8 +53,9 @@ pub struct System {
     pub(crate) buffer: Buffer,
     /// The root's watches, unless everything is polled.
     pub(crate) watch_manager: Option<WatchManager>,
-    /// How many auxiliary watches the engine has asked for.
-    pub(crate) wanted_outside: usize,
+    /// The auxiliary watches that the engine has asked for, if the system does not watch. Each is a path, and whether a
+    /// symbolic link at its end is itself meant.
+    pub(crate) wanted_outside: BTreeSet<(Box<[u8]>, bool)>,
     pub(crate) workers: usize,
     /// How many descriptors each worker may hold open.
     pub(crate) descriptors_each: usize,
@@ -78,7 +80,7 @@ impl System {
         Ok(Self {
             buffer: Buffer::new(READ_BUFFER)?,
             watch_manager: options.watching.map(|watching| WatchManager::new(&root, watching)),
-            wanted_outside: 0,
+            wanted_outside: BTreeSet::new(),
             workers,
             descriptors_each: spare / workers / 2,
             pool: None,
@@ -179,9 +181,10 @@ impl System {
         self.watch_manager.as_ref().map_or(0, WatchManager::watches)
     }
 
-    /// Returns how many auxiliary watches the engine has asked for. After one scan, that is about how many it needs.
+    /// Returns how many distinct auxiliary watches a system that does not watch has been asked for. After one scan,
+    /// that is about how many the root needs.
     pub fn wanted_outside(&self) -> usize {
-        self.wanted_outside
+        self.wanted_outside.len()
     }
 
     /// Returns why the last directory that got no watch got none. A system that does not watch gives no reason.

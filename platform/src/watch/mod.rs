@@ -58,8 +58,13 @@ impl Events for System {
     }
 
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {
-        self.wanted_outside = self.wanted_outside.saturating_add(1);
-        self.watch_manager.as_mut().map_or(Ok(None), |manager| manager.watch_outside(path, interest))
+        match &mut self.watch_manager {
+            Some(manager) => manager.watch_outside(path, interest),
+            None => {
+                self.wanted_outside.insert((path.into(), interest == Interest::Link));
+                Ok(None)
+            }
+        }
     }
 
     fn unwatch(&mut self, watch: WatchId, last_seen: Place<'_>) {
