@@ -34,7 +34,7 @@ pub use churn::{Category, Counters, Counts};
 pub use engine::{Engine, Problem, ProblemKind, Settings, Statistics, Step, Ticket};
 pub use entry::{Digest, Entry, Mode, ParseDigestError};
 pub use error::Error;
-pub use git::*;
+pub use git::{Discovery, OuterInputKind, discover_worktree, is_relevant_git_setting, outer_inputs};
 pub use path::Printable;
 pub use rules::{Explainer, Explanation, Policy, RuleSource};
 pub use time::Now;

@@ -192,6 +192,12 @@ impl<P: Platform> Engine<P> {
             self.sweep.revisits.push(dir);
         }
         self.set_watch_mode(dir, Some(mode));
+        if dir == DirId::ROOT && !self.tree.state(dir).has_rules() {
+            // The root's rules usually wait for git, and a listing from before that would be thrown away. Loading them
+            // queues another visit.
+            self.reload_rules(dir)?;
+            return Ok(None);
+        }
         self.tree.state_mut(dir).start_listing();
         Ok(Some(Job::List(listing)))
     }

@@ -20,7 +20,8 @@ mod jobs;
 pub use self::churn::{ChurnCounter, ChurnWatches, ChurnWork};
 pub use self::events::{Event, Events, Hint, Interest, WatchFault, WatchId, WatchMode};
 pub use self::files::{Fault, Files, Fingerprint, Kind, Place, Reading, Stat};
-pub use self::git::*;
+pub(crate) use self::git::Answer;
+pub use self::git::{Composer, FinishedGit, Git, GitAnswers, GitCommand, GitEnvironment, GitFault, GitJob, GitJobId};
 pub use self::jobs::Jobs;
 
 /// Everything that the engine needs from the world.

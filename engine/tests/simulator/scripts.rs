@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use treewake_engine::{Category, Digest, Error, Mode, ProblemKind, Settings};
+use treewake_engine::{Category, Digest, Entry, Error, Mode, ProblemKind, Settings};
 
 use crate::machine::{Covering, World};
 use crate::rig::Rig;
@@ -245,4 +245,25 @@ fn a_path_that_is_longer_than_the_platform_takes_is_a_problem() {
     assert_eq!(Vec::from_iter(rig.believed().keys()), ["d/fits.8"]);
     assert_eq!(rig.problems(), ["d/reported", "d/scanned", "directory"].map(|path| (path, ProblemKind::TooLong)));
     assert_eq!(rig.engine.problems()[0].detail, "over 8 bytes");
+}
+
+#[test]
+fn a_first_scan_that_waits_for_git_keeps_its_restored_entries_and_lists_the_root_once() {
+    let mut rig = Rig::new(World::new(0), Covering::Watches, Settings::default());
+    rig.write("d/f", "0");
+    // An ignore file of this size is parsed as a job.
+    rig.write(".git/info/exclude", &"# filler\n".repeat(40_000));
+    rig.pass(millis(5000));
+    let entry = Entry::new(Mode::File, 1, Digest::of(b"0"));
+    rig.engine.restore(|restore| restore(b"d/f", Some(entry), None)).expect("room for one file");
+    let ticket = rig.engine.barrier();
+    while !rig.engine.is_waiting_for_git() {
+        rig.step();
+        assert!(!rig.engine.has_passed(ticket), "the scan did not wait");
+    }
+    assert_eq!(rig.engine.tree().entries(), 1);
+    rig.run_for(millis(1000));
+    assert!(rig.engine.has_passed(ticket) && holds(&rig, "d/f", "0") && rig.batches == 0);
+    assert_eq!(rig.world().opened.iter().filter(|&path| path == ROOT).count(), 1);
+    assert!(!rig.engine.is_waiting_for_git());
 }
