@@ -293,6 +293,26 @@ fn removing_a_sealed_worktree_is_no_late_write() {
 }
 
 #[test]
+fn a_teardown_needs_no_query_before_it_and_outlasts_forgetting_a_cursor() {
+    let site = Site::new();
+    site.sh("echo /generated >>.gitignore; mkdir generated; echo x >generated/old");
+    site.ask("prepare", &[]);
+    site.ask("seal", &[]);
+    let helper = site.ask("start", &[]);
+    site.sh("rm .gitignore");
+    // Unlike `changes`, `status` passes no barrier.
+    let began = Instant::now();
+    while site.status()["quarantined"] == false {
+        assert!(began.elapsed() < DEADLINE);
+    }
+    std::fs::remove_dir_all(&site.root).unwrap();
+    await_end(pid_of(&helper));
+    assert_eq!(site.status()["quarantined"], false, "an ignored file was only uncovered");
+    assert!(!site.worktree().forget_cursor("tests").unwrap());
+    assert_eq!((&site.status()["health"], &site.status()["quarantined"]), (&"held".into(), &false.into()));
+}
+
+#[test]
 fn a_seal_and_a_quarantine_outlast_their_files() {
     let site = Site::new();
     site.ask("prepare", &[]);

@@ -122,8 +122,18 @@ impl<S: Store> Ledger<S> {
 
     /// Opens and repairs a store, and passes its manifest to `restore`. This may wait for the disk.
     ///
-    /// Returns `None` if the store has no baseline. It is then ready for [`Self::create`].
+    /// The caller must have found the root in its place. Returns `None` if the store has no baseline. It is then ready
+    /// for [`Self::create`].
     pub fn open(store: S, time: i64, restore: Restore<'_>) -> Result<Option<Self>> {
+        Self::open_store(store, time, restore, true)
+    }
+
+    /// Like [`Self::open`], but for a caller that only changes cursors, and so does not know whether the root is there.
+    pub fn open_for_cursors(store: S, time: i64) -> Result<Option<Self>> {
+        Self::open_store(store, time, &mut |_, _, _| {}, false)
+    }
+
+    fn open_store(store: S, time: i64, restore: Restore<'_>, is_root_present: bool) -> Result<Option<Self>> {
         if !History(&store).exists()? {
             return recovery::clear(&store).map(|()| None);
         }
@@ -131,7 +141,7 @@ impl<S: Store> Ledger<S> {
         let mut ledger = Self::new(store, journal);
         let (history, head) = (History(&ledger.store), ledger.head());
         ledger.is_sealed = history.is_sealed(Some(&head))?;
-        if ledger.is_sealed {
+        if ledger.is_sealed && is_root_present {
             // A root that was moved away is back, so its late removals were no teardown after all.
             if_sound(remove(&ledger.store, TEARDOWN))?;
         }

@@ -10,17 +10,23 @@ use treewake_platform::{System, clock};
 const TIMESTAMP_LAG: i64 = 10_000_000;
 
 /// Remembers the last moment at which all source was known to be recorded.
-#[derive(Default)]
 pub(super) struct AdditionClassifier {
-    /// A barrier that has not passed yet, and the time at which it was requested.
-    pending: Option<(Ticket, i64)>,
+    /// A barrier that has not passed yet, and the time at which it was requested. The first scan counts as a barrier
+    /// without a ticket, since a helper that starts after the seal may never be asked for another.
+    pending: Option<(Option<Ticket>, i64)>,
     /// The request time of the last such barrier that passed, and the version of the rules after it.
     passed: Option<(i64, u32)>,
 }
 
 impl AdditionClassifier {
+    /// Creates a classifier for an engine whose first scan has not begun.
+    pub(super) fn new() -> Self {
+        Self { pending: Some((None, clock::now().wall)), passed: None }
+    }
+
+    /// Notes that a barrier has just been requested.
     pub(super) fn note_barrier(&mut self, ticket: Ticket) {
-        self.pending.get_or_insert_with(|| (ticket, clock::now().wall));
+        self.pending.get_or_insert_with(|| (Some(ticket), clock::now().wall));
     }
 
     /// Classifies the additions of the batch that has just settled.
@@ -30,7 +36,9 @@ impl AdditionClassifier {
             engine.rules_version() != rules_version
                 && engine.newest_ctime().is_some_and(|ctime| ctime < time - TIMESTAMP_LAG)
         });
-        if let Some((_, time)) = self.pending.take_if(|(ticket, _)| engine.has_passed(*ticket)) {
+        if let Some((_, time)) =
+            self.pending.take_if(|(ticket, _)| ticket.is_none_or(|ticket| engine.has_passed(ticket)))
+        {
             self.passed = Some((time, engine.rules_version()));
         }
         if is_uncovered { Additions::Uncovered } else { Additions::Written }

@@ -80,7 +80,7 @@ impl Recorder {
             phase: Phase::Unloaded,
             is_ready: false,
             took_baseline: false,
-            additions: AdditionClassifier::default(),
+            additions: AdditionClassifier::new(),
             answers: None,
             sync_at: None,
             dirs_listed: 0,
@@ -389,7 +389,7 @@ impl Recorder {
     pub(crate) fn update_stored_cursor(folder: &StateFolder, metadata: &Metadata, update: &CursorUpdate) -> Result<()> {
         let store = folder.store(metadata);
         let store_error = |error| folder.store_error(&store, error);
-        let opened = Ledger::open(store.clone(), clock::now().wall, &mut |_, _, _| {}).map_err(store_error)?;
+        let opened = Ledger::open_for_cursors(store.clone(), clock::now().wall).map_err(store_error)?;
         let mut ledger = opened.ok_or_else(|| folder.no_state())?;
         ledger.update_cursor(0, update.clone());
         run_to_end(&mut ledger, &Tree::<()>::default()).map_err(store_error)
