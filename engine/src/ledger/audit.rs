@@ -53,7 +53,12 @@ impl<S: Store> History<'_, S> {
     }
 
     fn check_chain(&self, head: &Head) -> Result<()> {
-        let oldest = SegmentReader::open(self.0, segments(self.0)?.first().copied().unwrap_or_default())?;
+        let starts = segments(self.0)?;
+        let oldest = match SegmentReader::open(self.0, starts.first().copied().unwrap_or_default()) {
+            // A compaction has removed the segment since it was listed, which is no damage.
+            Err(error) if error.is_missing() && segments(self.0)? != starts => return Err(StoreError::Overtaken),
+            opened => opened?,
+        };
         match read_span(self.0, oldest.anchor.position(), head.position(), |_, _, _| {})? {
             Some(_) => Ok(()),
             None => Err(StoreError::Overtaken),

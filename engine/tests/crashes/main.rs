@@ -149,6 +149,19 @@ fn disk_use_is_bounded_and_cursors_never_expire() {
     assert!(!store.contents().contains_key("deltas"));
 }
 
+#[test]
+fn a_compaction_during_an_audit_is_not_taken_for_damage() {
+    let (mut world, mut random) = (World::default(), Rng::with_seed(1));
+    let mut writer = world.work(&mut random, 100).unwrap();
+    writer.finish().unwrap();
+    let (store, head) = (writer.world.store.clone(), writer.ledger.head());
+    let segments: Vec<_> = store.contents().into_keys().filter(|name| name.starts_with("journal")).collect();
+    assert_eq!(segments.len(), 2);
+    store.remove_on_open(&segments[0]);
+    assert!(matches!(History(&store).audit(&head), Err(StoreError::Overtaken)));
+    assert_eq!(History(&store).audit(&head).unwrap().damaged, [""; 0]);
+}
+
 /// Every file differs between every cursor and the present, and each batch is larger than any buffer.
 #[test]
 fn stale_cursors_together_cost_their_differences() {

@@ -28,6 +28,8 @@ struct Disk {
     has_failed_journal_sync: bool,
     /// How often a caller has waited for the disk.
     waits: usize,
+    /// A file that is removed just before it is next opened.
+    removed_on_open: Option<String>,
 }
 
 impl Disk {
@@ -69,6 +71,11 @@ impl Memory {
     pub(crate) fn fail_once_after(&self, operations: usize) {
         self.cut_after(Some(operations));
         self.0.borrow_mut().fails_once = true;
+    }
+
+    /// Removes a file just before it is next opened, as a writer may do after a reader has listed it.
+    pub(crate) fn remove_on_open(&self, name: &str) {
+        self.0.borrow_mut().removed_on_open = Some(name.into());
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -138,7 +145,10 @@ impl Store for Memory {
     }
 
     fn open(&self, name: &str) -> io::Result<Self::Reader> {
-        let disk = self.0.borrow();
+        let disk = &mut *self.0.borrow_mut();
+        if disk.removed_on_open.take_if(|removed| removed == name).is_some() {
+            disk.names.remove(name);
+        }
         Ok(Cursor::new(disk.files[disk.find(name)?].bytes.clone()))
     }
 
