@@ -1,5 +1,6 @@
 //! Runs one of the ledger's jobs on a thread that exists only for that job, so an idle helper has none.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
@@ -12,7 +13,7 @@ const STACK_SIZE: usize = 256 << 10;
 #[derive(Default)]
 struct Slot {
     job: Option<StoreJob<Folder>>,
-    result: Option<JobResult>,
+    result: Option<thread::Result<JobResult>>,
 }
 
 /// A job that has been started. Dropping it waits for its end, so that no job outlives the lock that allows it to write.
@@ -28,7 +29,8 @@ impl RunningJob {
         let (shared, waker) = (Arc::clone(&slot), Arc::clone(waker));
         let run = move || {
             let job = lock(&shared).job.take();
-            let result = job.map(StoreJob::run);
+            // Where panics unwind, one that ended only this thread would leave the caller waiting for ever.
+            let result = job.map(|job| catch_unwind(AssertUnwindSafe(|| job.run())));
             lock(&shared).result = result;
             waker.wake();
         };
@@ -41,9 +43,10 @@ impl RunningJob {
         Self { slot, thread }
     }
 
-    /// Returns the job's result once it has ended.
+    /// Returns the job's result once it has ended. If the job panicked, the panic goes on here.
     pub(super) fn take_result(&self) -> Option<JobResult> {
-        lock(&self.slot).result.take()
+        let result = lock(&self.slot).result.take()?;
+        Some(result.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 }
 
