@@ -201,7 +201,7 @@ impl StateFolder {
         {
             let message = format!(
                 "{} decides what is source in {}, and this process cannot see it as the state last saw it; run this \
-                 outside the sandbox, or start a helper there; if the difference is meant, delete {}",
+                 outside the sandbox, or start a helper outside it; if the difference is meant, delete {}",
                 shown(&hidden),
                 shown(self.root.path()),
                 shown(&self.path().join(FILE)),
