@@ -30,6 +30,18 @@ fn terminate() -> bool {
     OWN_SIGNALS.load(Ordering::Relaxed) > before
 }
 
+/// Returns the handler of each standard signal.
+fn handlers() -> Vec<libc::sighandler_t> {
+    let handler = |signal| {
+        // SAFETY: `sigaction` is plain data, for which zeros are valid.
+        let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+        // SAFETY: no new action is given, and `action` is writable.
+        unsafe { libc::sigaction(signal, std::ptr::null(), &raw mut action) };
+        action.sa_sigaction
+    };
+    (1..32).map(handler).collect()
+}
+
 fn open_descriptors() -> usize {
     std::fs::read_dir("/dev/fd").expect("a list").count()
 }
@@ -59,6 +71,7 @@ fn signals_limits_descriptors_and_the_heap_are_as_they_were() {
     // SAFETY: the handler only adds to an atomic.
     unsafe { libc::signal(libc::SIGTERM, own_handler as extern "C" fn(c_int) as libc::sighandler_t) };
     let descriptors = open_descriptors();
+    let own_handlers = handlers();
 
     // A watcher that is opened after a signal is not stopped by it, even while the stopped one still exists.
     let mut first = foreground(&root);
@@ -81,6 +94,7 @@ fn signals_limits_descriptors_and_the_heap_are_as_they_were() {
         assert!(terminate());
     }
 
+    assert_eq!(handlers(), own_handlers);
     assert_eq!(getrlimit(Resource::Nofile), limit);
     assert_eq!(open_descriptors(), descriptors);
     assert_eq!(TRIMS.load(Ordering::Relaxed), 0);

@@ -88,6 +88,10 @@ fn install(fd: c_int, room: usize) {
     static HANDLERS: Once = Once::new();
     ROOM.store(room, Ordering::Relaxed);
     LOG.store(fd, Ordering::SeqCst);
+    // The hook and the handlers stay for good, so a program that only uses the library keeps its own.
+    if !super::is_own_process() {
+        return;
+    }
     HANDLERS.call_once(|| {
         let previous = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -191,6 +195,7 @@ mod tests {
         if let (Ok(death), Some(path)) = (std::env::var("TREEWAKE_DEATH"), std::env::var_os("TREEWAKE_CRASH_LOG")) {
             let no_core = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
             rustix::process::setrlimit(rustix::process::Resource::Core, no_core).unwrap();
+            crate::process::claim_process();
             let _log = CrashLog::as_stderr(File::create(path).unwrap(), ROOM).unwrap();
             match death.as_str() {
                 "allocation" => drop(black_box(Vec::<u8>::with_capacity(1 << 60))),
