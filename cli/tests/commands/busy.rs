@@ -62,6 +62,27 @@ fn a_slow_disk_fails_no_request_and_stalls_nothing() {
 }
 
 #[test]
+fn a_stream_of_acknowledgements_does_not_keep_a_helper_from_stopping() {
+    let Some(prefix) = slow_syncs(Duration::from_millis(300)) else { return };
+    let site = Site(Lab::empty());
+    site.ask("prepare", &[]);
+    let (mut helper, _) = start_under(&site, &prefix);
+    let worktree = site.worktree();
+    let token = worktree.changes(&Query::baseline()).unwrap().token;
+    let began = Instant::now();
+    std::thread::scope(|scope| {
+        let stop = scope.spawn(|| site.ask("stop", &[]));
+        // Each arrives while earlier ones are being synced, so the helper's writes never run out.
+        while !stop.is_finished() && began.elapsed() < DEADLINE {
+            scope.spawn(|| worktree.ack("tests", &token).unwrap());
+            std::thread::park_timeout(Duration::from_millis(100));
+        }
+        assert!(stop.is_finished(), "the helper stopped only once the acknowledgements had ended");
+    });
+    assert!(helper.wait().unwrap().success());
+}
+
+#[test]
 fn a_helper_that_loses_its_root_during_a_slow_sync_is_held_at_once() {
     let Some(prefix) = slow_syncs(Duration::from_secs(2)) else { return };
     let site = Site(Lab::empty());

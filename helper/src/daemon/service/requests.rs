@@ -66,6 +66,10 @@ impl Service<'_> {
                 let live = self.live();
                 self.clients.answer(client, &live);
             }
+            // Otherwise a steady stream of these would keep a helper from ending. The client tries again once it has.
+            Operation::Check | Operation::UpdateCursor(_) if self.stop.reason.is_some() => {
+                self.clients.defer(client, Task::Stop);
+            }
             Operation::Check => match self.recorder.ledger() {
                 Ok(ledger) => {
                     ledger.check(client);
