@@ -104,6 +104,8 @@ pub(crate) enum Operation {
     /// Moves or deletes a cursor, and is answered once that is durable.
     #[serde(rename = "amend")]
     UpdateCursor(CursorUpdate),
+    /// Reads again whether history is on. A helper of the first release does not know this request.
+    ReadHistorySwitch,
 }
 
 /// How closely a barrier looks at the tree.
@@ -198,6 +200,9 @@ pub(crate) struct StartRequest {
     /// The variables by which the caller's git finds its configuration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) git: Option<BTreeMap<String, Bytes>>,
+    /// Whether history is to be on, if the stored setting is not to hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) history: Option<bool>,
 }
 
 /// A message by which a new helper confirms its start-up, over the pipe that it inherited.

@@ -10,6 +10,7 @@ use treewake_platform::{GitVariables, SystemOptions};
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::figures::ChurnMode;
 use crate::api::policy::Policy;
+use crate::state::Metadata;
 
 /// A way of learning about changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -71,6 +72,12 @@ impl Options {
     /// Creates options with nothing set.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Returns the options of a watcher that stands in for the helper of this state.
+    #[allow(dead_code)]
+    pub(crate) fn of_state(policy: Option<Policy>, metadata: &Metadata) -> Self {
+        Self { policy, tuning: metadata.tuning, git: metadata.git_variables() }
     }
 
     /// Sets the policy that decides what is source.

@@ -190,6 +190,7 @@ impl Worktree {
             policy: start.options.policy.as_ref().map(StoredPolicy::of),
             launch: Launch { tuning: start.options.tuning, cpu: start.cpu, owner_pid: start.owner_pid },
             git: Some(self.root.git_variables()),
+            history: None,
         };
         Ok((folder, request))
     }
@@ -222,6 +223,10 @@ impl Worktree {
                 Some(_) if caller == Caller::Foreground => return Err(already_running(&metadata, &helper)),
                 Some(Reply::Live(live)) => check_launch(&metadata, &request.launch, &live.launch)?,
                 Some(Reply::LedgerState(ledger_state)) => {
+                    if let Some(is_on) = request.history {
+                        folder.store_history_switch(is_on)?;
+                        folder.announce_history_switch(&metadata);
+                    }
                     let state = Prepared::new(Opening::Reopened, &ledger_state);
                     return Ok(Some(Started { attached: true, pid: helper.pid(), state }));
                 }

@@ -34,6 +34,8 @@ pub(crate) struct Admission {
     pub(crate) metadata: Metadata,
     previous: Option<Metadata>,
     previous_run: Option<Run>,
+    /// The setting of history that was asked for, if it is not the stored one.
+    history: Option<bool>,
     /// The helper of a lower epoch, until it has been stopped.
     predecessor: Option<Helper>,
 }
@@ -56,11 +58,19 @@ impl Admission {
         };
         // A helper that cannot be reached is found out here, before anything changes.
         let predecessor = connect_to_helper(folder, None)?;
-        Ok(Some(Self { metadata, previous, previous_run: folder.run(), predecessor }))
+        let was_history_on = folder.is_history_on()?;
+        let history = request.history.filter(|&is_on| is_on != was_history_on);
+        Ok(Some(Self { metadata, previous, previous_run: folder.run(), history, predecessor }))
     }
 
-    /// Records the identity durably, and only then stops any helper of a lower epoch.
+    /// Records the identity and the setting of history durably.
     pub(crate) fn record(&mut self, folder: &StateFolder, _gate: &Lock) -> Result<()> {
+        self.record_identity(folder)?;
+        self.history.map_or(Ok(()), |is_on| folder.store_history_switch(is_on).map(drop))
+    }
+
+    /// Records the identity, and only then stops any helper of a lower epoch.
+    fn record_identity(&mut self, folder: &StateFolder) -> Result<()> {
         let metadata = &self.metadata;
         let not_started = || folder.write_ending(Ending::Stopped("no helper has been started".into()));
         match &self.previous {
@@ -99,6 +109,10 @@ impl Admission {
     pub(crate) fn undo(&self, folder: &StateFolder, _gate: &Lock) -> Result<()> {
         if folder.metadata()?.is_none_or(|current| current.state_id() != self.metadata.state_id()) {
             return Ok(());
+        }
+        if let Some(is_on) = self.history {
+            // On a full disk this may fail, and the identity matters more.
+            let _ = folder.store_history_switch(!is_on);
         }
         match &self.previous {
             Some(stored) if stored.store == self.metadata.store => {

@@ -9,6 +9,7 @@ mod crash_log;
 mod errors;
 mod folder;
 mod git_view;
+mod history_switch;
 mod home;
 mod locks;
 mod metadata;
@@ -20,6 +21,8 @@ pub(crate) use self::admission::Admission;
 pub use self::admission::Opening;
 pub(crate) use self::crash_log::Stderr;
 pub(crate) use self::folder::StateFolder;
+#[allow(unused_imports)]
+pub(crate) use self::history_switch::turn_history_on;
 pub use self::home::StateHome;
 pub(crate) use self::locks::with_heartbeat;
 pub(crate) use self::metadata::Metadata;

@@ -88,6 +88,7 @@ impl Service<'_> {
                 let is_monitored = wire::decode(line).is_ok_and(|request: WaitRequest| request.monitored);
                 self.begin_wait(client, token, is_monitored);
             }
+            Operation::ReadHistorySwitch => self.clients.answer_done(client),
             Operation::Sync(depth) => self.begin_barrier(client, depth, None),
             Operation::Seal(digest) => self.begin_barrier(client, ScanDepth::Events, Some(digest)),
         }

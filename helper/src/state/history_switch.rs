@@ -1,0 +1,66 @@
+//! Whether history is on for a root. The setting has a file of its own, which is there only while it is on.
+
+use serde::{Deserialize, Serialize};
+use treewake_engine::ledger::Store;
+
+use super::folder::StateFolder;
+use super::metadata::Metadata;
+use crate::api::error::{ErrorKind, Result};
+use crate::client::connection::{Timeouts, connect_to_helper};
+use crate::wire::Operation;
+
+const FILE: &str = "history";
+
+/// The contents of a root's `history` file.
+#[derive(Serialize, Deserialize)]
+struct Switch {
+    on: bool,
+}
+
+impl StateFolder {
+    /// Returns whether history is on. A damaged file means that it is, since there is none while it is off.
+    pub(crate) fn is_history_on(&self) -> Result<bool> {
+        match self.read_json(FILE) {
+            Ok(switch) => Ok(switch.is_some_and(|Switch { on }| on)),
+            Err(error) if error.kind() == ErrorKind::StateDamaged => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Stores the setting durably, and tells no helper. Returns true if it was another before. It needs no gate.
+    pub(crate) fn store_history_switch(&self, on: bool) -> Result<bool> {
+        if self.is_history_on()? == on {
+            return Ok(false);
+        }
+        let stored = if on {
+            self.write_json(&self.files, FILE, &Switch { on })
+        } else {
+            let removed = self.files.remove(FILE).and_then(|()| std::fs::File::open(self.path())?.sync_all());
+            removed.map_err(|error| self.io_error("remove", FILE, &error))
+        };
+        match stored {
+            // Of two processes that write the file at once, one may find that the other has renamed its temporary file.
+            Err(error) if !on || !self.is_history_on()? => Err(error),
+            _ => Ok(true),
+        }
+    }
+
+    /// Has a live helper read the setting again.
+    ///
+    /// A failure is left to `status`. A helper that missed this reads the setting when it is asked how it is, and one of
+    /// the first release, which refuses the request, is reported as making no automatic points.
+    pub(crate) fn announce_history_switch(&self, metadata: &Metadata) {
+        if let Ok(Some(helper)) = connect_to_helper(self, None) {
+            let _ = helper.request(self, metadata, Operation::ReadHistorySwitch, Timeouts::DEFAULT, &|_| {});
+        }
+    }
+}
+
+/// Turns history on, also for a live helper. It costs one small read if history is on already, and takes no gate.
+#[allow(dead_code)]
+pub(crate) fn turn_history_on(folder: &StateFolder, metadata: &Metadata) -> Result<()> {
+    if folder.store_history_switch(true)? {
+        folder.announce_history_switch(metadata);
+    }
+    Ok(())
+}
