@@ -4,6 +4,7 @@
 mod arguments;
 mod commands;
 mod console;
+mod filter;
 mod render;
 
 use std::process::ExitCode;

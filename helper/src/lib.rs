@@ -53,6 +53,7 @@ mod wire;
 pub use api::error::{Error, ErrorKind, Phase, Result};
 pub use api::explain::{Explanation, Rule};
 pub use api::figures::{Churn, ChurnMode, Coverage, Figures, Progress, Queue};
+pub use api::filter::Filter;
 pub use api::identity::Identity;
 pub use api::manifest::{File, Manifest};
 pub use api::options::{Backend, Options};

@@ -7,6 +7,7 @@ use treewake::{File, ManifestOptions, Mode, Root};
 
 use crate::arguments::{PolicyArguments, RootArgument};
 use crate::console::{Console, Outcome};
+use crate::filter::FilterArgs;
 use crate::render::style::DIM;
 use crate::render::units::path;
 
@@ -22,14 +23,22 @@ pub(crate) struct Arguments {
     #[arg(long)]
     digest: bool,
     #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
     policy: PolicyArguments,
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.root.open(console)?;
-    let manifest = worktree.manifest(&options(&arguments.policy, worktree.root(), console)?.cold(arguments.cold))?;
+    let filter = arguments.filter.filter()?;
+    let options = options(&arguments.policy, worktree.root(), console)?.cold(arguments.cold).filter(filter.clone());
+    let manifest = worktree.manifest(&options)?;
+    if arguments.digest && !filter.is_empty() {
+        console.warn("--glob does not change the digest, which is the whole source's; to narrow that, give --exclude");
+    }
     console.bar.clear();
     if manifest.files().len() == 0
+        && filter.is_empty()
         && let Ok(top) = Root::enclosing_at(worktree.root().path())
         && !worktree.root().path().starts_with(top.path())
     {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::scope::kind_at;
 use super::{Class, Markers, Policy, Rules, Scope, Verdict};
 use crate::churn::Category;
+use crate::entry::Mode;
 use crate::error::Error;
 use crate::inputs::Tracer;
-use crate::path::PathBuffer;
+use crate::path::{PathBuffer, file_name, parent};
 use crate::platform::{Fault, Kind, Place, Platform};
 use crate::time::Now;
 use crate::tree::DirId;
@@ -101,6 +103,8 @@ impl Explanation {
 struct Visited {
     scope: Scope,
     why: Explanation,
+    /// Whether a directory is there, and is reached through no link. If not, it counts as empty.
+    is_on_disk: bool,
 }
 
 /// Explains paths under one root. It reads each directory's rules once.
@@ -115,6 +119,26 @@ impl<P: Platform> Explainer<P> {
     /// Creates an explainer. `root` and `state_dir` are absolute. The platform should be one that does not watch.
     pub fn new(platform: P, root: &[u8], policy: Policy, state_dir: Option<Vec<u8>>) -> Self {
         Self { platform, rules: Rules::new(policy, state_dir), path: PathBuffer::new(root), visited: BTreeMap::new() }
+    }
+
+    /// Makes the files of rules at these paths from the root count as having the given contents, or as absent.
+    #[must_use]
+    pub fn assuming(mut self, files: impl IntoIterator<Item = (Vec<u8>, Option<Vec<u8>>)>) -> Self {
+        self.rules.assumed.extend(files);
+        self
+    }
+
+    /// Returns the category that would exclude a file at `path` from the root, if one were made there. Whatever stands
+    /// in the place of that file, or of a directory above it, is disregarded.
+    pub fn file_exclusion(&mut self, path: &[u8]) -> Result<Option<Category>, Error> {
+        self.path.reset(0);
+        let mut dir = self.visit(None)?;
+        for name in parent(path).into_iter().flat_map(|dirs| dirs.split(|&byte| byte == b'/')) {
+            self.path.push(name);
+            dir = self.visit(Some(dir))?;
+        }
+        self.path.push(file_name(path));
+        Ok(self.rules.file_exclusion(&dir.scope, &self.path))
     }
 
     /// Explains the path with these components. If nothing is there, `expect_dir` says what to assume.
@@ -161,9 +185,13 @@ impl<P: Platform> Explainer<P> {
     }
 
     /// Works out the scope of the directory at the current path. Having no loop to keep going, this waits for git.
-    fn enter(&mut self, id: DirId, parent: Option<&Scope>) -> Result<Scope, Error> {
+    fn enter(&mut self, id: DirId, parent: Option<&Scope>, is_on_disk: bool) -> Result<Scope, Error> {
         loop {
-            let markers = Markers::probe(&mut self.platform, &mut self.path)?;
+            let markers = Markers::probe_with(&mut self.path, |path| match self.rules.assumed.get(path) {
+                Some(content) => Ok(content.as_ref().map(|_| Kind::File(Mode::File))),
+                None if is_on_disk => kind_at(&mut self.platform, path),
+                None => Ok(None),
+            })?;
             let tracer = &mut Tracer::new(&mut self.platform, Now::default());
             match self.rules.enter(tracer, id, &mut self.path, parent, markers) {
                 Err(Error::GitPending) => {}
@@ -183,7 +211,15 @@ impl<P: Platform> Explainer<P> {
             return Ok(visited.clone());
         }
         let id = DirId(self.visited.len() as u32);
-        let scope = self.enter(id, parent.as_ref().map(|dir| &dir.scope))?;
+        let is_on_disk = match &parent {
+            None => true,
+            Some(parent) if parent.is_on_disk => {
+                let kind = kind_at(&mut self.platform, self.path.relative());
+                kind.map_err(|fault| Error::unreadable(self.path.absolute(), fault))? == Some(Kind::Directory)
+            }
+            Some(_) => false,
+        };
+        let scope = self.enter(id, parent.as_ref().map(|dir| &dir.scope), is_on_disk)?;
         let path = &self.path;
         let by_contents = |rule| Explanation::new(scope.class, rule, path);
         let why = match parent {
@@ -198,7 +234,7 @@ impl<P: Platform> Explainer<P> {
                 (false, _) => RuleSource::NestedRepository,
             }),
         };
-        let visited = Visited { scope, why };
+        let visited = Visited { scope, why, is_on_disk };
         self.visited.insert(path.relative().to_vec(), visited.clone());
         Ok(visited)
     }

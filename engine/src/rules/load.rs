@@ -71,7 +71,10 @@ impl Rules {
             scope.ignores = Ignores::default();
         } else if scope.class == Class::Source {
             path.push(IGNORE_FILE);
-            let loaded = loader.own_ignore_file(&mut scope.ignores, path, markers, in_force);
+            let loaded = match self.assumed.get(path.relative()) {
+                Some(Some(text)) => loader.ignore_text(&mut scope.ignores, path.absolute(), text.clone()),
+                _ => loader.own_ignore_file(&mut scope.ignores, path, markers, in_force),
+            };
             path.pop();
             loaded?;
         }
@@ -252,7 +255,11 @@ impl<P: Platform> Loader<'_, '_, P> {
         if let (None, Some(repo)) = (&text, repo) {
             text = repo.absent_ignore(&mut self.asker, self.tracer.now, file)?;
         }
-        let Some(text) = text else { return Ok(()) };
+        text.map_or(Ok(()), |text| self.ignore_text(ignores, file, text))
+    }
+
+    /// Puts `text` in force as the `.gitignore` with the absolute path `file`.
+    fn ignore_text(&mut self, ignores: &mut Ignores, file: &[u8], text: Vec<u8>) -> Result<(), Error> {
         ignores.load(self.tracer, &mut self.asker, file, file.len() - IGNORE_FILE.len() - 1, text)
     }
 }

@@ -5,6 +5,7 @@
 
 mod builtin;
 mod explain;
+mod filter;
 mod glob;
 mod ignore;
 mod load;
@@ -17,10 +18,12 @@ use std::collections::BTreeMap;
 
 pub(crate) use self::builtin::BUILD_MANIFESTS;
 pub use self::explain::{Explainer, Explanation, RuleSource};
+pub use self::filter::Filter;
 use self::ignore::IgnoreFile;
 use self::pattern::{Pattern, Subject};
 use self::pattern_list::PatternList;
 pub use self::policy::Policy;
+pub use self::scope::is_rules_file;
 pub(crate) use self::scope::{Markers, Scope};
 use crate::churn::Category;
 use crate::git::{Index, Questions, Repo, with_git_spelling};
@@ -151,6 +154,9 @@ pub(crate) struct Rules {
     /// The repositories, keyed by the directory that loaded each: the root, or the top of a submodule.
     repos: BTreeMap<DirId, Repo>,
     questions: Questions,
+    /// The files of rules that count as having these contents, or as absent, whatever is on the disk. The keys are
+    /// paths from the root. Only an [`Explainer`] has any.
+    assumed: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
 }
 
 impl Rules {
@@ -163,6 +169,7 @@ impl Rules {
             state_dir,
             repos: BTreeMap::new(),
             questions: Questions::default(),
+            assumed: BTreeMap::new(),
         }
     }
 

@@ -48,7 +48,7 @@ impl Policy {
 
 /// Parses a glob, and refuses one that can never match. Git passes over such a line in an ignore file, but on a command
 /// line it is a mistake worth naming.
-fn checked(glob: &[u8], is_forcing: bool) -> Result<Pattern, Error> {
+pub(super) fn checked(glob: &[u8], is_forcing: bool) -> Result<Pattern, Error> {
     let bad = |why| Error::BadGlob { glob: Printable(glob).to_string(), why };
     // A list that was read from a file with CRLF endings leaves a carriage return.
     let line = without_trailing_spaces(glob.strip_suffix(b"\r").unwrap_or(glob));

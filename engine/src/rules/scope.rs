@@ -13,6 +13,21 @@ use crate::tree::DirId;
 
 pub(super) const IGNORE_FILE: &[u8] = b".gitignore";
 
+/// Returns whether a file of this name bears on what is source: it is `.gitignore`, or makes a `target` beside it a
+/// build directory.
+pub fn is_rules_file(name: &[u8]) -> bool {
+    name == IGNORE_FILE || BUILD_MANIFESTS.contains(&name)
+}
+
+/// Says what is at a path inside the root, if anything is.
+pub(super) fn kind_at(files: &mut impl Files, path: &[u8]) -> Result<Option<Kind>, Fault> {
+    match files.stat(Place::Inside(path)) {
+        Ok(stat) => Ok(Some(stat.kind)),
+        Err(Fault::Absent | Fault::TooLong) => Ok(None),
+        Err(fault) => Err(fault),
+    }
+}
+
 /// Which of the names that rules come from are in a directory.
 #[derive(Clone, Copy)]
 pub(crate) struct Markers {
@@ -33,16 +48,20 @@ impl Markers {
 
     /// Finds the markers with stats, without listing the directory.
     pub(crate) fn probe(files: &mut impl Files, dir: &mut PathBuffer) -> Result<Self, Error> {
+        Self::probe_with(dir, |path| kind_at(files, path))
+    }
+
+    /// Finds the markers by asking `kind_at` what is at the path of each.
+    pub(super) fn probe_with(
+        dir: &mut PathBuffer,
+        mut kind_at: impl FnMut(&[u8]) -> Result<Option<Kind>, Fault>,
+    ) -> Result<Self, Error> {
         let mut found = Vec::new();
         for name in [b".git", IGNORE_FILE].into_iter().chain(BUILD_MANIFESTS) {
             dir.push(name);
-            let stat = files.stat(Place::Inside(dir.relative()));
+            let kind = kind_at(dir.relative());
             dir.pop();
-            match stat {
-                Ok(stat) => found.push((name, stat.kind)),
-                Err(Fault::Absent | Fault::TooLong) => {}
-                Err(fault) => return Err(Error::unreadable(dir.absolute(), fault)),
-            }
+            found.extend(kind.map_err(|fault| Error::unreadable(dir.absolute(), fault))?.map(|kind| (name, kind)));
         }
         let kind_of = |wanted: &[u8]| found.iter().find(|(name, _)| *name == wanted).map(|(_, kind)| *kind);
         let has_file = |name: &[u8]| matches!(kind_of(name), Some(Kind::File(_)));

@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use treewake_engine::{Digest, Entry};
 
+use crate::api::filter::Filter;
 use crate::api::json::{Sequence, entry_fields, path_field};
 use crate::api::records::{Problem, path_of};
 use crate::watch::session::Session;
 
-/// Every source file, and one digest for them all.
+/// Every source file, or those that pass a [`Filter`], and one digest for the whole source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
     digest: Digest,
@@ -68,6 +69,18 @@ impl Manifest {
             rest.add(path.as_os_str().as_bytes(), entry);
         }
         Self { digest: digest_of(rest.files()), ..rest }
+    }
+
+    /// Keeps the files that pass `filter`, with the digest and the problems of them all.
+    pub(crate) fn narrowed(self, filter: &Filter) -> Self {
+        if filter.is_empty() {
+            return self;
+        }
+        let mut kept = Self::new(self.digest, self.problems.clone());
+        for File { path, entry } in self.files().filter(|file| filter.matches(file.path)) {
+            kept.add(path.as_os_str().as_bytes(), entry);
+        }
+        kept
     }
 
     /// Returns the root's digest. Two trees have the same one exactly when they have the same source.

@@ -3,6 +3,7 @@
 pub(crate) mod error;
 pub(crate) mod explain;
 pub(crate) mod figures;
+pub(crate) mod filter;
 pub(crate) mod identity;
 pub(crate) mod json;
 pub(crate) mod manifest;
@@ -11,3 +12,4 @@ pub(crate) mod policy;
 pub(crate) mod records;
 pub(crate) mod root;
 pub(crate) mod shell;
+pub(crate) mod surroundings;

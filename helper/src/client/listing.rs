@@ -10,6 +10,7 @@ use treewake_platform::{GitVariables, SystemOptions};
 use super::Worktree;
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::explain::{Explanation, explain};
+use crate::api::filter::Filter;
 use crate::api::manifest::{Manifest, Output};
 use crate::api::policy::{Policy, StoredPolicy};
 use crate::state::{Metadata, StateFolder};
@@ -21,6 +22,7 @@ use crate::wire::ScanDepth;
 pub struct ManifestOptions {
     policy: Option<Policy>,
     cold: bool,
+    filter: Filter,
     outputs: Vec<Output>,
 }
 
@@ -42,6 +44,12 @@ impl ManifestOptions {
         Self { cold, ..self }
     }
 
+    /// Lists only the files that pass `filter`. The digest and the problems stay those of the whole source.
+    #[must_use]
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
+    }
+
     /// Excludes the regular file that `output` writes to, so that a list which is written into the root does not list
     /// itself. The digest is that of the other files. A terminal or a pipe changes nothing.
     #[must_use]
@@ -56,8 +64,11 @@ impl ManifestOptions {
 impl Worktree {
     /// Lists the source with its hashes, from the helper or the stored state where there is any.
     pub fn manifest(&self, options: &ManifestOptions) -> Result<Manifest> {
-        let manifest = self.whole_manifest(options)?;
-        Ok(if options.outputs.is_empty() { manifest } else { manifest.without(self.root.path(), &options.outputs) })
+        let mut manifest = self.whole_manifest(options)?;
+        if !options.outputs.is_empty() {
+            manifest = manifest.without(self.root.path(), &options.outputs);
+        }
+        Ok(manifest.narrowed(&options.filter))
     }
 
     /// Lists the source as a helper sees it, which knows nothing of this caller's output.
