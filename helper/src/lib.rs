@@ -4,6 +4,8 @@
 //!   (`examples/event_loop.rs`), and be stopped or cancelled from another thread.
 //! - [`Worktree`] lists and explains the source, and runs the helper that answers "what changed since I last looked?"
 //!   across any crash. `examples/orchestrate.rs` has its whole cycle.
+//! - [`Worktree::checkpoint`], [`Worktree::diff`] and [`Worktree::undo`] keep the source's contents, show what changed and
+//!   take it back.
 //! - [`CommitObserver`] waits for single files to be written, with one watch a directory.
 //!
 //! ```
@@ -62,6 +64,10 @@ pub use api::records::{Change, Op, Problem, Token};
 pub use api::root::Root;
 pub use api::shell::CommandLine;
 pub use client::{
+    ChangeCounts, Checkpoint, CheckpointOptions, Diff, DiffChange, DiffQuery, DiffSummary, Exported, HeadMove,
+    HistoryQuery, Left, PatchLine, Point, Skipped, UndoOptions, Undone,
+};
+pub use client::{
     Changes, Finding, FindingKind, Forgetting, Health, LogEvent, LogRecord, ManifestOptions, Prepared, Query, Sealing,
     StartOptions, Started, Status, Unsealed, Verification, Worktree,
 };
@@ -74,4 +80,9 @@ pub use state::{Opening, StateHome};
 #[doc(hidden)]
 pub use treewake_engine::Printable;
 pub use treewake_engine::{Category, Counts, Digest, Entry, Mode, ParseDigestError, ProblemKind};
+pub use treewake_history::diff::LineKind;
+#[doc(hidden)]
+pub use treewake_history::diff::quote_path;
+pub use treewake_history::undo::LeftKind;
+pub use treewake_history::{GapKind as SkipKind, PointKind};
 pub use watch::{CancelHandle, Event, StopHandle, Summary, View, Watcher};

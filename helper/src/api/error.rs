@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use treewake_engine::Printable;
 use treewake_engine::platform::Fault;
 
-use crate::api::json::Bytes;
+use crate::api::json::{Bytes, serialize_paths};
 use crate::api::records::path_of;
 
 /// The result of a call into this library.
@@ -88,6 +88,18 @@ pub enum ErrorKind {
     ReceiptsDamaged,
     /// The call was cancelled through a [`CancelHandle`](crate::CancelHandle).
     Cancelled,
+    /// A POINT names nothing.
+    UnknownPoint,
+    /// An undo or an export would destroy something, or the source is not the expected one. See [`Error::paths`].
+    Conflict,
+    /// The root is sealed, so an undo may not change it.
+    Sealed,
+    /// The history store has no room for a point within its limit.
+    HistoryFull,
+    /// Another process keeps the history store to itself.
+    HistoryBusy,
+    /// The history store's own structure is damaged.
+    HistoryDamaged,
 }
 
 impl ErrorKind {
@@ -110,6 +122,9 @@ impl ErrorKind {
             | Self::TooManyCursors
             | Self::ReceiptsBusy
             | Self::ReceiptsDamaged
+            | Self::UnknownPoint
+            | Self::Conflict
+            | Self::Sealed
             | Self::AlreadySealed => 3,
             _ => 4,
         }
@@ -150,7 +165,7 @@ impl Phase {
 ///
 /// Programs can match on [`Error::kind`]. Where a system call failed, [`source`](std::error::Error::source) is its
 /// [`io::Error`], and [`Error::raw_os_error`] and [`Error::path`] give the details, also if the call was a helper's. The
-/// serialized form is the command's `--json` error, which has the code, the message and any phase.
+/// serialized form is the command's `--json` error, which has the code, the message, and any phase or paths.
 #[derive(Clone, Debug, Serialize)]
 pub struct Error {
     #[serde(rename = "code")]
@@ -158,6 +173,8 @@ pub struct Error {
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     phase: Option<Phase>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "serialize_paths")]
+    paths: Box<[PathBuf]>,
     #[serde(skip)]
     source: Option<Arc<io::Error>>,
     #[serde(skip)]
@@ -196,7 +213,7 @@ impl<'de> Deserialize<'de> for Error {
 impl Error {
     /// Creates an error of this kind, with this text.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), phase: None, source: None, path: None, retries: 0 }
+        Self { kind, message: message.into(), phase: None, paths: Box::default(), source: None, path: None, retries: 0 }
     }
 
     /// Returns what went wrong.
@@ -219,6 +236,21 @@ impl Error {
     /// Returns the file or directory that the error is about, if it is about one. Unlike the text, it is not escaped.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
+    }
+
+    /// Returns the paths that stand in the way, if this is a [conflict](ErrorKind::Conflict).
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
+    /// Records the paths of a conflict. The text does not change.
+    pub(crate) fn with_paths(self, paths: Vec<PathBuf>) -> Self {
+        Self { paths: paths.into(), ..self }
+    }
+
+    /// Adds a clause to the end of the text.
+    pub(crate) fn with_remark(self, remark: impl fmt::Display) -> Self {
+        Self { message: format!("{}; {remark}", self.message), ..self }
     }
 
     /// Records the file or directory that the error is about. The text does not change.

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
@@ -90,6 +90,24 @@ pub(crate) fn time_of(nanoseconds: i64) -> SystemTime {
 /// Returns a value that serializes as an RFC 3339 time with milliseconds.
 pub(crate) fn rfc3339(time: SystemTime) -> impl Serialize {
     Text(humantime::format_rfc3339_millis(time))
+}
+
+/// Serializes a time as [`rfc3339`] does, for `#[serde(serialize_with)]`.
+pub(crate) fn serialize_time<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    rfc3339(*time).serialize(serializer)
+}
+
+/// Serializes each path as an object with the fields of [`path_field`], for `#[serde(serialize_with)]`.
+pub(crate) fn serialize_paths<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+    struct PathObject<'a>(&'a Path);
+    impl Serialize for PathObject<'_> {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let mut map = serializer.serialize_map(None)?;
+            path_field(&mut map, self.0)?;
+            map.end()
+        }
+    }
+    serializer.collect_seq(paths.iter().map(|path| PathObject(path)))
 }
 
 /// Returns a value that serializes as `bytes` in hexadecimal.

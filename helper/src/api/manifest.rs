@@ -103,7 +103,7 @@ impl Manifest {
 }
 
 /// Computes the root's digest from files in path order, which is also the order of each directory's listing.
-fn digest_of<'a>(files: impl Iterator<Item = File<'a>>) -> Digest {
+pub(crate) fn digest_of<'a>(files: impl Iterator<Item = File<'a>>) -> Digest {
     /// Ends the innermost open directory, and adds its line to its parent's listing.
     fn close(names: &mut Vec<&[u8]>, listings: &mut Vec<Vec<u8>>) {
         if let (Some(name), Some(listing), Some(parent)) = (names.pop(), listings.pop(), listings.last_mut()) {

@@ -9,7 +9,6 @@ use crate::watch::session;
 
 /// Returns the category that would exclude a file at each of `paths`, if the files of rules in `overrides` had the
 /// contents given there, or were absent. The files need not exist, and whatever stands in their way is disregarded.
-#[allow(dead_code)]
 pub(crate) fn exclusions(
     folder: &StateFolder,
     metadata: &Metadata,
@@ -24,7 +23,6 @@ pub(crate) fn exclusions(
 }
 
 /// Returns the commit at the root's `HEAD` in hex, unless the root is outside git or its branch has no commit.
-#[allow(dead_code)]
 pub(crate) fn git_head(folder: &StateFolder, metadata: &Metadata) -> Option<String> {
     head_commit(&mut open(folder, metadata).ok()?, folder.root.bytes())
 }

@@ -35,10 +35,11 @@ impl Serialize for Forgetting {
 }
 
 impl Worktree {
-    /// Deletes this root's state, archives included. It is refused while a helper lives. Returns whether there was any.
+    /// Deletes this root's state, archives and points included. It is refused while a helper lives. Returns whether there was any.
     pub fn forget(&self) -> Result<bool> {
         let folder = self.folder()?;
-        Ok(folder.with_gate(|gate| self.delete_state(&folder, gate))?.is_some())
+        // Points outlive a state folder that someone has deleted by hand.
+        Ok(folder.with_gate(|gate| self.delete_state(&folder, gate))?.is_some() || folder.forget_points()? > 0)
     }
 
     fn delete_state(&self, folder: &StateFolder, gate: &Lock) -> Result<()> {
@@ -49,6 +50,7 @@ impl Worktree {
             let message = format!("the helper of {root} lives; end it first with `{stop}`");
             return Err(Error::new(ErrorKind::HelperRunning, message));
         }
+        folder.forget_points()?;
         folder.delete(gate)
     }
 
@@ -78,6 +80,9 @@ impl Worktree {
             if !force && is_quarantined(&folder, &metadata)? {
                 return Ok(Some("it is quarantined; --force deletes it"));
             }
+            if !force && folder.has_named_points()? {
+                return Ok(Some("it has named checkpoints; --force deletes it"));
+            }
             self.clone().force(true).delete_state(&folder, gate)?;
             Ok(None)
         })?;
@@ -93,7 +98,7 @@ fn is_quarantined(folder: &StateFolder, metadata: &Metadata) -> Result<bool> {
 
 impl StateHome {
     /// Deletes the state of each root that no longer exists and that `filter` does not contradict. Without `force`,
-    /// quarantined state is kept, and so is owned state unless `filter` is its whole identity.
+    /// state that is quarantined or has named checkpoints is kept, and so is owned state unless `filter` is its whole identity.
     pub fn forget_gone(&self, filter: &Identity, force: bool) -> Result<Vec<Forgetting>> {
         let mut outcomes = Vec::new();
         for worktree in self.worktrees(filter)?.into_iter().flatten() {

@@ -4,6 +4,7 @@ mod changes;
 pub(crate) mod connection;
 mod forget;
 mod health;
+mod history;
 mod ledger;
 mod list;
 mod listing;
@@ -22,6 +23,10 @@ use std::sync::Arc;
 
 pub use self::changes::{Changes, Query};
 pub use self::forget::Forgetting;
+pub use self::history::{
+    ChangeCounts, Checkpoint, CheckpointOptions, Diff, DiffChange, DiffQuery, DiffSummary, Exported, HeadMove,
+    HistoryQuery, Left, PatchLine, Point, Skipped, UndoOptions, Undone,
+};
 pub use self::listing::ManifestOptions;
 pub use self::log::{LogEvent, LogRecord};
 pub use self::seal::{Finding, FindingKind, Sealing, Unsealed, Verification};

@@ -155,10 +155,13 @@ impl StateFolder {
         numbers
     }
 
-    /// Deletes all but the newest archives. One that cannot be deleted now is tried again the next time.
+    /// Deletes all but the newest archives, with their points. One that cannot be deleted now is tried again the next time.
     pub(super) fn drop_old_archives(&self, metadata: &Metadata) {
         for store in self.store_numbers().into_iter().rev().filter(|&store| store != metadata.store).skip(ARCHIVES) {
-            let _ = std::fs::remove_dir_all(self.store(&Metadata { store, ..metadata.clone() }).path());
+            let archive = self.store(&Metadata { store, ..metadata.clone() });
+            if self.forget_points_of_archive(&archive).is_ok() {
+                let _ = std::fs::remove_dir_all(archive.path());
+            }
         }
     }
 

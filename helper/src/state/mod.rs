@@ -9,6 +9,7 @@ mod crash_log;
 mod errors;
 mod folder;
 mod git_view;
+mod history_store;
 mod history_switch;
 mod home;
 mod locks;
@@ -21,6 +22,7 @@ pub(crate) use self::admission::Admission;
 pub use self::admission::Opening;
 pub(crate) use self::crash_log::Stderr;
 pub(crate) use self::folder::StateFolder;
+pub(crate) use self::history_store::limits_from_env;
 #[allow(unused_imports)]
 pub(crate) use self::history_switch::turn_history_on;
 pub use self::home::StateHome;

@@ -1,0 +1,106 @@
+//! Reads files into a capture. A content is stored only under the hash of the bytes that were really read.
+
+use std::io::Read;
+
+use treewake_engine::Entry;
+
+use super::Capture;
+use crate::error::{Error, Result};
+use crate::store::{CHUNK_SIZE, GapKind, Key};
+
+/// A file that has changed since the barrier is read up to this often, until two reads in a row agree.
+const MAX_READS: usize = 8;
+
+/// The reason why a content was not stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Omission {
+    Gap(GapKind),
+    /// The file no longer holds it.
+    Changed,
+    /// The caller chose to leave it for a later point.
+    Deferred,
+}
+
+impl Capture<'_> {
+    /// Stores the content of a file in the manifest, or notes why not.
+    pub(super) fn keep_file(&mut self, path: &[u8], entry: &Entry) -> Result<()> {
+        let key = Key::File(entry.hash);
+        if self.batch.has_content(key)? {
+            return Ok(());
+        }
+        let omission = if entry.size > self.limits.file {
+            Some(Omission::Gap(GapKind::TooLarge))
+        } else if !self.observer.admit(path, entry) {
+            Some(Omission::Deferred)
+        } else {
+            self.read_content(path, entry)?
+        };
+        if let Some(omission) = omission {
+            self.batch.omitted.insert(key);
+            self.omissions.insert(path.into(), omission);
+        }
+        Ok(())
+    }
+
+    /// Stores the start of a file, if that has the entry's size and hash. So a log that has only grown is still kept.
+    pub(super) fn read_content(&mut self, path: &[u8], entry: &Entry) -> Result<Option<Omission>> {
+        let mut content = match self.disk.open_file(path) {
+            Ok(Some(file)) => file.content.take(entry.size),
+            Ok(None) => return Ok(Some(Omission::Changed)),
+            Err(error) => return self.unreadable(path, error).map(Some),
+        };
+        let (mut hasher, mut chunk) = (blake3::Hasher::new(), Vec::with_capacity(CHUNK_SIZE.min(entry.size as usize)));
+        let omission = loop {
+            if hasher.count() == entry.size {
+                break (hasher.finalize() != *entry.hash.as_bytes()).then_some(Omission::Changed);
+            }
+            chunk.clear();
+            let wanted = (entry.size - hasher.count()).min(CHUNK_SIZE as u64);
+            match content.by_ref().take(wanted).read_to_end(&mut chunk) {
+                Ok(count) if count as u64 == wanted => {}
+                Ok(_) => break Some(Omission::Changed),
+                Err(error) => break Some(self.unreadable(path, error)?),
+            }
+            hasher.update(&chunk);
+            self.flush_if_full()?;
+            self.batch.add_chunk(&chunk)?;
+            self.progress.bytes += wanted;
+            self.report_progress()?;
+        };
+        self.batch.end_content(if omission.is_none() { Some(Key::File(entry.hash)) } else { None });
+        self.flush_if_full()?;
+        Ok(omission)
+    }
+
+    /// An error that is about this process, and not about the file, would leave out every other file too.
+    fn unreadable(&self, path: &[u8], error: std::io::Error) -> Result<Omission, Error> {
+        use rustix::io::Errno;
+        match Errno::from_io_error(&error) {
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => Err(self.disk.error(path, error)),
+            _ => Ok(Omission::Gap(GapKind::Unreadable)),
+        }
+    }
+
+    /// Stores whatever a file holds now. Returns its entry, or `None` if it has gone. The inner error says why not.
+    pub(super) fn keep_current(&mut self, path: &[u8]) -> Result<Result<Option<Entry>, Omission>> {
+        for _ in 0..MAX_READS {
+            self.report_progress()?;
+            let entry = match self.disk.reopen_file(path) {
+                Ok(None) => return Ok(Ok(None)),
+                Ok(Some(file)) if file.size > self.limits.file => return Ok(Err(Omission::Gap(GapKind::TooLarge))),
+                Ok(Some(file)) => file.into_entry(),
+                Err(error) => Err(error),
+            };
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => return self.unreadable(path, error).map(Err),
+            };
+            match self.read_content(path, &entry)? {
+                None => return Ok(Ok(Some(entry))),
+                Some(Omission::Changed) => {}
+                Some(omission) => return Ok(Err(omission)),
+            }
+        }
+        Ok(Err(Omission::Gap(GapKind::Unstable)))
+    }
+}
