@@ -210,6 +210,24 @@ impl ObserveArguments {
     }
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "History")]
+pub(crate) struct HistorySwitch {
+    /// Turn history on, so that a helper makes automatic points
+    #[arg(long)]
+    history: bool,
+    /// Turn history off; the points that there are stay
+    #[arg(long, conflicts_with = "history")]
+    no_history: bool,
+}
+
+impl HistorySwitch {
+    /// Adds the setting to `options`, if either flag was given.
+    pub(crate) fn apply(&self, options: Options) -> Options {
+        if self.history || self.no_history { options.history(self.history) } else { options }
+    }
+}
+
 /// Builds a command from a program's name and its arguments.
 pub(crate) fn command_of(words: &[OsString]) -> Command {
     let mut command = Command::new(words.first().cloned().unwrap_or_default());

@@ -68,8 +68,8 @@ pub use client::{
     HistoryQuery, Left, PatchLine, Point, Skipped, UndoOptions, Undone,
 };
 pub use client::{
-    Changes, Finding, FindingKind, Forgetting, Health, LogEvent, LogRecord, ManifestOptions, Prepared, Query, Sealing,
-    StartOptions, Started, Status, Unsealed, Verification, Worktree,
+    Changes, Finding, FindingKind, Forgetting, Health, HistoryStatus, LogEvent, LogRecord, ManifestOptions, Prepared,
+    Query, Sealing, StartOptions, Started, Status, Unsealed, Verification, Worktree,
 };
 pub use commits::{CommitEvent, CommitObserver, ReceiptCheck, Receipts};
 #[doc(hidden)]

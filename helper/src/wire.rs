@@ -179,6 +179,16 @@ pub(crate) struct Live {
     /// Why directories are polled, if any are.
     pub(crate) polling: Option<String>,
     pub(crate) launch: Launch,
+    /// This is `None` from a helper of the first release, which makes no automatic points.
+    #[serde(default)]
+    pub(crate) auto_points: Option<AutoPointsState>,
+}
+
+/// How a helper's automatic points are going.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AutoPointsState {
+    /// The reason why they keep failing, if they do. A full store is not told here, since the store records that.
+    pub(crate) failure: Option<String>,
 }
 
 /// The options that a helper runs with.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use clap::Args;
 use treewake::{Opening, Prepared, Root};
 
-use crate::arguments::{ObserveArguments, WorktreeArguments};
+use crate::arguments::{HistorySwitch, ObserveArguments, WorktreeArguments};
 use crate::console::{Answer, Console, Outcome};
 use crate::render::style::{DIM, GOOD, STRONG};
 use crate::render::units::{path, short};
@@ -17,11 +17,14 @@ pub(crate) struct Arguments {
     worktree: WorktreeArguments,
     #[command(flatten)]
     observe: ObserveArguments,
+    #[command(flatten)]
+    history: HistorySwitch,
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.worktree.open(console)?;
-    let prepared = worktree.prepare(&arguments.observe.options(worktree.root(), console)?)?;
+    let options = arguments.observe.options(worktree.root(), console)?;
+    let prepared = worktree.prepare(&arguments.history.apply(options))?;
     console.answer(&prepared, |console| print(console, "prepared", worktree.root(), "", &prepared))?;
     warn(console, &prepared);
     Ok(Answer::Yes)

@@ -7,7 +7,7 @@ use clap::Args;
 use treewake::{Root, StartOptions, Started, StateHome};
 
 use super::prepare;
-use crate::arguments::{ObserveArguments, WorktreeArguments, duration};
+use crate::arguments::{HistorySwitch, ObserveArguments, WorktreeArguments, duration};
 use crate::console::{Answer, Console, Outcome};
 
 #[derive(Args)]
@@ -32,6 +32,8 @@ pub(crate) struct Arguments {
     timeout: Option<Duration>,
     #[command(flatten)]
     observe: ObserveArguments,
+    #[command(flatten)]
+    history: HistorySwitch,
 }
 
 fn phase_timeout(text: &str) -> Result<Duration, String> {
@@ -41,7 +43,8 @@ fn phase_timeout(text: &str) -> Result<Duration, String> {
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.worktree.open(console)?.state_home(StateHome::from_env()?);
-    let mut options = StartOptions::new().options(arguments.observe.options(worktree.root(), console)?);
+    let observing = arguments.observe.options(worktree.root(), console)?;
+    let mut options = StartOptions::new().options(arguments.history.apply(observing));
     if let Ok(program) = std::env::current_exe() {
         options = options.program(program);
     }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::Args;
-use treewake::{Figures, Status};
+use treewake::{Figures, HistoryStatus, Status};
 
 use crate::arguments::WorktreeArguments;
 use crate::console::{Console, Outcome};
@@ -60,6 +60,9 @@ fn print(console: &mut Console, status: &Status) -> io::Result<()> {
         let seal = if status.quarantined { "quarantined: the source changed after it was sealed" } else { "sealed" };
         row("seal", &seal)?;
     }
+    if let Some(kept) = status.history {
+        row("history", &history(kept))?;
+    }
     if let Some(figures) = &status.figures {
         row("coverage", &coverage(figures))?;
         if let Some(events) = excluded_events(&figures.churn) {
@@ -89,6 +92,15 @@ fn helper(pid: u32, status: &Status) -> String {
         parts.push(format!("{:.1?} of CPU", Duration::from_millis(figures.cpu_ms)));
     }
     parts.join(", ")
+}
+
+/// Describes what a root has in the history store.
+fn history(history: HistoryStatus) -> String {
+    let (Some(points), Some(size)) = (history.points, history.bytes) else {
+        return "on, but its store could not be read".into();
+    };
+    let full = if history.is_full == Some(true) { ", which is full" } else { "" };
+    format!("{}, in a shared store of {}{full}", counted(points, "point"), bytes(size))
 }
 
 /// Describes how the source is covered, and leaves out the counts that are zero.

@@ -11,7 +11,7 @@ use super::units::path;
 /// A metric's name, its help, and the function that gives its value for one root. A name that ends in `_total` is a counter's.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const METRICS: [Metric<Status>; 14] = [
+const METRICS: [Metric<Status>; 18] = [
     ("up", "Whether the helper answered and is serving.", |status| Some(status.health.is_serving().into())),
     ("files", "Source files.", |status| Some(status.files? as f64)),
     ("batches_total", "Recorded batches of changes.", |status| Some(status.seq? as f64)),
@@ -22,6 +22,14 @@ const METRICS: [Metric<Status>; 14] = [
     ("sealed", "Whether the source is sealed.", |status| Some(status.sealed.into())),
     ("quarantined", "Whether the source changed after its seal.", |status| Some(status.quarantined.into())),
     ("problems", "Paths whose entries may not be exact.", |status| Some(status.problems.as_ref()?.len() as f64)),
+    ("history_on", "Whether history is on.", |status| Some(status.history.is_some().into())),
+    ("history_points", "Points in history.", |status| Some(status.history?.points? as f64)),
+    ("history_store_bytes", "The size of the history store, which all roots share.", |status| {
+        Some(status.history?.bytes? as f64)
+    }),
+    ("history_full", "Whether the last point was refused for want of room.", |status| {
+        Some(status.history?.is_full?.into())
+    }),
     ("watches", "Kernel watches and marks held.", |status| Some(status.figures.as_ref()?.coverage.watches as f64)),
     ("polled_directories", "Directories that only polling covers.", |status| {
         Some(status.figures.as_ref()?.coverage.polled_dirs as f64)

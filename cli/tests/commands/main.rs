@@ -1,6 +1,7 @@
 //! Tests that run the binary from outside, against git and the real kernel.
 #![cfg(target_os = "linux")]
 
+mod auto_points;
 mod bad_input;
 mod budgets;
 mod busy;

@@ -10,10 +10,10 @@ use crate::helpers::{Site, await_end, ops, pid_of, text};
 use crate::support::{Ran, command};
 
 /// The first release's binary.
-struct FirstRelease(String);
+pub(crate) struct FirstRelease(String);
 
 impl FirstRelease {
-    fn find() -> Option<Self> {
+    pub(crate) fn find() -> Option<Self> {
         let binary = std::env::var("TREEWAKE_FIRST_RELEASE").ok().filter(|path| !path.is_empty());
         if binary.is_none() {
             // This is no missing kernel feature, so it does not fail in CI: a source archive has no history to build from.
@@ -23,7 +23,7 @@ impl FirstRelease {
     }
 
     #[track_caller]
-    fn ask(&self, site: &Site, arguments: &[&str]) -> Value {
+    pub(crate) fn ask(&self, site: &Site, arguments: &[&str]) -> Value {
         let ran = Ran::of(site.command(&self.0).args(arguments).arg("--json"));
         assert_eq!(ran.code, Some(0), "{arguments:?}: {}", ran.err);
         if ran.out.is_empty() { Value::Null } else { ran.json() }

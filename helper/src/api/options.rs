@@ -64,6 +64,7 @@ impl Backend {
 pub struct Options {
     pub(crate) policy: Option<Policy>,
     pub(crate) tuning: Tuning,
+    pub(crate) history: Option<bool>,
     /// Git's environment variables. They are this process's, unless the watcher stands in for a helper.
     pub(crate) git: GitVariables,
 }
@@ -75,9 +76,8 @@ impl Options {
     }
 
     /// Returns the options of a watcher that stands in for the helper of this state.
-    #[allow(dead_code)]
     pub(crate) fn of_state(policy: Option<Policy>, metadata: &Metadata) -> Self {
-        Self { policy, tuning: metadata.tuning, git: metadata.git_variables() }
+        Self { policy, tuning: metadata.tuning, history: None, git: metadata.git_variables() }
     }
 
     /// Sets the policy that decides what is source.
@@ -136,6 +136,13 @@ impl Options {
     pub fn churn(mut self, mode: ChurnMode) -> Self {
         self.tuning.churn = Some(mode);
         self
+    }
+
+    /// Turns history on or off for the root, also under a live helper. Where it is on, a helper makes automatic points.
+    /// Turning it off keeps the points that there are. A [`Watcher`](crate::Watcher) has no state, and ignores this.
+    #[must_use]
+    pub fn history(self, is_on: bool) -> Self {
+        Self { history: Some(is_on), ..self }
     }
 }
 

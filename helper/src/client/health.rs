@@ -3,7 +3,8 @@
 use treewake_engine::ProblemKind;
 use treewake_engine::ledger::Head;
 
-use super::status::{Health, Status};
+use super::history_usage::StoredUsage;
+use super::status::{Health, HistoryStatus, Status};
 use super::stop::is_frozen;
 use crate::api::error::{Result, shown};
 use crate::api::identity::Identity;
@@ -11,7 +12,7 @@ use crate::api::json::time_of;
 use crate::api::records::Token;
 use crate::api::shell::CommandLine;
 use crate::state::{Ending, Metadata, Run, StateFolder};
-use crate::wire::Live;
+use crate::wire::{AutoPointsState, Live};
 
 impl Status {
     /// Returns the status of a root with no state. Its recovery has the caller's own identity.
@@ -34,36 +35,72 @@ impl Status {
     }
 
     /// Returns the status of a helper that has answered.
-    pub(super) fn answered(folder: &StateFolder, metadata: &Metadata, pid: Option<u32>, live: Live) -> Self {
+    pub(super) fn answered(folder: &StateFolder, metadata: &Metadata, pid: Option<u32>, live: Live) -> Result<Self> {
         let reason = "it answered, and kernel events cover all source";
         let mut status =
             Self { pid, figures: Some(live.figures), ..Self::new(folder, Some(metadata), Health::Healthy, reason) };
         let Some(ledger_state) = live.ledger_state else {
             status.health = Health::Starting;
             status.reason = format!("it is in the scan phase, {} files in", live.progress.files);
-            return status;
+            return Ok(status);
         };
         status.set_head(&ledger_state.head);
         status.sealed = ledger_state.sealed;
         status.quarantined = ledger_state.quarantined;
 
         let problems = ledger_state.problems();
-        let mut reasons = Vec::from_iter(live.polling);
+        if let Some(polling) = live.polling {
+            status.degrade(&polling);
+        }
         let mut unreadable = problems.iter().filter(|problem| problem.kind != ProblemKind::Unstable);
         if let Some(first) = unreadable.next() {
             let count = 1 + unreadable.count();
-            reasons.push(format!(
+            status.degrade(&format!(
                 "paths that cannot be read: {count}, such as {} ({})",
                 shown(&first.path),
                 first.detail
             ));
         }
-        if !reasons.is_empty() {
-            status.health = Health::Degraded;
-            status.reason = reasons.join("; ");
-        }
         status.problems = Some(problems);
-        status
+        match live.auto_points {
+            Some(AutoPointsState { failure: Some(failure) }) => {
+                status.degrade(&format!("automatic points keep failing: {failure}"));
+            }
+            None if folder.is_history_on()? => {
+                let (stop, start) =
+                    (CommandLine::new("stop", &folder.root, &metadata.identity), metadata.start_command());
+                status.degrade(&format!(
+                    "history is on, but this helper is of an earlier release and makes no automatic points; run `{stop}` and then `{start}`"
+                ));
+            }
+            _ => {}
+        }
+        Ok(status)
+    }
+
+    /// Adds what the history store says about a root whose history is on.
+    pub(super) fn set_history(&mut self, usage: StoredUsage) {
+        let usage = match usage {
+            StoredUsage::Known(usage) => usage,
+            StoredUsage::Unusable(message) => return self.degrade(&message),
+        };
+        self.history =
+            Some(HistoryStatus { points: Some(usage.points), bytes: Some(usage.bytes), is_full: Some(usage.is_full) });
+        if usage.is_full {
+            self.degrade(
+                "the history store is full, so the last point was not made; drop points with `treewake forget --point` or `--history`, or start the helper anew with a higher TREEWAKE_HISTORY_MAX",
+            );
+        }
+    }
+
+    /// Adds a reason why a helper that serves is degraded, unless that has been said. Any other health stays as it is.
+    fn degrade(&mut self, reason: &str) {
+        if self.health == Health::Healthy {
+            self.health = Health::Degraded;
+            self.reason = reason.into();
+        } else if self.health == Health::Degraded && !self.reason.contains(reason) {
+            self.reason = format!("{}; {reason}", self.reason);
+        }
     }
 
     /// Returns the status of a helper that holds the life lock and does not answer.
@@ -111,6 +148,7 @@ impl Status {
             files: None,
             sealed: false,
             quarantined: false,
+            history: None,
             figures: None,
             state_dir: folder.path().into(),
             problems: None,

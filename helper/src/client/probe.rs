@@ -15,11 +15,12 @@ use super::connection::{
     Connection, RETRY_INTERVAL, Timeouts, is_out_of_descriptors, protocol_mismatch, read_reply, recorded_process,
     send_request, try_connect, unreachable,
 };
-use super::status::Status;
+use super::history_usage::{UsageRequest, read_usages};
+use super::status::{HistoryStatus, Status};
 use super::stop::is_frozen;
 use super::stored_head::{HeadReader, lacks_descriptors};
 use crate::api::error::{Error, Result};
-use crate::state::{Metadata, Run, StateFolder};
+use crate::state::{Ending, Metadata, Run, StateFolder};
 use crate::wire::{Operation, Reply};
 
 /// How long helpers have to answer. This leaves time for the rest of the two seconds that a status may take.
@@ -28,6 +29,10 @@ const REPLY_TIMEOUT: Duration = Duration::from_millis(1500);
 const MIN_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How much longer than the helpers the stored journals are waited for.
 const HEAD_TIMEOUT: Duration = Duration::from_millis(200);
+/// How much longer than the journals the history store is waited for.
+const USAGE_TIMEOUT: Duration = Duration::from_millis(100);
+/// A helper that is stopping is waited for until this long before its reply would be overdue.
+const STOPPING_MARGIN: Duration = Duration::from_millis(500);
 /// How long a free descriptor is waited for.
 const DESCRIPTOR_TIMEOUT: Duration = Duration::from_millis(500);
 /// With this many connections open, no more are kept open to helpers that are seen to be frozen.
@@ -54,6 +59,7 @@ pub(super) fn probe_all(worktrees: &[Worktree]) -> Result<Vec<Result<Status>>> {
         pending: BTreeMap::new(),
         heads: HeadReader::new(deadline + HEAD_TIMEOUT),
         stores: BTreeMap::new(),
+        histories: Vec::new(),
         statuses: BTreeMap::new(),
     };
     prober.run()?;
@@ -99,6 +105,8 @@ struct Prober<'a> {
     heads: HeadReader,
     /// The stores whose heads `heads` is reading.
     stores: BTreeMap<usize, (StateFolder, Folder)>,
+    /// The roots whose history is on.
+    histories: Vec<UsageRequest>,
     statuses: BTreeMap<usize, Result<Status>>,
 }
 
@@ -160,12 +168,10 @@ impl Prober<'_> {
         }
         if folder.is_starting()? {
             let status = Status::starting(&folder, metadata.as_ref(), &worktree.identity);
-            self.decide(probe, &folder, metadata.as_ref(), status);
-            return Ok(());
+            return self.decide(probe, &folder, metadata.as_ref(), status);
         }
         let Some(metadata) = metadata else {
-            self.decide(probe, &folder, None, Status::absent(&folder, &worktree.identity));
-            return Ok(());
+            return self.decide(probe, &folder, None, Status::absent(&folder, &worktree.identity));
         };
         let status = match try_connect(&folder)? {
             Connection::NoHelper => status_without_helper(&folder, &metadata)?,
@@ -190,7 +196,7 @@ impl Prober<'_> {
             }
         };
         match status {
-            Some(status) => self.decide(probe, &folder, Some(&metadata), status),
+            Some(status) => self.decide(probe, &folder, Some(&metadata), status)?,
             None => self.retries.push(probe),
         }
         Ok(())
@@ -216,7 +222,12 @@ impl Prober<'_> {
         self.poller.remove(lines.source());
         drop(lines);
         let status = match reply {
-            Ok(Some(Reply::Live(live))) => Ok(Status::answered(&folder, &metadata, pid, *live)),
+            Ok(Some(Reply::Live(live))) => Status::answered(&folder, &metadata, pid, *live),
+            // Its last syncs are usually over in a moment, and a caller that reads `stopped` expects it to be gone.
+            Ok(Some(Reply::Ended(Ending::Stopped(_)))) if probe.deadline > Some(clock::elapsed() + STOPPING_MARGIN) => {
+                self.retries.push(probe);
+                return Ok(());
+            }
             Ok(Some(Reply::Ended(ending))) => {
                 Status::ended(&folder, &metadata, &Run { ending: Some(ending), ..Run::default() })
             }
@@ -224,20 +235,31 @@ impl Prober<'_> {
             Ok(None) => Status::stalled(&folder, &metadata, pid),
             Err(error) => Err(error),
         };
-        match status {
-            Ok(status) => self.decide(probe, &folder, Some(&metadata), status),
-            Err(error) => self.fail(probe, error)?,
-        }
-        Ok(())
+        status
+            .and_then(|status| self.decide(probe, &folder, Some(&metadata), status))
+            .or_else(|error| self.fail(probe, error))
     }
 
     /// Records a root's status, and has its stored journal read if no helper has told of it.
-    fn decide(&mut self, probe: Probe, folder: &StateFolder, metadata: Option<&Metadata>, status: Status) {
+    fn decide(
+        &mut self,
+        probe: Probe,
+        folder: &StateFolder,
+        metadata: Option<&Metadata>,
+        mut status: Status,
+    ) -> Result<()> {
+        if let Some(metadata) = metadata
+            && folder.is_history_on()?
+        {
+            status.history = Some(HistoryStatus::default());
+            self.histories.push((probe.index, folder.clone(), metadata.clone()));
+        }
         if let (Some(metadata), None) = (metadata, &status.token) {
             self.heads.request(probe.index, folder.store(metadata));
             self.stores.insert(probe.index, (folder.clone(), folder.store(metadata)));
         }
         self.statuses.insert(probe.index, Ok(status));
+        Ok(())
     }
 
     /// Makes an error a root's result, unless it asks for a retry or is this process's own lack of descriptors.
@@ -253,9 +275,15 @@ impl Prober<'_> {
         Ok(())
     }
 
-    /// Adds what the stored journals yield in time, and returns the statuses.
+    /// Adds what the stored journals and the history store yield in time, and returns the statuses.
     fn finish(mut self) -> Result<Vec<Result<Status>>> {
-        let mut heads = BTreeMap::from_iter(self.heads.finish(self.deadline.max(clock::elapsed()) + HEAD_TIMEOUT));
+        let deadline = self.deadline.max(clock::elapsed()) + HEAD_TIMEOUT;
+        let mut heads = BTreeMap::from_iter(self.heads.finish(deadline));
+        for (index, usage) in read_usages(self.histories, deadline + USAGE_TIMEOUT) {
+            if let Some(Ok(status)) = self.statuses.get_mut(&index) {
+                status.set_history(usage);
+            }
+        }
         for (index, (folder, store)) in self.stores {
             let Some(Ok(status)) = self.statuses.get_mut(&index) else { continue };
             let head = heads.remove(&index).unwrap_or(Ok(None));

@@ -22,7 +22,7 @@ use crate::api::records::{Problem, Token};
 use crate::api::shell::CommandLine;
 use crate::daemon::{self, Served};
 use crate::state::{
-    Admission, Ending, IdentityMatch, Metadata, Opening, Recorder, StateFolder, Stderr, with_heartbeat,
+    Admission, Ending, IdentityMatch, Metadata, Opening, Recorder, StateFolder, Stderr, limits_from_env, with_heartbeat,
 };
 use crate::wire::{Launch, LedgerState, Operation, Reply, Report, ScanDepth, StartRequest};
 
@@ -126,7 +126,7 @@ impl Worktree {
 
     /// Does what [`Self::prepare`] does, in a detached helper. It attaches to a live helper, and replaces a stalled one.
     pub fn start(&self, options: &StartOptions) -> Result<Started> {
-        let (folder, request) = self.start_request(options)?;
+        let (folder, request) = self.helper_request(options)?;
         let timeouts = options.timeouts();
         let started = retry(|| match self.attach(&folder, &request, timeouts, Caller::Start)? {
             Some(attached) => Ok(attached),
@@ -143,7 +143,7 @@ impl Worktree {
     /// It takes over SIGINT, SIGTERM and SIGHUP, and tells systemd how it gets on. So that `status` can say why the
     /// helper died, it also adds a panic hook, and handlers for the other signals that would end the process.
     pub fn start_in_foreground(&self, options: &StartOptions, mut on_ready: impl FnMut(&Started)) -> Result<()> {
-        let (folder, request) = self.start_request(options)?;
+        let (folder, request) = self.helper_request(options)?;
         let timeouts = options.timeouts();
         let more_time = format!("EXTEND_TIMEOUT_USEC={}", options.phase_timeout.as_micros().min(u64::MAX.into()));
         let in_phase = |phase: Phase| notify_supervisor(&format!("STATUS=starting: {}\n{more_time}", phase.as_str()));
@@ -174,6 +174,15 @@ impl Worktree {
         })
     }
 
+    /// Like [`Self::start_request`], and also checks the limits that a helper would make automatic points under.
+    fn helper_request(&self, start: &StartOptions) -> Result<(StateFolder, StartRequest)> {
+        let (folder, request) = self.start_request(start)?;
+        if request.history.map_or_else(|| folder.is_history_on(), Ok)? {
+            limits_from_env()?;
+        }
+        Ok((folder, request))
+    }
+
     /// Builds the request, and checks all that can be checked before any state is made.
     fn start_request(&self, start: &StartOptions) -> Result<(StateFolder, StartRequest)> {
         let folder = self.folder()?;
@@ -190,7 +199,7 @@ impl Worktree {
             policy: start.options.policy.as_ref().map(StoredPolicy::of),
             launch: Launch { tuning: start.options.tuning, cpu: start.cpu, owner_pid: start.owner_pid },
             git: Some(self.root.git_variables()),
-            history: None,
+            history: start.options.history,
         };
         Ok((folder, request))
     }

@@ -22,7 +22,8 @@ use crate::api::shell::CommandLine;
 pub enum Health {
     /// The exact process answered just now, and kernel events cover all source.
     Healthy,
-    /// The helper answered, but some directories are polled, or a path is unreadable or too long.
+    /// The helper answered, but some directories are polled, a path is unreadable or too long, or history is on and
+    /// cannot be kept.
     Degraded,
     /// The helper is in a start-up phase.
     Starting,
@@ -59,6 +60,19 @@ impl Health {
     }
 }
 
+/// What a root whose history is on has in the store. What could not be read in time is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct HistoryStatus {
+    /// The number of points of every kind, without those of archived state.
+    pub points: Option<u64>,
+    /// The size of the whole store, which all roots share.
+    pub bytes: Option<u64>,
+    /// Whether the root's last point was refused because the store is at its limit.
+    #[serde(skip)]
+    pub is_full: Option<bool>,
+}
+
 /// A root's helper and state. What cannot be known is `None`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -91,6 +105,8 @@ pub struct Status {
     pub sealed: bool,
     /// Whether the source changed after it was sealed.
     pub quarantined: bool,
+    /// The root's history, or `None` where that is off.
+    pub history: Option<HistoryStatus>,
     /// What the helper holds and has cost, if it answered.
     pub figures: Option<Figures>,
     /// The root's folder of state.
@@ -125,6 +141,7 @@ impl Serialize for Status {
         map.serialize_entry("files", &self.files)?;
         map.serialize_entry("sealed", &self.sealed)?;
         map.serialize_entry("quarantined", &self.quarantined)?;
+        map.serialize_entry("history", &self.history)?;
         let figures = self.figures.as_ref();
         map.serialize_entry("coverage", &figures.map(|figures| figures.coverage))?;
         map.serialize_entry("churn", &figures.map(|figures| &figures.churn))?;

@@ -3,6 +3,7 @@
 //! A process that holds the life lock and does not answer counts as stalled. So all of this file's syncs and deletions
 //! come before it takes that lock or after it lets go, with a heartbeat for whoever waits.
 
+mod auto_points;
 mod clients;
 mod service;
 
@@ -20,7 +21,7 @@ use treewake_platform::{Lock, Stop};
 use self::service::Service;
 use crate::api::error::{Error, ErrorKind, Phase, Result};
 use crate::api::root::Root;
-use crate::state::{Admission, Ending, Metadata, Recorder, Run, StateFolder, StateHome, Stderr, with_heartbeat};
+use crate::state::{Admission, Ending, Metadata, Run, StateFolder, StateHome, Stderr, with_heartbeat};
 use crate::wire::{self, Launch, LedgerState, PROTOCOL, Report, StartRequest};
 
 /// A callback that hears how a start-up goes. With [`Report::Ready`] it is also told where the ledger stands.
@@ -182,9 +183,8 @@ fn open_service<'a>(
     claim: &'a Claim,
     owner: Option<Process>,
 ) -> Result<Service<'a>> {
-    let recorder = Recorder::open(folder, metadata, &metadata.tuning.system()?)?;
     let launch = Launch { tuning: metadata.tuning, ..launch };
-    Service::new(recorder, metadata.state_id(), launch, &claim.listener, &claim.life, claim.stop.clone(), owner)
+    Service::open(folder, metadata, launch, &claim.listener, &claim.life, claim.stop.clone(), owner)
 }
 
 /// What makes this process the root's helper.

@@ -57,7 +57,6 @@ impl StateFolder {
 }
 
 /// Turns history on, also for a live helper. It costs one small read if history is on already, and takes no gate.
-#[allow(dead_code)]
 pub(crate) fn turn_history_on(folder: &StateFolder, metadata: &Metadata) -> Result<()> {
     if folder.store_history_switch(true)? {
         folder.announce_history_switch(metadata);

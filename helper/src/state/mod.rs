@@ -23,7 +23,6 @@ pub use self::admission::Opening;
 pub(crate) use self::crash_log::Stderr;
 pub(crate) use self::folder::StateFolder;
 pub(crate) use self::history_store::limits_from_env;
-#[allow(unused_imports)]
 pub(crate) use self::history_switch::turn_history_on;
 pub use self::home::StateHome;
 pub(crate) use self::locks::with_heartbeat;

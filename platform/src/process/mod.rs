@@ -18,7 +18,7 @@ use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::own::is_own_process;
-pub use self::own::{claim_process, detach, raise_descriptor_limit};
+pub use self::own::{claim_process, detach, lower_thread_priority, raise_descriptor_limit};
 use crate::ipc::wait::{PollFor, await_one};
 use crate::os::process as os;
 pub use crate::os::process::{CpuPin, resident_bytes};

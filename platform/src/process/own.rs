@@ -42,6 +42,14 @@ pub fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
+/// Makes the calling thread give way to the others for the rest of its life. It still gets a third of their share, since
+/// it may hold a lock that they wait for. This does nothing on macOS, where the call would affect the whole process.
+pub fn lower_thread_priority() {
+    if cfg!(target_os = "linux") {
+        let _ = rustix::process::nice(5);
+    }
+}
+
 /// Detaches this process from its caller: from its session, and from every descriptor that it passed on. Returns what
 /// was standard output, made non-blocking, and points standard output at `/dev/null`.
 ///

@@ -50,7 +50,7 @@ impl Worktree {
             Some(watcher) => watcher,
             None => {
                 let policy = Some(metadata.policy.policy()?);
-                let options = Options { policy, tuning: metadata.tuning, git: metadata.git_variables() };
+                let options = Options::of_state(policy, metadata);
                 watcher.insert(Watcher::with_home(&self.root, &options, Some(&folder.home))?)
             }
         };

@@ -17,10 +17,11 @@ use treewake_platform::process::Process;
 use treewake_platform::{Lock, Stop, clock};
 
 use super::Reporter;
+use super::auto_points::AutoPoints;
 use super::clients::{ClientId, Clients, Task};
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::figures::Progress;
-use crate::state::{Ending, Recorder};
+use crate::state::{Ending, Metadata, Recorder, StateFolder};
 use crate::wire::{Launch, Report, ScanDepth, StateId};
 
 /// While the recorder is busy, the sockets are polled this often.
@@ -62,6 +63,7 @@ impl StopTriggers {
 /// A running helper.
 pub(super) struct Service<'a> {
     pub(super) recorder: Recorder,
+    auto_points: AutoPoints,
     state_id: StateId,
     launch: Launch,
     clients: Clients<'a>,
@@ -69,8 +71,8 @@ pub(super) struct Service<'a> {
     requests: VecDeque<(ClientId, Vec<u8>)>,
     life: &'a Lock,
     stop: StopTriggers,
-    /// How the helper is ending, if it has failed or lost its root and only waits for its last writes.
-    failure: Option<Ending>,
+    /// How the helper is ending, once it no longer observes and only waits for its last writes.
+    ending: Option<Ending>,
     /// When the sockets must next be polled, even if the recorder is still busy.
     poll_at: Duration,
     /// When the next heartbeat is due, while anyone waits for the helper.
@@ -80,9 +82,9 @@ pub(super) struct Service<'a> {
 }
 
 impl<'a> Service<'a> {
-    pub(super) fn new(
-        recorder: Recorder,
-        state_id: StateId,
+    pub(super) fn open(
+        folder: &StateFolder,
+        metadata: &Metadata,
         launch: Launch,
         listener: &'a Socket,
         life: &'a Lock,
@@ -90,14 +92,15 @@ impl<'a> Service<'a> {
         owner: Option<Process>,
     ) -> Result<Self> {
         Ok(Self {
-            recorder,
-            state_id,
+            recorder: Recorder::open(folder, metadata, &metadata.tuning.system()?)?,
+            auto_points: AutoPoints::new(folder, metadata)?,
+            state_id: metadata.state_id(),
             launch,
             clients: Clients::new(listener).map_err(|error| Error::io("wait for clients", &error))?,
             life,
             stop: StopTriggers { signal, owner, reason: None },
             requests: VecDeque::new(),
-            failure: None,
+            ending: None,
             poll_at: Duration::ZERO,
             heartbeat_at: None,
             work_reported: 0,
@@ -154,10 +157,9 @@ impl<'a> Service<'a> {
             }
             _ => Ending::Stopped(self.stop.reason.clone().unwrap_or_default()),
         };
-        if !matches!(ending, Ending::Stopped(_)) {
-            self.failure = Some(ending.clone());
-            let _ = self.take_requests();
-        }
+        self.auto_points.switch(false);
+        self.ending = Some(ending.clone());
+        let _ = self.take_requests();
         if self.recorder.is_ready() {
             // If this cannot be written, whoever opens the journal next adds a record without the reason.
             let _ = self.recorder.note(RecordKind::Ended(ending.reason().into()));
@@ -186,12 +188,17 @@ impl<'a> Service<'a> {
             self.answer_settled()?;
         }
         self.answer_completed()?;
+        let point_at = match self.stop.reason {
+            None => self.auto_points.advance(&mut self.recorder, self.life)?,
+            Some(_) => None,
+        };
         let Some(wake_at) = self.before_poll(step, on_progress) else { return Ok(()) };
         if self.is_engine_busy(step) {
             self.clients.tell_waiters_busy();
         }
         let [signal, owner] = self.stop.descriptors();
-        let ready = self.recorder.wait(earliest([wake_at, deadline]), [Some(self.clients.as_fd()), signal, owner])?;
+        let wake_at = earliest([wake_at, deadline, point_at]);
+        let ready = self.recorder.wait(wake_at, [Some(self.clients.as_fd()), signal, owner])?;
         self.after_poll(ready)
     }
 

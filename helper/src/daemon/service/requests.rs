@@ -49,7 +49,7 @@ impl Service<'_> {
     }
 
     fn take_operation(&mut self, client: ClientId, operation: Operation, line: &[u8]) -> Result<()> {
-        if let Some(ending) = &self.failure {
+        if let Some(ending) = &self.ending {
             match operation {
                 Operation::Status => self.clients.answer(client, &Reply::Ended(ending.clone())),
                 // The client tries again without a helper once this one has gone.
@@ -63,6 +63,8 @@ impl Service<'_> {
                 // The watches around the root are best effort, and a false "healthy" is the worst answer there is.
                 self.recorder.session.engine.check_root().map_err(Error::engine)?;
                 self.recorder.check_journal()?;
+                // Whoever changed the setting may have been killed before it could tell this helper.
+                let _ = self.auto_points.read_switch();
                 let live = self.live();
                 self.clients.answer(client, &live);
             }
@@ -88,7 +90,13 @@ impl Service<'_> {
                 let is_monitored = wire::decode(line).is_ok_and(|request: WaitRequest| request.monitored);
                 self.begin_wait(client, token, is_monitored);
             }
-            Operation::ReadHistorySwitch => self.clients.answer_done(client),
+            Operation::ReadHistorySwitch => match self.auto_points.read_switch() {
+                Ok(()) => {
+                    self.auto_points.request_now();
+                    self.clients.answer_done(client);
+                }
+                Err(error) => self.clients.answer_failed(client, error),
+            },
             Operation::Sync(depth) => self.begin_barrier(client, depth, None),
             Operation::Seal(digest) => self.begin_barrier(client, ScanDepth::Events, Some(digest)),
         }
@@ -99,7 +107,8 @@ impl Service<'_> {
     pub(super) fn live(&mut self) -> Reply {
         let (ledger_state, session) = (self.recorder.ledger_state().ok(), &mut self.recorder.session);
         let (progress, polling) = (session.progress(), polling(&session.engine));
-        Reply::Live(Live { ledger_state, progress, figures: Figures::of(session), polling, launch: self.launch }.into())
+        let (figures, auto_points) = (Figures::of(session), Some(self.auto_points.state()));
+        Reply::Live(Live { ledger_state, progress, figures, polling, launch: self.launch, auto_points }.into())
     }
 
     fn begin_wait(&mut self, client: ClientId, token: Token, is_monitored: bool) {
