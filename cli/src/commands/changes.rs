@@ -9,6 +9,7 @@ use treewake::{Changes, Error, ErrorKind, Query};
 
 use crate::arguments::{WorktreeArguments, duration};
 use crate::console::{Console, Outcome};
+use crate::filter::FilterArgs;
 use crate::render::changes::write_changes;
 use crate::render::style::{BAD, DIM};
 use crate::render::units::{counted, git_quoted, short};
@@ -30,6 +31,11 @@ pub(crate) struct Arguments {
     /// Sweep the tree first, for writes that kernels do not report
     #[arg(long)]
     rescan: bool,
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// Leave out removals
+    #[arg(long)]
+    existing: bool,
     /// Print only the paths; exit 1 after a reset or with problems
     #[arg(long)]
     name_only: bool,
@@ -48,6 +54,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     } else {
         Query::baseline()
     };
+    query = query.filter(arguments.filter.filter()?).existing(arguments.existing);
     if let Some(timeout) = arguments.wait {
         query = query.wait(timeout.unwrap_or(Duration::MAX));
     }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-use treewake::{Change, Entry, Mode, Op};
+use treewake::{Change, Mode, Op};
 
 use super::style::{BAD, DIM, GOOD, Palette, WARNING};
 use super::units::{bytes, grouped, path};
@@ -27,7 +27,7 @@ pub(crate) fn write_changes(
         counts[slot] += 1;
         if index < limit {
             let label = palette.paint(style, label);
-            let note = palette.paint(DIM, note(change.old, change.new));
+            let note = palette.paint(DIM, note(&change));
             writeln!(out, "{margin}{label:8}  {}{note}", path(&change.path))?;
         }
     }
@@ -40,9 +40,11 @@ pub(crate) fn write_changes(
     Ok(())
 }
 
-/// Describes what a reader would want to know beyond the path: the file's new kind, or how much its size changed.
-fn note(old: Option<Entry>, new: Option<Entry>) -> impl Display {
+/// Describes what a reader would want to know beyond the path: the file's new kind, how much its size changed, or that
+/// it is still there.
+fn note(&Change { old, new, on_disk, .. }: &Change) -> impl Display {
     fmt::from_fn(move |f| match (old, new) {
+        (_, None) if on_disk => f.write_str("  still on disk, now excluded"),
         (_, None) => Ok(()),
         (None, Some(new)) if new.mode == Mode::Symlink => f.write_str("  symlink"),
         (None, Some(new)) => write!(f, "  {}", bytes(new.size)),

@@ -11,6 +11,7 @@ mod differential;
 mod discovery;
 mod explain;
 mod filesystems;
+mod filters;
 mod fixture;
 mod forks;
 mod guard;

@@ -24,6 +24,7 @@ mod ingress;
 mod links;
 mod merge;
 mod names;
+mod on_disk;
 mod paths;
 mod periodic;
 mod problems;

@@ -7,6 +7,7 @@ pub(crate) mod filter;
 pub(crate) mod identity;
 pub(crate) mod json;
 pub(crate) mod manifest;
+pub(crate) mod on_disk;
 pub(crate) mod options;
 pub(crate) mod policy;
 pub(crate) mod records;

@@ -47,11 +47,14 @@ pub struct Change {
     pub old: Option<Entry>,
     /// The entry now, unless the path was removed.
     pub new: Option<Entry>,
+    /// Whether this is a removal whose file is still there, because the rules now exclude it. Only an answer that ends
+    /// at the present can say so.
+    pub on_disk: bool,
 }
 
 impl Change {
     pub(crate) fn of(ledger::PathChange { path, old, new }: ledger::PathChange) -> Self {
-        Self { path: OsString::from_vec(path).into(), old, new }
+        Self { path: OsString::from_vec(path).into(), old, new, on_disk: false }
     }
 
     /// Returns what kind of change this is.
@@ -62,7 +65,7 @@ impl Change {
 
 impl Serialize for Change {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serialize_change(serializer, &self.path, self.old, self.new)
+        serialize_change(serializer, &self.path, self.old, self.new, self.on_disk)
     }
 }
 
@@ -72,6 +75,7 @@ pub(crate) fn serialize_change<S: Serializer>(
     path: &Path,
     old: Option<Entry>,
     new: Option<Entry>,
+    on_disk: bool,
 ) -> Result<S::Ok, S::Error> {
     let mut map = serializer.serialize_map(None)?;
     map.serialize_entry("op", &Op::between(old, new))?;
@@ -81,6 +85,9 @@ pub(crate) fn serialize_change<S: Serializer>(
     }
     if let Some(old) = &old {
         map.serialize_entry("old", old)?;
+    }
+    if on_disk {
+        map.serialize_entry("on_disk", &true)?;
     }
     map.end()
 }

@@ -10,6 +10,7 @@ use crate::api::figures::{Churn, Coverage, Progress, polling};
 use crate::api::json::Sequence;
 use crate::api::manifest::Manifest;
 use crate::api::records::{Change, Problem, path_of, serialize_change};
+use crate::watch::selection::Selection;
 use crate::watch::session::Session;
 
 /// One event of a [`Watcher`](crate::Watcher).
@@ -20,7 +21,7 @@ pub enum Event<'a> {
     Scanning(Progress),
     /// The first scan has ended, and every change from here on will be reported.
     Ready(View<'a>),
-    /// A batch has been found: there are changes, or the list of problems differs from before.
+    /// A batch has been found: there are changes that pass the filter, or the list of problems differs from before.
     Changes(View<'a>),
     /// Every write from before a call of [`Watcher::request_sync`](crate::Watcher::request_sync) has been reported.
     Synced(View<'a>),
@@ -32,14 +33,15 @@ pub enum Event<'a> {
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     session: &'a Session,
+    selection: &'a Selection,
     seq: u64,
-    /// How many of the tree's changes belong to this event.
+    /// How many of the selected changes belong to this event.
     changes: usize,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn new(session: &'a Session, seq: u64) -> Self {
-        Self { session, seq, changes: session.engine.tree().changes().len() }
+    pub(super) fn new(session: &'a Session, selection: &'a Selection, seq: u64) -> Self {
+        Self { session, selection, seq, changes: selection.len() }
     }
 
     pub(super) fn without_changes(self) -> Self {
@@ -56,7 +58,7 @@ impl<'a> View<'a> {
         self.session.engine.tree().digest()
     }
 
-    /// Returns the number of source files.
+    /// Returns the number of source files, whether or not they pass the filter.
     pub fn files(&self) -> usize {
         self.session.engine.tree().entries()
     }
@@ -64,10 +66,10 @@ impl<'a> View<'a> {
     /// Returns the net changes since the previous batch, sorted by their paths' bytes. Only [`Event::Changes`] has any.
     pub fn changes(&self) -> impl ExactSizeIterator<Item = Change> + use<'a> {
         let mut buffer = [0; MAX_PATH];
-        self.session.engine.tree().changes().take(self.changes).map(move |tree::Change { path, old, new }| Change {
-            path: path_of(path.write(&mut buffer)).to_owned(),
-            old,
-            new,
+        let mut selected = self.selection.changes(self.session.engine.tree());
+        (0..self.changes).map(move |_| {
+            let (tree::Change { path, old, new }, on_disk) = selected.next().expect("these changes have been counted");
+            Change { path: path_of(path.write(&mut buffer)).to_owned(), old, new, on_disk }
         })
     }
 
@@ -86,9 +88,9 @@ impl<'a> View<'a> {
         polling(&self.session.engine)
     }
 
-    /// Returns a copy of the whole manifest. No file is read for it.
+    /// Returns a copy of the manifest, with the files that pass the filter. No file is read for it.
     pub fn manifest(&self) -> Manifest {
-        Manifest::of(self.session)
+        Manifest::of(self.session).narrowed(&self.selection.filter)
     }
 }
 
@@ -113,11 +115,12 @@ pub struct Summary {
 }
 
 /// A change that is serialized straight from the tree, without allocating.
-struct BorrowedChange<'a, S>(tree::Change<'a, S>);
+struct BorrowedChange<'a, S>((tree::Change<'a, S>, bool));
 
 impl<T> Serialize for BorrowedChange<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serialize_change(serializer, path_of(self.0.path.write(&mut [0; MAX_PATH])), self.0.old, self.0.new)
+        let (change, on_disk) = &self.0;
+        serialize_change(serializer, path_of(change.path.write(&mut [0; MAX_PATH])), change.old, change.new, *on_disk)
     }
 }
 
@@ -141,7 +144,8 @@ impl Serialize for Event<'_> {
                 map.serialize_entry("type", "changes")?;
                 map.serialize_entry("seq", &view.seq)?;
                 map.serialize_entry("digest", &view.digest())?;
-                map.serialize_entry("changes", &Sequence(|| view.session.engine.tree().changes().map(BorrowedChange)))?;
+                let changes = || view.selection.changes(view.session.engine.tree()).map(BorrowedChange);
+                map.serialize_entry("changes", &Sequence(changes))?;
                 map.serialize_entry("problems", &view.problems())?;
             }
             Self::Stopped(summary) => {

@@ -2,6 +2,7 @@
 
 pub(crate) mod cancel;
 mod event;
+mod selection;
 pub(crate) mod session;
 pub(crate) mod shortage;
 
@@ -17,9 +18,11 @@ use treewake_platform::{Readiness, Stop, SystemOptions, clock};
 
 pub use self::cancel::CancelHandle;
 pub use self::event::{Event, Summary, View};
+use self::selection::Selection;
 use self::session::Session;
 use crate::api::error::{Error, Result};
 use crate::api::figures::{Churn, Progress};
+use crate::api::filter::Filter;
 use crate::api::options::Options;
 use crate::api::root::Root;
 use crate::state::StateHome;
@@ -92,6 +95,7 @@ enum Advance {
 /// from the descriptor. `examples/event_loop.rs` shows a whole loop.
 pub struct Watcher {
     session: Session,
+    selection: Selection,
     phase: Phase,
     stop: Stop,
     cancel: CancelHandle,
@@ -131,7 +135,25 @@ impl Watcher {
         let session = Session::open(root, &system, settings)?;
         let waker = session.engine.platform().waker();
         let (cancel, poll_handle) = (CancelHandle::new(Arc::clone(waker)), PollHandle::new(Arc::clone(waker)));
-        Ok(Self { session, phase: Phase::Scanning, stop, cancel, poll_handle, is_foreground, sync: None, seq: 0 })
+        Ok(Self {
+            session,
+            selection: Selection::default(),
+            phase: Phase::Scanning,
+            stop,
+            cancel,
+            poll_handle,
+            is_foreground,
+            sync: None,
+            seq: 0,
+        })
+    }
+
+    /// Reports only the changes that pass `filter`. A batch in which none does is passed over, unless the problems have
+    /// changed. Digests and problems stay those of the whole source.
+    #[must_use]
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.selection.filter = filter;
+        self
     }
 
     /// Returns a handle that stops this watcher after it has reported what is pending.
@@ -251,7 +273,7 @@ impl Watcher {
             Phase::Watching if self.stop.is_raised() => self.phase = Phase::Stopping(engine.barrier()),
             Phase::Stopping(ticket) if engine.has_passed(ticket) => self.phase = Phase::Stopped { scanned: true },
             Phase::Watching | Phase::Stopping(_) => match self.session.step()? {
-                Step::Settled if self.session.engine.has_news() => {
+                Step::Settled if self.selection.take_batch(&mut self.session.engine) => {
                     self.seq += 1;
                     return Ok(Advance::Event(EventKind::Changes));
                 }
@@ -267,6 +289,7 @@ impl Watcher {
         let advance = match self.session.step()? {
             Step::Settled => {
                 self.phase = Phase::Watching;
+                self.selection.note_problems(&self.session.engine);
                 return Ok(Advance::Event(EventKind::Ready));
             }
             Step::Busy => Advance::Busy,
@@ -278,12 +301,16 @@ impl Watcher {
         }
     }
 
+    fn view(&self) -> View<'_> {
+        View::new(&self.session, &self.selection, self.seq)
+    }
+
     fn event(&mut self, kind: &EventKind) -> Event<'_> {
         match *kind {
             EventKind::Scanning(progress) => Event::Scanning(progress),
-            EventKind::Ready => Event::Ready(View::new(&self.session, self.seq)),
-            EventKind::Changes => Event::Changes(View::new(&self.session, self.seq)),
-            EventKind::Synced => Event::Synced(View::new(&self.session, self.seq).without_changes()),
+            EventKind::Ready => Event::Ready(self.view().without_changes()),
+            EventKind::Changes => Event::Changes(self.view()),
+            EventKind::Synced => Event::Synced(self.view().without_changes()),
             EventKind::Stopped { scanned } => {
                 let churn = Churn::of(&mut self.session);
                 let engine = &self.session.engine;

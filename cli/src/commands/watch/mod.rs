@@ -11,6 +11,7 @@ use treewake_platform::clock;
 
 use crate::arguments::{ObserveArguments, RootArgument};
 use crate::console::{Answer, Console, Outcome};
+use crate::filter::FilterArgs;
 use crate::render::changes::write_changes;
 use crate::render::style::{DIM, GOOD, STRONG};
 use crate::render::units::{counted, excluded_events, path, short};
@@ -20,7 +21,7 @@ const MAX_CHANGES_ON_TERMINAL: usize = 40;
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  treewake watch --exclude '*.log' --json | jq -r '.changes[]?.path'\n  \
-    treewake watch -- cargo test")]
+    treewake watch --glob '*.rs' -- cargo test")]
 pub(crate) struct Arguments {
     #[command(flatten)]
     root: RootArgument,
@@ -28,13 +29,16 @@ pub(crate) struct Arguments {
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
     observe: ObserveArguments,
 }
 
 pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let root = arguments.root.resolve()?;
     let options = arguments.observe.options(&root, console)?;
-    let mut watcher = Watcher::foreground(&root, &options)?;
+    let filter = arguments.filter.filter()?;
+    let mut watcher = Watcher::foreground(&root, &options)?.filter(filter);
     console.give_up_after(watcher.stop_handle().into_flag());
     if !arguments.command.is_empty() {
         return rerun::run(watcher, &arguments.command, console);

@@ -12,6 +12,8 @@ use treewake_platform::clock;
 use super::Worktree;
 use super::ledger::LedgerClient;
 use crate::api::error::{Error, ErrorKind, Result};
+use crate::api::filter::Filter;
+use crate::api::on_disk::mark_on_disk;
 use crate::api::records::{Change, Problem, Token};
 use crate::wire::{CursorUpdate, ScanDepth};
 
@@ -29,11 +31,13 @@ pub struct Query {
     start: Start,
     wait: Option<Duration>,
     rescan: bool,
+    filter: Filter,
+    existing: bool,
 }
 
 impl Query {
     fn from(start: Start) -> Self {
-        Self { start, wait: None, rescan: false }
+        Self { start, wait: None, rescan: false, filter: Filter::default(), existing: false }
     }
 
     /// Asks for the changes since the state was made. The baseline never expires.
@@ -67,6 +71,19 @@ impl Query {
     pub fn rescan(self, rescan: bool) -> Self {
         Self { rescan, ..self }
     }
+
+    /// Keeps only the changes that pass `filter`, and makes a wait last until there is one. The token, the digest and
+    /// the problems stay those of the whole source.
+    #[must_use]
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Leaves out removals, which then do not end a wait either.
+    #[must_use]
+    pub fn existing(self, existing: bool) -> Self {
+        Self { existing, ..self }
+    }
 }
 
 /// The net change over a span of time.
@@ -88,7 +105,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// Returns true if nothing changed. After a wait, that means that the time ran out.
+    /// Returns true if nothing that was asked about changed. After a wait, that means that the time ran out.
     pub fn is_quiet(&self) -> bool {
         self.changes.is_empty() && !self.reset
     }
@@ -114,19 +131,22 @@ impl Worktree {
             }
         }
         let mut depth = if query.rescan { ScanDepth::Stats } else { ScanDepth::Events };
-        let (mut start, mut fallback) = (query.start.clone(), None);
+        let (mut start, mut fallback, mut was_late) = (query.start.clone(), None, false);
         loop {
-            let (answer, token) = self.with_ledger(false, |client| answer(client, &start, depth))?;
+            let (mut answer, token) = self.with_ledger(false, |client| answer(client, query, &start, depth))?;
+            let is_unchanged = answer.is_quiet();
+            answer.changes.retain(|change| !query.existing || change.new.is_some());
+            answer.late |= was_late;
             let deadline = match deadline {
                 Some(deadline) if answer.is_quiet() && clock::elapsed() < deadline => deadline,
                 _ => return Ok(answer),
             };
-            // The manifest is the same at both ends, and the later token is retained for longer.
-            if matches!(start, Start::Now | Start::Token(_)) {
-                start = Start::Token(answer.token);
+            // What passes the filter is the same at both ends, and the later token is retained for longer.
+            if is_unchanged && matches!(start, Start::Now | Start::Token(_)) {
+                (start, was_late) = (Start::Token(answer.token), answer.late);
             }
             depth = ScanDepth::Events;
-            self.await_batch(token, deadline, &mut fallback)?;
+            self.await_batch(token, &query.filter, deadline, &mut fallback)?;
         }
     }
 
@@ -145,8 +165,13 @@ impl Worktree {
     }
 }
 
-/// Passes a barrier, and reads the changes up to it from the store.
-fn answer(client: &mut LedgerClient<'_>, start: &Start, depth: ScanDepth) -> Result<(Changes, ledger::Token)> {
+/// Passes a barrier, and reads from the store those changes up to it that pass the filter.
+fn answer(
+    client: &mut LedgerClient<'_>,
+    query: &Query,
+    start: &Start,
+    depth: ScanDepth,
+) -> Result<(Changes, ledger::Token)> {
     let since = |head_token| match start {
         Start::Baseline => Since::Baseline,
         Start::Now => Since::Token(Some(head_token)),
@@ -176,13 +201,18 @@ fn answer(client: &mut LedgerClient<'_>, start: &Start, depth: ScanDepth) -> Res
         })?;
         Ok((None, all))
     })?;
+    let mut changes: Vec<_> =
+        changes.into_iter().filter(|change| query.filter.matches_bytes(&change.path)).map(Change::of).collect();
+    if !query.existing {
+        mark_on_disk(client.folder, &client.metadata, &mut changes);
+    }
     let changes = Changes {
         token: Token::of(head.token),
         digest: head.digest,
         reset: from.is_none(),
         // Once there is a seal every batch is late, so any span that is not empty ends in one.
         late: ledger_state.quarantined && from != Some(head.token),
-        changes: changes.into_iter().map(Change::of).collect(),
+        changes,
         problems: ledger_state.problems(),
     };
     Ok((changes, head.token))

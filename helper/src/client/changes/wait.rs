@@ -9,6 +9,7 @@ use treewake_platform::ipc::channel::{LineRead, Lines, Socket};
 use treewake_platform::ipc::wait::readable;
 
 use crate::api::error::{ErrorKind, Result};
+use crate::api::filter::Filter;
 use crate::api::options::Options;
 use crate::client::Worktree;
 use crate::client::connection::RETRY_INTERVAL;
@@ -21,8 +22,15 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Worktree {
     /// Returns when a batch after `token` may have been recorded, when the helper may be stalled, or at the deadline. The
-    /// caller's next question finds out which. Without a helper, `fallback` holds the watcher that stands in for one.
-    pub(super) fn await_batch(&self, token: Token, deadline: Duration, fallback: &mut Option<Watcher>) -> Result<()> {
+    /// caller's next question finds out which. Without a helper, `fallback` holds the watcher that stands in for one,
+    /// which passes over the batches that `filter` leaves nothing of.
+    pub(super) fn await_batch(
+        &self,
+        token: Token,
+        filter: &Filter,
+        deadline: Duration,
+        fallback: &mut Option<Watcher>,
+    ) -> Result<()> {
         let folder = self.folder()?;
         let metadata = folder.required_metadata()?;
         if folder.has_helper()? {
@@ -30,7 +38,7 @@ impl Worktree {
             while is_still_waiting(&folder, &metadata, token, deadline) {}
             return Ok(());
         }
-        match self.await_event(&folder, &metadata, deadline, fallback) {
+        match self.await_event(&folder, &metadata, filter, deadline, fallback) {
             Err(error) if matches!(error.kind(), ErrorKind::RootLost | ErrorKind::BadRoot) => {
                 *fallback = None;
                 Ok(())
@@ -43,6 +51,7 @@ impl Worktree {
         &self,
         folder: &StateFolder,
         metadata: &Metadata,
+        filter: &Filter,
         deadline: Duration,
         watcher: &mut Option<Watcher>,
     ) -> Result<()> {
@@ -51,7 +60,7 @@ impl Worktree {
             None => {
                 let policy = Some(metadata.policy.policy()?);
                 let options = Options::of_state(policy, metadata);
-                watcher.insert(Watcher::with_home(&self.root, &options, Some(&folder.home))?)
+                watcher.insert(Watcher::with_home(&self.root, &options, Some(&folder.home))?.filter(filter.clone()))
             }
         };
         // The end of the first scan counts as an event, since something may have changed before the watches were there.
