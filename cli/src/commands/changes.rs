@@ -1,4 +1,4 @@
-//! `treewake changes`, which prints the net change since the baseline, a token or a cursor.
+//! `treewake changes`, which prints the net change since the baseline, a token, a point or a cursor.
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -19,8 +19,8 @@ use crate::render::units::{counted, git_quoted, short};
 pub(crate) struct Arguments {
     #[command(flatten)]
     worktree: WorktreeArguments,
-    /// Start from the token of an earlier answer, and not from the baseline
-    #[arg(long, value_name = "TOKEN", conflicts_with = "cursor", allow_hyphen_values = true)]
+    /// Start from an earlier answer's token, a checkpoint's name, a point's id, 'last' or a time such as @10m
+    #[arg(long, value_name = "POINT", conflicts_with = "cursor", allow_hyphen_values = true)]
     since: Option<String>,
     /// Start from where this cursor was last acknowledged
     #[arg(long, value_name = "NAME")]

@@ -2,6 +2,7 @@
 
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
+use treewake::CheckpointOptions;
 use treewake_testkit::{Lab, digest};
 
 use crate::helpers::{Site, ops, text};
@@ -64,6 +65,23 @@ fn changes_are_narrowed_and_their_token_is_not() {
         assert_eq!(run(lab, &[&["changes", "--name-only", "--existing"], &flags[..]].concat()).out, "src/lib.rs\n");
         let reset = lab.ask("changes", &["--since", "unknown", "--glob", "docs", "--wait"]);
         assert_eq!((ops(&reset), &reset["reset"]), (vec!["added docs/a.md".into()], &true.into()));
+    });
+}
+
+#[test]
+fn changes_start_from_any_point() {
+    with_and_without_a_helper(|lab| {
+        lab.sh("echo 1 >before.rs");
+        let point = lab.worktree().checkpoint(&CheckpointOptions::new().name("a")).expect("a checkpoint").point;
+        assert_eq!(lab.run("changes", &["--since", "a", "--wait=10ms"]).code, Some(1));
+        lab.sh("echo 2 >src/lib.rs; echo 2 >docs/a.md");
+        for since in ["a", "last", &point] {
+            let answer = lab.ask("changes", &["--since", since, "--glob", "*.rs"]);
+            assert_eq!((ops(&answer), &answer["reset"]), (vec!["modified src/lib.rs".into()], &false.into()));
+        }
+        for since in ["b", "@1d"] {
+            assert_eq!(lab.ask("changes", &["--since", since])["reset"], true, "{since}");
+        }
     });
 }
 

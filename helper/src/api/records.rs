@@ -134,10 +134,14 @@ impl Token {
         Self(token.to_string())
     }
 
-    /// Parses the token, and returns `None` if no ledger could have issued it. A byte order mark or a line ending that
-    /// came with it from a file is ignored.
+    /// Returns the text without a byte order mark or a line ending that came with it from a file.
+    pub(crate) fn trimmed(&self) -> &str {
+        self.0.trim_start_matches('\u{feff}').trim()
+    }
+
+    /// Parses the token, and returns `None` if no ledger could have issued it.
     pub(crate) fn parsed(&self) -> Option<ledger::Token> {
-        ledger::Token::parse(self.0.trim_start_matches('\u{feff}').trim())
+        ledger::Token::parse(self.trimmed())
     }
 }
 

@@ -1,15 +1,16 @@
-//! Answers what changed since a token, a cursor or the baseline, and moves cursors.
+//! Answers what changed since a token, a point, a cursor or the baseline, and moves cursors.
 
 mod wait;
 
 use std::time::Duration;
 
 use serde::Serialize;
-use treewake_engine::ledger::{self, MAX_CURSOR_NAME, PathChange, Since};
+use treewake_engine::ledger::{self, Head, MAX_CURSOR_NAME, PathChange, Since};
 use treewake_engine::{Digest, Printable};
 use treewake_platform::clock;
 
 use super::Worktree;
+use super::history::changes_since_point;
 use super::ledger::LedgerClient;
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::filter::Filter;
@@ -50,7 +51,8 @@ impl Query {
         Self::from(Start::Now)
     }
 
-    /// Asks for the changes since an earlier answer. A token that is unknown, foreign or too old gives a reset.
+    /// Asks for the changes since an earlier answer's token, or since a point of history, such as a checkpoint's name,
+    /// `last` or `@10m`. One that is unknown, foreign or too old gives a reset.
     pub fn since(token: impl Into<Token>) -> Self {
         Self::from(Start::Token(token.into()))
     }
@@ -172,35 +174,18 @@ fn answer(
     start: &Start,
     depth: ScanDepth,
 ) -> Result<(Changes, ledger::Token)> {
-    let since = |head_token| match start {
-        Start::Baseline => Since::Baseline,
-        Start::Now => Since::Token(Some(head_token)),
-        Start::Token(token) => Since::Token(token.parsed()),
-        Start::Cursor(name) => Since::Cursor(name),
-    };
     let ledger_state = client.sync(depth)?;
-    let (head, has_helper) = (ledger_state.head, client.has_helper());
-    let (from, changes) = client.history(|history| {
-        let from = history.resolve(since(head.token))?;
-        if let Some(token) = from
-            && let Some(changes) = history.changes(token, &head)?
-        {
-            return Ok((from, changes));
-        }
-        // Someone else may have moved the cursor, and even past this head.
-        if matches!(start, Start::Cursor(_))
-            && has_helper
-            && (history.resolve(since(head.token))? != from || from.is_some_and(|from| history.is_later(from, &head)))
-        {
-            return Err(ledger::StoreError::Overtaken);
-        }
-        let mut all = Vec::new();
-        history.manifest(&head, |path, entry, _| {
-            all.push(PathChange { path: path.into(), old: None, new: Some(entry) });
-            Ok(())
-        })?;
-        Ok((None, all))
-    })?;
+    let head = &ledger_state.head;
+    let (changes, reset, spans_a_batch) = if let Some((from, changes)) = from_ledger(client, start, head)? {
+        (changes, false, from != head.token)
+    } else if let Start::Token(text) = start
+        && let Some(changes) = changes_since_point(client, &ledger_state, text.trimmed())?
+    {
+        let differs = !changes.is_empty();
+        (changes, false, differs)
+    } else {
+        (all_as_added(client, head)?, true, true)
+    };
     let mut changes: Vec<_> =
         changes.into_iter().filter(|change| query.filter.matches_bytes(&change.path)).map(Change::of).collect();
     if !query.existing {
@@ -209,11 +194,53 @@ fn answer(
     let changes = Changes {
         token: Token::of(head.token),
         digest: head.digest,
-        reset: from.is_none(),
+        reset,
         // Once there is a seal every batch is late, so any span that is not empty ends in one.
-        late: ledger_state.quarantined && from != Some(head.token),
+        late: ledger_state.quarantined && spans_a_batch,
         changes,
         problems: ledger_state.problems(),
     };
     Ok((changes, head.token))
+}
+
+/// Returns the token that `start` stands for and the changes since then, unless the ledger does not know it.
+fn from_ledger(
+    client: &LedgerClient<'_>,
+    start: &Start,
+    head: &Head,
+) -> Result<Option<(ledger::Token, Vec<PathChange>)>> {
+    let since = || match start {
+        Start::Baseline => Since::Baseline,
+        Start::Now => Since::Token(Some(head.token)),
+        Start::Token(token) => Since::Token(token.parsed()),
+        Start::Cursor(name) => Since::Cursor(name),
+    };
+    client.history(|history| {
+        let from = history.resolve(since())?;
+        if let Some(token) = from
+            && let Some(changes) = history.changes(token, head)?
+        {
+            return Ok(Some((token, changes)));
+        }
+        // Someone else may have moved the cursor, and even past this head.
+        if matches!(start, Start::Cursor(_))
+            && client.has_helper()
+            && (history.resolve(since())? != from || from.is_some_and(|from| history.is_later(from, head)))
+        {
+            return Err(ledger::StoreError::Overtaken);
+        }
+        Ok(None)
+    })
+}
+
+/// Returns the changes of a reset.
+fn all_as_added(client: &LedgerClient<'_>, head: &Head) -> Result<Vec<PathChange>> {
+    let mut all = Vec::new();
+    client.history(|history| {
+        history.manifest(head, |path, entry, _| {
+            all.push(PathChange { path: path.into(), old: None, new: Some(entry) });
+            Ok(())
+        })
+    })?;
+    Ok(all)
 }

@@ -15,7 +15,6 @@ pub use self::checkpoint::{Checkpoint, CheckpointOptions, Skipped};
 pub use self::diff::{Diff, DiffChange, DiffQuery, DiffSummary, PatchLine};
 pub use self::export::Exported;
 pub use self::points::{ChangeCounts, HistoryQuery, Point};
-#[allow(unused_imports)]
 pub(super) use self::resolve::changes_since_point;
 pub use self::undo::{HeadMove, Left, UndoOptions, Undone};
 

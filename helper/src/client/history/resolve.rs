@@ -163,7 +163,6 @@ impl<'a> Points<'a> {
 }
 
 /// Returns the changes since a stored point, or `None` if `text` names none that can be read.
-#[allow(dead_code)]
 pub(in crate::client) fn changes_since_point(
     client: &LedgerClient<'_>,
     ledger_state: &LedgerState,
