@@ -28,6 +28,9 @@ struct Arguments {
     /// The binary to measure
     #[arg(long)]
     treewake: PathBuf,
+    /// A binary from before a change, whose helper `history-helper` measures too
+    #[arg(long, value_name = "BINARY")]
+    earlier: Option<PathBuf>,
     /// Where `scripts/install-peers` put the peers. Without it, none is run
     #[arg(long, value_name = "DIR")]
     peers: Option<PathBuf>,
@@ -46,7 +49,7 @@ struct Arguments {
     /// Only the scenarios that check exactness and bounded memory; no target for time fails one
     #[arg(long)]
     untimed: bool,
-    /// The scenarios to run; `busy` stands for all that start with it [default: all]
+    /// The scenarios to run; `busy` and `history` stand for all that start with them [default: all]
     #[arg(value_parser = clap::builder::PossibleValuesParser::new(scenarios::names()))]
     scenarios: Vec<String>,
 }
@@ -54,13 +57,20 @@ struct Arguments {
 /// The context that every scenario is given.
 struct Rig<'a> {
     arguments: &'a Arguments,
+    /// The treewake that is measured.
+    program: &'a Path,
     lab: Lab,
     bar: &'a ProgressBar,
     scenario: &'static str,
     report: &'a Report,
 }
 
-impl Rig<'_> {
+impl<'a> Rig<'a> {
+    /// Returns a rig for `program` with a lab of its own, and so with its own state.
+    fn apart(&self, program: &'a Path) -> Self {
+        Self { program, lab: Lab::empty(), ..*self }
+    }
+
     /// Multiplies a count by `--scale`. The result is at least one.
     fn scaled(&self, count: usize) -> usize {
         ((count as f64 * self.arguments.scale) as usize).max(1)
@@ -82,7 +92,7 @@ impl Rig<'_> {
     }
 
     fn treewake(&self) -> std::process::Command {
-        self.lab.command(&self.arguments.treewake)
+        self.lab.command(self.program)
     }
 
     /// Shows the current step on the progress bar.
@@ -90,7 +100,11 @@ impl Rig<'_> {
         self.bar.set_message(format!("{}: {what}", self.scenario));
     }
 
+    /// Records a row, and shows it at once unless the run is only a check.
     fn add(&self, row: Row) {
+        if !self.arguments.untimed {
+            self.bar.suspend(|| eprintln!("{}", row.markdown()));
+        }
         self.report.add(self.scenario, row);
     }
 }
@@ -100,8 +114,8 @@ pub fn run() -> Result<()> {
     let mut arguments = Arguments::parse();
     ensure!(arguments.scale > 0.0 && arguments.scale <= 100.0, "give a --scale above 0, and at most 100");
     std::fs::create_dir_all(&arguments.output).context("cannot make --output")?;
-    let Arguments { treewake, output, peers, tree, .. } = &mut arguments;
-    for path in [treewake, output].into_iter().chain(peers).chain(tree) {
+    let Arguments { treewake, earlier, output, peers, tree, .. } = &mut arguments;
+    for path in [treewake, output].into_iter().chain(earlier).chain(peers).chain(tree) {
         *path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
     }
     let is_wanted = |&&(name, scenario_kind, _): &&(&str, ScenarioKind, _)| match &arguments.scenarios[..] {
@@ -115,7 +129,8 @@ pub fn run() -> Result<()> {
     let report = Report::new(&arguments);
     let mut failed = Vec::new();
     for &(scenario, _, run) in wanted {
-        let rig = Rig { arguments: &arguments, lab: Lab::empty(), bar: &bar, scenario, report: &report };
+        let program = &arguments.treewake;
+        let rig = Rig { arguments: &arguments, program, lab: Lab::empty(), bar: &bar, scenario, report: &report };
         let began = Instant::now();
         bar.enable_steady_tick(Duration::from_secs(1));
         rig.show_step("starting");

@@ -58,9 +58,7 @@ impl Kind {
             Some(vec![on_path("node")?, peer(script)?.into()])
         };
         let (mut words, flags, eager): (Vec<OsString>, &[&str], &[&str]) = match self {
-            Self::Treewake => {
-                (vec![rig.arguments.treewake.clone().into()], &["watch", "--json", "."], &["--settle", "0"])
-            }
+            Self::Treewake => (vec![rig.program.into()], &["watch", "--json", "."], &["--settle", "0"]),
             Self::Watchman => {
                 std::fs::write(scratch.join("config"), json!({"settle": if is_eager { 0 } else { 20 }}).to_string())
                     .ok()?;
@@ -156,6 +154,7 @@ pub(crate) fn versions(peers: &Path) -> BTreeMap<&'static str, String> {
         ("chokidar", node("chokidar")),
         ("node", "node --version".into()),
         ("git", "git --version".into()),
+        ("jj", "jj/bin/jj --version".into()),
         ("b3sum", "b3sum --version".into()),
         ("strace", "strace --version".into()),
     ];

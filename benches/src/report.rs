@@ -105,6 +105,19 @@ impl Row {
         self.cells[0].1.clone().unwrap_or(f64::NAN)
     }
 
+    /// Renders the row as a line of a table: the measure, treewake's figure, and the others with its ratio to each.
+    pub(crate) fn markdown(&self) -> String {
+        let peer = |(name, cell): &(String, Cell)| {
+            let ratio = cell
+                .iter()
+                .filter(|theirs| **theirs > 0.0)
+                .map(|theirs| format!(" ({})", Unit::Ratio.show(self.ours() / theirs)));
+            format!("{name} {}{}", self.show(cell), ratio.collect::<String>())
+        };
+        let peers: Vec<_> = self.cells[1..].iter().map(peer).collect();
+        format!("| {} | {} | {} |", self.measure, self.show(&self.cells[0].1), peers.join("; "))
+    }
+
     fn show(&self, cell: &Cell) -> String {
         cell.as_ref().map_or_else(String::clone, |&figure| self.unit.show(figure))
     }
@@ -163,15 +176,7 @@ impl Report {
         }
         text += "\n| Measure | treewake | Beside (treewake's ratio to it) |\n| --- | --: | --- |\n";
         for row in others {
-            let peer = |(name, cell): &(String, Cell)| {
-                let ratio = cell
-                    .iter()
-                    .filter(|theirs| **theirs > 0.0)
-                    .map(|theirs| format!(" ({})", Unit::Ratio.show(row.ours() / theirs)));
-                format!("{name} {}{}", row.show(cell), ratio.collect::<String>())
-            };
-            let peers: Vec<_> = row.cells[1..].iter().map(peer).collect();
-            let _ = writeln!(text, "| {} | {} | {} |", row.measure, row.show(&row.cells[0].1), peers.join("; "));
+            let _ = writeln!(text, "{}", row.markdown());
         }
         let versions: Vec<_> = self.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
         text + &format!("\nPeers: {}.\n", if versions.is_empty() { "none".into() } else { versions.join(", ") })

@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 
 /// This pause is long enough for a process to finish what follows its last output.
 pub(crate) const SETTLING: Duration = Duration::from_millis(500);
+/// Files that changed less than this long ago are read again, as git rereads those as new as its index.
+pub(crate) const RACY_WINDOW: Duration = Duration::from_millis(2100);
 
 /// Runs a command, which must succeed, and returns how many seconds it took.
 pub(crate) fn time_of(command: &mut Command) -> Result<f64> {
@@ -14,6 +16,16 @@ pub(crate) fn time_of(command: &mut Command) -> Result<f64> {
     let status = command.stdout(Stdio::null()).status()?;
     ensure!(status.success(), "{command:?} failed");
     Ok(began.elapsed().as_secs_f64())
+}
+
+/// Like [`time_of`], and also returns the command's output.
+pub(crate) fn timed_output(command: &mut Command) -> Result<(f64, Vec<u8>)> {
+    let began = Instant::now();
+    let output = command.output()?;
+    let seconds = began.elapsed().as_secs_f64();
+    let words: Vec<_> = command.get_args().collect();
+    ensure!(output.status.success(), "{words:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok((seconds, output.stdout))
 }
 
 /// Returns a percentile of `samples`, or NaN if there is none. The 100th is the largest sample.

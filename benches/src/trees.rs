@@ -1,6 +1,7 @@
 //! Making the repositories that scenarios watch.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -53,7 +54,28 @@ pub(crate) fn kept(rig: &Rig, files: usize, per_dir: usize) -> Result<PathBuf> {
     if !root.join(".git/refs/heads/main").exists() {
         rig.show_step(&format!("making {files} files"));
         make(rig, &root, files, per_dir)?;
-        rustix::fs::syncfs(fs::File::open(&root)?)?;
+        flush(&root)?;
     }
     Ok(root)
+}
+
+/// Waits until all that was written to the filesystem of `path` is on the disk.
+pub(crate) fn flush(path: &Path) -> Result<()> {
+    Ok(rustix::fs::syncfs(fs::File::open(path)?)?)
+}
+
+/// Returns the bytes of disk that a file or a directory takes, as `du` counts them.
+pub(crate) fn disk_usage(path: &Path) -> Result<f64> {
+    let metadata = match path.symlink_metadata() {
+        // A running helper's temporary files come and go.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(0.0),
+        metadata => metadata?,
+    };
+    let mut bytes = (metadata.blocks() * 512) as f64;
+    if metadata.is_dir() {
+        for entry in fs::read_dir(path)? {
+            bytes += disk_usage(&entry?.path())?;
+        }
+    }
+    Ok(bytes)
 }

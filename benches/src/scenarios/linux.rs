@@ -17,14 +17,12 @@ use crate::helper::Helper;
 use crate::peers::{Kind, Watchman};
 use crate::probe::{growth, sampling};
 use crate::report::{Row, Unit};
-use crate::timing::{SETTLING, is_installed, medians, time_of};
+use crate::timing::{RACY_WINDOW, SETTLING, is_installed, medians, time_of};
 use crate::watcher::{Setup, Watcher};
 
 /// This script hashes the tree with one b3sum for each core. It fails on the tree's links to directories, which costs
 /// it no time.
 const B3SUM: &str = "git ls-files -z | xargs -0 -P $(nproc) -n 2000 b3sum --num-threads 1 2>/dev/null || :";
-/// Files that changed less than this long ago are read again, as git rereads those as new as its index.
-const RACY_WINDOW: Duration = Duration::from_millis(2100);
 
 /// Starts watchman on the tree and connects to it, if it is installed.
 fn watchman(rig: &Rig) -> Result<Option<(Watcher, Watchman)>> {

@@ -4,10 +4,12 @@ mod budget;
 mod busy;
 mod exactness;
 mod fleet;
+mod history;
 mod host;
 mod latency;
 mod linux;
 mod scale;
+mod store_choice;
 mod stress;
 
 use std::path::Path;
@@ -56,6 +58,11 @@ pub(crate) const SCENARIOS: &[(&str, ScenarioKind, Scenario)] = &[
     ("busy-removal", ScenarioKind::Untimed, busy::removal),
     ("busy-writes", ScenarioKind::Untimed, busy::steady_writes),
     ("busy-audit", ScenarioKind::Untimed, busy::audit),
+    ("history-git", ScenarioKind::Untimed, history::beside_git),
+    ("history-helper", ScenarioKind::Untimed, history::cost_to_helper),
+    ("history-memory", ScenarioKind::Untimed, history::with_contents),
+    ("history-jj", ScenarioKind::Timed, history::beside_jj),
+    ("store-choice", ScenarioKind::Untimed, store_choice::sqlite_or_files),
     ("linux", ScenarioKind::OnLinux, linux::watching),
     ("linux-manifest", ScenarioKind::OnLinux, linux::manifest),
     ("linux-helper", ScenarioKind::OnLinux, linux::helper),
@@ -66,7 +73,7 @@ pub(crate) const SCENARIOS: &[(&str, ScenarioKind, Scenario)] = &[
 ];
 
 /// The names that stand for every scenario whose name starts with them.
-const GROUPS: [&str; 1] = ["busy"];
+const GROUPS: [&str; 2] = ["busy", "history"];
 
 /// Returns each name that the command line accepts.
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
