@@ -18,7 +18,7 @@ use crate::render::units::{counted, path};
 const OUTPUT_BUFFER: usize = 32 << 10;
 /// The exit status of a command that died of SIGINT.
 const INTERRUPTED: u8 = 130;
-const MAX_PROBLEMS_SHOWN: usize = 20;
+const MAX_WARNINGS_SHOWN: usize = 20;
 
 /// The result of a command that did not fail, which decides its exit code.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -166,11 +166,18 @@ impl Console {
 
     /// Prints a warning for each of the first few problems, and the number of the rest.
     pub(crate) fn warn_of(&mut self, problems: &[Problem]) {
-        for problem in problems.iter().take(MAX_PROBLEMS_SHOWN) {
-            self.warn(format_args!("{}: {} ({})", path(&problem.path), problem.kind.as_str(), problem.detail));
+        self.warn_of_each(problems, "more problem", |problem| {
+            format!("{}: {} ({})", path(&problem.path), problem.kind.as_str(), problem.detail)
+        });
+    }
+
+    /// Prints a warning for each of the first few items, and counts the rest with `noun`.
+    pub(crate) fn warn_of_each<T>(&mut self, items: &[T], noun: &str, describe: impl Fn(&T) -> String) {
+        for item in items.iter().take(MAX_WARNINGS_SHOWN) {
+            self.warn(describe(item));
         }
-        if let Some(rest @ 1..) = problems.len().checked_sub(MAX_PROBLEMS_SHOWN) {
-            self.warn(format_args!("and {}; --json lists them all", counted(rest, "more problem")));
+        if let Some(rest @ 1..) = items.len().checked_sub(MAX_WARNINGS_SHOWN) {
+            self.warn(format_args!("and {}; --json lists them all", counted(rest, noun)));
         }
     }
 

@@ -1,4 +1,4 @@
-//! `treewake forget`, which deletes a cursor or stored state.
+//! `treewake forget`, which deletes a cursor, points or stored state.
 
 use std::io::Write;
 
@@ -6,20 +6,28 @@ use clap::Args;
 use serde_json::json;
 use treewake::{Printable, StateHome};
 
+use super::POINT_HELP;
 use crate::arguments::WorktreeArguments;
 use crate::console::{Answer, Console, Outcome};
-use crate::render::units::path;
+use crate::render::units::{counted, path};
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  treewake forget --gone")]
+#[command(after_help = format!("{POINT_HELP}\n\nExamples:\n  treewake forget --point green\n  treewake forget --gone"))]
 pub(crate) struct Arguments {
     #[command(flatten)]
     worktree: WorktreeArguments,
     /// Delete only this cursor
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", group = "part")]
     cursor: Option<String>,
-    /// Delete the state of every root that no longer exists, but for what is quarantined, or owned by another identity
-    #[arg(long, conflicts_with_all = ["root", "cursor"])]
+    /// Delete only this point, and the contents that no other point needs
+    #[arg(long, value_name = "POINT", group = "part")]
+    point: Option<String>,
+    /// Delete only the root's points, and the contents that no other root needs
+    #[arg(long, group = "part")]
+    history: bool,
+    /// Delete the state of every root that no longer exists, but for what is quarantined, has named checkpoints, or is
+    /// owned by another identity
+    #[arg(long, conflicts_with_all = ["root", "part"])]
     gone: bool,
     /// Do without the identity of owned state; with --gone, skip nothing
     #[arg(long)]
@@ -45,6 +53,15 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         let name = Printable(cursor.as_bytes());
         let answer = json!({"cursor": cursor, "forgotten": forgotten});
         console.answer(&answer, |console| writeln!(console.out, "{verb} cursor {name}"))?;
+    } else if let Some(point) = &arguments.point {
+        let id = worktree.forget_point(point)?;
+        let answer = json!({"point": id, "forgotten": true});
+        console.answer(&answer, |console| writeln!(console.out, "forgot the point {id}"))?;
+    } else if arguments.history {
+        let points = worktree.forget_history()?;
+        let root = path(worktree.root().path());
+        let answer = json!({"points": points, "forgotten": points > 0});
+        console.answer(&answer, |console| writeln!(console.out, "forgot {} of {root}", counted(points, "point")))?;
     } else {
         let forgotten = worktree.forget()?;
         let root = path(worktree.root().path());

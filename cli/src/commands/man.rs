@@ -9,8 +9,14 @@ use crate::Cli;
 use crate::console::{Answer, Console, Outcome};
 
 /// The environment variables that the page lists, with their meanings.
-const ENVIRONMENT: [(&str, &str); 4] = [
+const ENVIRONMENT: [(&str, &str); 7] = [
     ("TREEWAKE_STATE_DIR", "Where state is kept. Without it, $XDG_STATE_HOME/treewake, else ~/.local/state/treewake."),
+    (
+        "TREEWAKE_HISTORY_MAX",
+        "The most that the history of all roots may take, as 500MiB or in bytes. Without it, 5GiB.",
+    ),
+    ("TREEWAKE_HISTORY_MAX_FILE", "The size of the largest file that history keeps. Without it, 32MiB."),
+    ("TREEWAKE_PAGER, PAGER", "The pager of diff and history on a terminal. Without them, less. Empty, none."),
     ("TREEWAKE_CHANGES", "Set for the command of watch: a file with the JSON of the batch."),
     ("TREEWAKE_DISABLE_IDLE", "With 1, idle does nothing."),
     ("NO_COLOR, CLICOLOR_FORCE", "Turn colour off, or on for a pipe."),

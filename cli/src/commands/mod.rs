@@ -4,11 +4,15 @@ mod ack;
 mod await_commits;
 mod budget;
 mod changes;
+mod checkpoint;
 mod completions;
+mod diff;
 mod explain;
+mod export;
 mod forget;
 mod forks;
 pub(crate) mod guard;
+mod history;
 mod idle;
 mod log;
 mod ls;
@@ -20,6 +24,7 @@ mod start;
 mod status;
 mod stop;
 mod tether;
+mod undo;
 mod verify;
 mod watch;
 
@@ -28,6 +33,10 @@ use std::ffi::OsString;
 use clap::Subcommand;
 
 use crate::console::{Answer, Console, Outcome};
+
+/// Explains the value of `--since`, `--until`, `--at` and `--point` in a command's help.
+const POINT_HELP: &str = "A POINT is a checkpoint's name, a point's id, a token, `last` for the newest checkpoint, or a \
+    time such as @10m or @2026-01-31T09:00:00Z for the newest point at or before then.";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -51,6 +60,16 @@ pub(crate) enum Command {
     Changes(changes::Arguments),
     /// Move a durable cursor forward
     Ack(ack::Arguments),
+    /// Keep the source's contents as a point that can be returned to
+    Checkpoint(checkpoint::Arguments),
+    /// List the points whose contents are kept
+    History(history::Arguments),
+    /// Show what changed since a point, as a patch
+    Diff(diff::Arguments),
+    /// Take back what changed since a point
+    Undo(undo::Arguments),
+    /// Write the source of a point into another directory
+    Export(export::Arguments),
     /// Reread the source, and record its digest for good
     Seal(seal::Arguments),
     /// Check the stored state, and the source against it
@@ -59,7 +78,7 @@ pub(crate) enum Command {
     Log(log::Arguments),
     /// List every root with state
     Ls(ls::Arguments),
-    /// Delete a cursor, a root's state, or the state of roots that are gone
+    /// Delete a cursor, a point, a root's history or state, or the state of roots that are gone
     Forget(forget::Arguments),
     /// Wait for files to be written and closed, or put in place
     Await(await_commits::Arguments),
@@ -93,6 +112,11 @@ impl Command {
             Self::Guard(arguments) => guard::run(arguments, console),
             Self::Changes(arguments) => changes::run(arguments, console),
             Self::Ack(arguments) => ack::run(arguments, console),
+            Self::Checkpoint(arguments) => checkpoint::run(arguments, console),
+            Self::History(arguments) => history::run(arguments, console),
+            Self::Diff(arguments) => diff::run(arguments, console),
+            Self::Undo(arguments) => undo::run(arguments, console),
+            Self::Export(arguments) => export::run(arguments, console),
             Self::Seal(arguments) => seal::run(arguments, console),
             Self::Verify(arguments) => verify::run(arguments, console),
             Self::Log(arguments) => log::run(arguments, console),

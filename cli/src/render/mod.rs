@@ -2,7 +2,11 @@
 
 pub(crate) mod changes;
 pub(crate) mod forks;
+pub(crate) mod patch;
+pub(crate) mod points;
 pub(crate) mod progress;
 pub(crate) mod prometheus;
+pub(crate) mod stat;
 pub(crate) mod style;
+pub(crate) mod undone;
 pub(crate) mod units;

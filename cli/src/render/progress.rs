@@ -1,4 +1,4 @@
-//! The progress bar of a scan that takes a while.
+//! The progress bar of a scan, or of other work on many files, that takes a while.
 //!
 //! It is drawn by hand, because a crate for it would bring the maths library, and a third of a megabyte, into every
 //! helper.
@@ -19,9 +19,17 @@ const WIDTH: u64 = 30;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// A progress bar that is drawn on standard error, if that is a terminal, and leaves no trace. Clones share one bar.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct ScanBar {
+    /// The word in front of the bar. A clone keeps the one that it was made with.
+    pub(crate) verb: &'static str,
     is_drawn: Arc<AtomicBool>,
+}
+
+impl Default for ScanBar {
+    fn default() -> Self {
+        Self { verb: "scanning", is_drawn: Arc::default() }
+    }
 }
 
 impl ScanBar {
@@ -41,7 +49,7 @@ impl ScanBar {
             let rest = palette.paint(DIM, "─".repeat((WIDTH - done) as usize));
             bar = format!("{filled}{rest} ");
         }
-        let line = format!("scanning {bar}{}, {}", counted(files, "file"), bytes(hashed));
+        let line = format!("{} {bar}{}, {}", self.verb, counted(files, "file"), bytes(hashed));
         self.is_drawn.store(true, Ordering::Relaxed);
         // Wrapping is off meanwhile, so that a narrow terminal has one line to clear.
         let _ = io::stderr().write_all(format!("{CLEAR_LINE}\x1b[?7l{line}\x1b[?7h").as_bytes());

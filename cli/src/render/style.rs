@@ -8,6 +8,8 @@ use treewake::Health;
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const LOCATION: Style = AnsiColor::Cyan.on_default();
+pub(crate) const PLAIN: Style = Style::new();
 pub(crate) const STRONG: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
 
@@ -36,8 +38,12 @@ impl Palette {
         Self { colours: variable("NO_COLOR").is_none() && (is_forced || is_able) }
     }
 
+    pub(crate) fn has_colours(self) -> bool {
+        self.colours
+    }
+
     pub(crate) fn paint<T: Display>(self, style: Style, text: T) -> Painted<T> {
-        Painted(if self.colours { style } else { Style::new() }, text)
+        Painted(if self.colours { style } else { PLAIN }, text)
     }
 }
 

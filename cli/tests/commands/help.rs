@@ -12,7 +12,7 @@ fn every_command_has_an_example_and_is_in_the_page_and_the_completions() {
     let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let names: Vec<_> =
         listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();
-    assert_eq!(names.len(), 22, "{overview}");
+    assert_eq!(names.len(), 27, "{overview}");
     let page = run(&lab, &["man"]).out;
     let scripts = ["bash", "zsh", "fish"].map(|shell| run(&lab, &["completions", shell]).out);
     for name in names {

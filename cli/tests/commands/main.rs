@@ -18,6 +18,7 @@ mod guard;
 mod health;
 mod help;
 mod helpers;
+mod history_output;
 mod hostile;
 mod idle;
 mod lifecycle;
