@@ -17,10 +17,11 @@ use super::resolve::{LAST, Points};
 use crate::Filter;
 use crate::api::error::{ErrorKind, Result};
 use crate::api::json::{bytes_field, serialize_paths};
+use crate::api::on_disk::mark_on_disk;
 use crate::api::records::{Change, Problem};
 use crate::client::Worktree;
 use crate::client::ledger::retry;
-use crate::state::StateFolder;
+use crate::state::{Metadata, StateFolder};
 use crate::wire::ScanDepth;
 
 /// A question for [`Worktree::diff`].
@@ -65,6 +66,8 @@ pub struct Diff {
     gaps: Vec<Gap>,
     digest: Digest,
     problems: Vec<Problem>,
+    /// The root's state, if the span ends now. Only then does the disk say anything about a removal.
+    present_state: Option<Metadata>,
 }
 
 /// The changes of a [`Diff`], with their line counts.
@@ -167,6 +170,7 @@ impl Worktree {
             let gaps = points.gaps(&since)?;
             let mut diff = Diff::new(points, comparison, gaps, state.head.digest, &query.filter);
             diff.problems = state.problems();
+            diff.present_state = Some(client.metadata.clone());
             Ok(diff)
         });
         match diff {
@@ -181,7 +185,7 @@ impl Diff {
         comparison.changes.retain(|change| filter.matches_bytes(&change.path));
         let folder = points.folder.clone();
         let contents = Contents { store: points.store, root: Disk::open(folder.root.path()).ok() };
-        Self { folder, contents, comparison, gaps, digest, problems: Vec::new() }
+        Self { folder, contents, comparison, gaps, digest, problems: Vec::new(), present_state: None }
     }
 
     /// Returns true if no path changed, and no damage could hide that one did.
@@ -212,7 +216,11 @@ impl Diff {
     pub fn summarize(mut self) -> Result<DiffSummary> {
         let all = std::mem::take(&mut self.comparison.changes);
         let (mut changes, mut missing) = (Vec::new(), Vec::new());
-        for (change, partner) in all.iter().zip(find_renames(&all)) {
+        let mut records: Vec<_> = all.iter().cloned().map(Change::of).collect();
+        if let Some(metadata) = &self.present_state {
+            mark_on_disk(&self.folder, metadata, &mut records);
+        }
+        for ((change, partner), record) in all.iter().zip(find_renames(&all)).zip(records) {
             let partner = partner.map(|index| path_buf(all[index].path.clone()));
             let body = if partner.is_some() { Body::Same } else { self.compare(&change.path, change.old, change.new)? };
             let is_missing = matches!(body, Body::Missing);
@@ -221,8 +229,7 @@ impl Diff {
             }
             let (insertions, deletions) = body.line_counts().unzip();
             let (renamed_from, renamed_to) = if change.old.is_none() { (partner, None) } else { (None, partner) };
-            let change = Change::of(change.clone());
-            changes.push(DiffChange { change, insertions, deletions, renamed_from, renamed_to, is_missing });
+            changes.push(DiffChange { change: record, insertions, deletions, renamed_from, renamed_to, is_missing });
         }
         Ok(DiffSummary { digest: self.digest, changes, missing: self.with_unknown(missing), problems: self.problems })
     }
