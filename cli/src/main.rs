@@ -5,6 +5,7 @@ mod arguments;
 mod commands;
 mod console;
 mod filter;
+mod habits;
 mod pager;
 mod render;
 

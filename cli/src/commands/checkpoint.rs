@@ -7,6 +7,7 @@ use treewake::{Checkpoint, CheckpointOptions, Printable, SkipKind};
 
 use crate::arguments::WorktreeArguments;
 use crate::console::{Answer, Console, Outcome};
+use crate::habits::if_root_is_mistaken;
 use crate::render::style::{DIM, GOOD, STRONG};
 use crate::render::units::{path, short};
 
@@ -33,7 +34,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         options = options.note(note);
     }
     console.bar.verb = "saving";
-    let checkpoint = arguments.worktree.open(console)?.checkpoint(&options)?;
+    let worktree = arguments.worktree.open(console)?;
+    let checkpoint =
+        worktree.checkpoint(&options).map_err(if_root_is_mistaken(&worktree, "write --name NAME for a name"))?;
     let printed = console.answer(&checkpoint, |console| print(console, &checkpoint));
     console.warn_of_each(&checkpoint.skipped, "more skipped path", |skipped| {
         format!("{} is not kept: {}", path(&skipped.path), explain(skipped.kind))

@@ -11,6 +11,7 @@ use super::POINT_HELP;
 use crate::arguments::WorktreeArguments;
 use crate::console::{Console, Failure, Outcome};
 use crate::filter::FilterArgs;
+use crate::habits::{POINT_OR_PATH, if_root_is_mistaken};
 use crate::pager::PagerArguments;
 use crate::render::patch::PatchWriter;
 use crate::render::stat::{screen_width, write_stat};
@@ -49,7 +50,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     if let Some(until) = &arguments.until {
         query = query.until(until);
     }
-    let diff = worktree.diff(&query)?;
+    let diff = worktree.diff(&query).map_err(if_root_is_mistaken(&worktree, POINT_OR_PATH))?;
     let problems = diff.problems().to_vec();
     let may_pass = !arguments.exit_code || diff.is_empty();
     let (printed, missing) = if console.json || arguments.stat {

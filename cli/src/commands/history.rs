@@ -9,6 +9,7 @@ use treewake::HistoryQuery;
 use crate::arguments::WorktreeArguments;
 use crate::console::{Answer, Console, Outcome};
 use crate::filter::FilterArgs;
+use crate::habits::if_root_is_mistaken;
 use crate::pager::PagerArguments;
 use crate::render::points::write_point;
 
@@ -46,7 +47,7 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let (json, palette) = (console.json, console.palette);
     let (mut printed, mut is_empty) = (Ok(()), true);
     let mut out = arguments.pager.open(console);
-    worktree.history(&query, |point| {
+    let listed = worktree.history(&query, |point| {
         is_empty = false;
         printed = if json {
             serde_json::to_writer(&mut out, &point).map_err(io::Error::from).and_then(|()| writeln!(out))
@@ -55,8 +56,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         }
         .and_then(|()| out.flush());
         if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })?;
+    });
     drop(out);
+    listed.map_err(if_root_is_mistaken(&worktree, "write --glob PATH for a path"))?;
     if is_empty && !json {
         console.remark(|out, _| writeln!(out, "{why_none}"));
     }

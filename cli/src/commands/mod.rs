@@ -78,7 +78,7 @@ pub(crate) enum Command {
     Log(log::Arguments),
     /// List every root with state
     Ls(ls::Arguments),
-    /// Delete a cursor, a point, a root's history or state, or the state of roots that are gone
+    /// Delete a cursor, points, a root's state, or the state of roots that are gone
     Forget(forget::Arguments),
     /// Wait for files to be written and closed, or put in place
     Await(await_commits::Arguments),

@@ -7,6 +7,7 @@ use super::POINT_HELP;
 use crate::arguments::WorktreeArguments;
 use crate::console::{Console, Outcome};
 use crate::filter::FilterArgs;
+use crate::habits::{POINT_OR_PATH, if_root_is_mistaken};
 use crate::render::undone::write_undone;
 
 /// A terminal is shown this many of the changes that were made, so that what was left stays in sight.
@@ -49,9 +50,9 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
         options = options.until(until);
     }
     if let Some(digest) = &arguments.expect {
-        options = options.expect(digest.trim());
+        options = options.expect(digest);
     }
-    let undone = worktree.undo(&options)?;
+    let undone = worktree.undo(&options).map_err(if_root_is_mistaken(&worktree, POINT_OR_PATH))?;
     let verdict = console.decide(undone.is_complete());
     let limit = if console.is_terminal && !arguments.dry_run { MAX_CHANGES_SHOWN } else { usize::MAX };
     let palette = console.palette;

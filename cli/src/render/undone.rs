@@ -42,8 +42,9 @@ pub(crate) fn write_undone(
     let summary = palette.paint(if undone.is_complete() { GOOD } else { BAD }, summary);
     writeln!(out, "{summary}  {}", palette.paint(DIM, format_args!("digest {}", short(undone.digest))))?;
     match &undone.reverse {
-        Some(reverse) if !undone.changes.is_empty() => writeln!(out, "to reverse this: {reverse}"),
-        _ => Ok(()),
+        _ if undone.changes.is_empty() => Ok(()),
+        Some(reverse) => writeln!(out, "to reverse this: {reverse}"),
+        None => writeln!(out, "to do exactly this, write --expect {} in place of --dry-run", short(undone.digest)),
     }
 }
 

@@ -181,6 +181,14 @@ fn a_closed_output_is_quiet_and_keeps_the_answer() {
 }
 
 #[test]
+fn a_long_checkpoint_shows_its_progress() {
+    let lab = Lab::repo();
+    // The checkpoint cannot end, so it lasts until the bar has been seen.
+    lab.sh("truncate -s 1T huge");
+    Terminal::run(shell(&lab, "exec treewake checkpoint")).expect("saving ");
+}
+
+#[test]
 fn the_history_reads_as_a_log() {
     let lab = edited("echo 1 >new; echo 2 >other; echo more >>src/lib.rs; rm docs/a.md");
     let id = run(&lab, &["checkpoint", "--note", "two\nlines \x1b[2J", "--json"]).json()["point"].clone();
@@ -207,7 +215,8 @@ fn an_undo_says_what_it_did_and_its_last_line_reverses_it() {
         "would recreate  docs/a.md\nwould remove    new\\x1b[2J\nwould restore   src/lib.rs\nwould undo 3 changes";
     assert!(planned.starts_with(start) && !planned.contains("reverse"), "{planned}");
 
-    let done = run(&lab, &["undo", "--since", "start"]);
+    let digest = planned.split_once("--expect ").and_then(|(_, rest)| rest.split(' ').next()).unwrap();
+    let done = run(&lab, &["undo", "--since", "start", "--expect", digest]);
     let start = "recreated  docs/a.md\nremoved    new\\x1b[2J\nrestored   src/lib.rs\nundid 3 changes";
     assert!(done.out.starts_with(start) && done.err.contains("HEAD has moved"), "{}{}", done.out, done.err);
     assert!(run(&lab, &["undo", "--since", "start"]).out.starts_with("nothing to undo"));
@@ -249,6 +258,23 @@ fn what_is_not_kept_is_named_by_every_command() {
             ran.err
         );
     }
+}
+
+#[test]
+fn a_point_or_a_path_in_the_place_of_the_root_gets_a_tip() {
+    let lab = edited("mkdir ../other");
+    let cases = [
+        ("diff start", "--since POINT"),
+        ("diff src/lib.rs", "--glob PATH"),
+        ("undo --since start src", "--glob PATH"),
+        ("history src", "--glob PATH"),
+        ("checkpoint green", "--name NAME"),
+    ];
+    for (line, tip) in cases {
+        let ran = piped(&lab, &format!("treewake {line}"));
+        assert!(matches!(ran.code, Some(3 | 4)) && ran.err.contains(tip), "{line}: {:?} {}", ran.code, ran.err);
+    }
+    assert!(!run(&lab, &["diff", "../other"]).err.contains("--glob"));
 }
 
 #[test]
