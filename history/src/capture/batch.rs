@@ -38,9 +38,9 @@ pub(super) struct Batch<'a> {
     pub(super) lease: Option<Lease>,
     /// The row that holds the chunks of a content that began in an earlier batch, and how many it has.
     partial: Option<(i64, u32)>,
-    /// The contents that are knowingly left out.
+    /// The contents that are knowingly left out, and the nodes that lead to them.
     pub(super) omitted: HashSet<Key>,
-    /// Whether an object that was in the store when it was looked for has been collected since.
+    /// Whether an object that was in the store when it was looked for has been collected or distrusted since.
     pub(super) has_lost_objects: bool,
 }
 
@@ -151,8 +151,13 @@ impl<'a> Batch<'a> {
     }
 
     fn write_content(&mut self, key: Option<Key>, chunks: Vec<Vec<u8>>) -> Result<()> {
-        let (store, partial) = (self.store, self.partial.take());
+        let store = self.store;
         let existing = key.map(|key| store.find(key)).transpose()?.flatten();
+        if existing.is_some_and(|object| object.data.is_none()) {
+            // Damaged chunks may still lie under the row's own number, so this takes a new one.
+            self.extend_partial(&[])?;
+        }
+        let partial = self.partial.take();
         if key.is_none() || existing.is_some_and(|object| object.data.is_some()) {
             return partial.map_or(Ok(()), |(id, _)| store.delete_object(id, Some(id)));
         }
@@ -176,7 +181,7 @@ impl<'a> Batch<'a> {
         for &child_key in children {
             // A child that is not kept still gets a row, which counts its references until a later capture fills it.
             let child = store.find(child_key)?.map_or_else(|| store.add_object(Some(child_key), None), Ok)?;
-            self.has_lost_objects |= child.data.is_none() && !self.omitted.contains(&child_key);
+            self.has_lost_objects |= !child.is_complete && !self.omitted.contains(&child_key);
             is_complete &= child.is_complete;
             if object.data.is_none() {
                 store.add_reference(child.id)?;
@@ -185,6 +190,10 @@ impl<'a> Batch<'a> {
         // The bytes of a node that was stored before are written again, which repairs them if they are damaged.
         store.add_chunk(object.id, 0, frame)?;
         store.set_data(object.id, Some(object.id))?;
-        if is_complete { store.mark_complete(object.id) } else { Ok(()) }
+        if is_complete {
+            return store.mark_complete(object.id);
+        }
+        self.omitted.insert(key);
+        Ok(())
     }
 }

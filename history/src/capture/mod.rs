@@ -91,6 +91,7 @@ impl<'a> Capture<'a> {
         if !matches!(captured, Err(Error::Cancelled | Error::Busy)) && self.store.has_garbage().unwrap_or(false) {
             let _ = self.store.collect_garbage();
         }
+        self.store.keep_reserve();
         captured
     }
 
@@ -109,6 +110,10 @@ impl<'a> Capture<'a> {
             self.omissions.clear();
             self.keep_present(present, attempt == 0)?;
             let Some((digest, gaps)) = self.keep_later_changes(present)? else { continue };
+            if attempt > 0 {
+                // With a lease, what this attempt has stored cannot be lost again.
+                self.flush()?;
+            }
             let token = (present.head.token.to_string(), digest == present.head.digest);
             if let Some(point) = self.add_point(new, digest, token, &gaps)? {
                 return Ok(Captured { point, skipped: self.skipped(gaps) });
@@ -148,7 +153,13 @@ impl<'a> Capture<'a> {
         for path in paths {
             let is_deferred = self.omissions.get(&path) == Some(&Omission::Deferred);
             match if is_deferred { Err(Omission::Deferred) } else { self.keep_current(&path)? } {
-                Ok(new) => changes.push(PathChange { path, old: None, new }),
+                Ok(new) => {
+                    // It was there at the barrier. It may only have been moved, or be about to be written anew.
+                    if new.is_none() {
+                        gaps.push(Gap { path: path.clone(), kind: GapKind::Unstable });
+                    }
+                    changes.push(PathChange { path, old: None, new });
+                }
                 Err(Omission::Gap(kind)) => gaps.push(Gap { path, kind }),
                 Err(Omission::Changed | Omission::Deferred) => gaps.push(Gap { path, kind: GapKind::Unstable }),
             }
@@ -191,12 +202,16 @@ impl<'a> Capture<'a> {
             }
             store.thin(limit, &self.spared)?;
         }
+        store.check_room(self.batch.queued_bytes)?;
         let Self { batch, observer, progress, spared, .. } = self;
         let mut keep_waiting = || if observer.progress(*progress) { Ok(()) } else { Err(Error::Cancelled) };
         let add = || {
             batch.write()?;
-            let top = store.find(Key::Directory(digest))?;
-            let Some(top) = top.filter(|top| top.data.is_some() && !batch.has_lost_objects) else { return Ok(None) };
+            // A tree may only lack what this capture has left out. Another may have stored it again, and with less.
+            let key = Key::Directory(digest);
+            let top =
+                store.find(key)?.filter(|top| top.is_complete || top.data.is_some() && batch.omitted.contains(&key));
+            let Some(top) = top.filter(|_| !batch.has_lost_objects) else { return Ok(None) };
             store.add_reference(top.id)?;
             let point = store.insert_point(new, digest, token, gaps)?;
             store.expire_automatic_points(new.time, spared)?;
@@ -225,6 +240,7 @@ impl<'a> Capture<'a> {
         if self.batch.written_bytes + self.batch.queued_bytes > self.limits.store {
             return Err(Error::Full);
         }
+        self.store.check_room(self.batch.queued_bytes)?;
         let Self { store, batch, observer, progress, .. } = self;
         let mut keep_waiting = || if observer.progress(*progress) { Ok(()) } else { Err(Error::Cancelled) };
         store.write_while(&mut keep_waiting, || batch.write_leased())

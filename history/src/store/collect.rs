@@ -13,7 +13,9 @@ const TRANSACTION_TIME: Duration = Duration::from_millis(25);
 /// Between its transactions a collector pauses for longer than a waiting writer sleeps, so that one gets its turn.
 const PAUSE: Duration = Duration::from_millis(10);
 /// The free pages that one step returns to the filesystem.
-const PAGES_PER_STEP: u32 = 256;
+const PAGES_PER_STEP: u32 = 16;
+/// A capture leaves this many free pages in the file, for the next ones to use.
+const MAX_FREE_PAGES: i64 = 256;
 
 impl Store {
     /// Deletes one unreferenced object. Returns false if there is none. Call this in a transaction.
@@ -33,15 +35,35 @@ impl Store {
         self.delete_object(id, data).map(|()| true)
     }
 
+    /// Deletes what damage has left behind, if the store has no point and no lease. Returns false if there is nothing.
+    ///
+    /// All of it goes in one step, because a capture trusts any directory that it finds to have kept its children.
+    fn collect_orphans(&self) -> Result<bool> {
+        if self.number("SELECT EXISTS (SELECT 1 FROM points) OR EXISTS (SELECT 1 FROM leases)")? != 0 {
+            return Ok(false);
+        }
+        let mut has_deleted = false;
+        for table in ["objects", "chunks"] {
+            if self.number(&format!("SELECT EXISTS (SELECT 1 FROM {table})"))? != 0 {
+                has_deleted |= self.execute(&format!("DELETE FROM {table}"), [])? > 0;
+            }
+        }
+        Ok(has_deleted)
+    }
+
     /// Calls `step` until it returns false, in as many short transactions as that takes.
     pub(super) fn write_in_steps(&self, mut step: impl FnMut() -> Result<bool>) -> Result<()> {
         loop {
+            let steps = self.steps_that_fit();
             let is_unfinished = self.write(|| {
-                let began = Instant::now();
                 self.end_abandoned_leases()?;
-                while began.elapsed() < TRANSACTION_TIME {
+                let began = Instant::now();
+                for _ in 0..steps {
                     if !step()? {
                         return Ok(false);
+                    }
+                    if began.elapsed() > TRANSACTION_TIME {
+                        break;
                     }
                 }
                 Ok(true)
@@ -66,7 +88,7 @@ impl Store {
     /// Returns true if there may be garbage. This takes no lock.
     pub(crate) fn has_garbage(&self) -> Result<bool> {
         let sql = "SELECT EXISTS (SELECT 1 FROM objects INDEXED BY unreferenced WHERE refs = 0 AND lease IS NULL)";
-        let mut has_garbage = self.number(sql)? != 0 || self.number("PRAGMA freelist_count")? > PAGES_PER_STEP.into();
+        let mut has_garbage = self.number(sql)? != 0 || self.number("PRAGMA freelist_count")? > MAX_FREE_PAGES;
         for lease in self.query_all("SELECT id FROM leases", [], |row| row.get(0))? {
             has_garbage |= !self.is_lease_held(lease);
         }
@@ -80,14 +102,7 @@ impl Store {
 
     /// Like [`Self::collect_garbage`], but also returns only when no copy of the garbage is left in the write-ahead log.
     pub(super) fn erase_garbage(&self) -> Result<()> {
-        self.write(|| {
-            self.end_abandoned_leases()?;
-            if self.number("SELECT EXISTS (SELECT 1 FROM points) OR EXISTS (SELECT 1 FROM leases)")? == 0 {
-                self.execute("UPDATE objects SET refs = 0, lease = NULL WHERE refs > 0 OR lease IS NOT NULL", [])?;
-            }
-            Ok(())
-        })?;
-        self.collect_garbage()?;
+        self.write_in_steps(|| Ok(self.collect_one()? || self.collect_orphans()? || self.shrink_some()?))?;
         // This fails at once, without a wait, while another process is emptying the log.
         let began = Instant::now();
         while !self.empty_log(LOCK_TIMEOUT)? {

@@ -7,6 +7,7 @@ mod collect;
 mod lease;
 mod objects;
 mod points;
+mod room;
 mod thin;
 
 use std::cell::{Cell, RefCell};
@@ -207,8 +208,12 @@ impl Store {
 impl Drop for Store {
     fn drop(&mut self) {
         let log = self.dir.join(format!("{DATABASE}-wal"));
+        let is_large = || {
+            log.metadata().is_ok_and(|log| log.len() > MAX_IDLE_LOG)
+                || self.pending_growth().is_ok_and(|growth| growth > room::MAX_IDLE_GROWTH)
+        };
         // If others are busy, one of them empties the log when it is done.
-        if self.has_written.get() && log.metadata().is_ok_and(|log| log.len() > MAX_IDLE_LOG) {
+        if self.has_written.get() && is_large() {
             let _ = self.empty_log(LOCK_ATTEMPT);
         }
     }

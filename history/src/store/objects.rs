@@ -133,7 +133,7 @@ impl Store {
         let copied = self.copy_content(data, entry, out)?;
         if matches!(copied, Ok(false)) {
             // A reader may have no right to write. The damage is then found again by the next one.
-            let _ = self.write(|| self.discard_if_damaged(entry));
+            let _ = self.discard_if_damaged(key, data);
         }
         Ok(copied)
     }
@@ -156,16 +156,30 @@ impl Store {
     }
 
     /// Forgets a damaged content, so that the next capture stores it again from any root that still has it.
-    fn discard_if_damaged(&self, entry: &Entry) -> Result<()> {
-        // The first read may only have raced with a collector. In a transaction, none is at work.
-        if let Some(Object { id, data: Some(data), .. }) = self.find(Key::File(entry.hash))?
-            && matches!(self.copy_content(data, entry, &mut io::sink())?, Ok(false))
-        {
-            self.delete_chunks(data)?;
-            self.set_data(id, None)?;
-            self.distrust_directories()?;
+    fn discard_if_damaged(&self, key: Key, data: i64) -> Result<()> {
+        // The size that the reader was given may have been wrong, and not the content.
+        let (mut hasher, mut index) = (blake3::Hasher::new(), 0);
+        while let Some(chunk) = self.read_chunk(data, index)? {
+            hasher.update(&chunk);
+            index += 1;
         }
-        Ok(())
+        if Key::File(Digest::from_bytes(hasher.finalize().into())) == key {
+            return Ok(());
+        }
+        let discard = |deletes_chunks| {
+            // The reader may only have raced with a collector. No number is used twice for a group of chunks.
+            let Some(object) = self.find(key)?.filter(|object| object.data == Some(data)) else { return Ok(()) };
+            if deletes_chunks {
+                self.delete_chunks(data)?;
+            }
+            self.set_data(object.id, None)?;
+            self.distrust_directories()
+        };
+        match self.write(|| discard(true)) {
+            // Chunks whose pages are broken cannot even be deleted, so they are only abandoned.
+            Err(Error::Damaged(_)) => self.write(|| discard(false)),
+            discarded => discarded,
+        }
     }
 
     /// Makes the next captures look into every directory again, instead of skipping those that were complete.

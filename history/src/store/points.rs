@@ -321,6 +321,8 @@ impl Store {
         for gap in gaps {
             self.execute("INSERT OR IGNORE INTO gaps VALUES (?, ?, ?)", params![seq, gap.path, gap.kind.as_str()])?;
         }
+        // Every use of a point reads its gaps, so none is made while their table is damaged.
+        self.query_row("SELECT 1 FROM gaps WHERE point = ?", [seq], |_| Ok(()))?;
         self.set_full(new.timeline, false)?;
         let [name, note, git_head] = [name, note, git_head].map(|text| text.map(String::from));
         Ok(Point {
@@ -350,7 +352,8 @@ impl Store {
 
     /// Deletes a point, and returns when the contents that no other point needs are gone from the disk.
     pub fn forget_point(&self, point: &Point) -> Result<()> {
-        self.write(|| self.drop_point(point.seq))?;
+        self.release_reserve();
+        self.write_in_steps(|| self.drop_point(point.seq).map(|()| false))?;
         self.finish_forgetting()
     }
 
@@ -360,6 +363,7 @@ impl Store {
         let (mut doomed, mut count) = (self.nonces(root)?, 0);
         doomed.retain(|nonce| !kept.contains(nonce));
         for nonce in &doomed {
+            self.release_reserve();
             self.write_in_steps(|| {
                 if let Some(point) = self.last_point(Timeline { root, nonce })? {
                     count += 1;
@@ -379,7 +383,9 @@ impl Store {
     fn finish_forgetting(&self) -> Result<()> {
         // There may be room now. If there is not, each root's next point says so again.
         self.write(|| self.execute("UPDATE timelines SET is_full = 0 WHERE is_full", []))?;
-        self.erase_garbage()
+        self.erase_garbage()?;
+        self.keep_reserve();
+        Ok(())
     }
 
     /// Returns the directories that an undo of this timeline was working in when it was interrupted.
