@@ -8,6 +8,7 @@ use treewake_engine::{Entry, Mode};
 use crate::disk::split;
 
 /// Pairs removals with additions of the same content. For each change, returns the index of the other of its pair.
+/// The changes are in path order.
 ///
 /// Among files with one content, those that keep their name are paired first, as when a directory is renamed.
 pub fn find_renames(changes: &[PathChange]) -> Vec<Option<usize>> {
@@ -19,7 +20,10 @@ pub fn find_renames(changes: &[PathChange]) -> Vec<Option<usize>> {
         };
         let mut removed = HashMap::<_, VecDeque<_>>::new();
         for (index, change) in changes.iter().enumerate() {
-            if let (Some(old), None, None) = (change.old, change.new, partners[index]) {
+            if let (Some(old), None, None) = (change.old, change.new, partners[index])
+                // Git writes below the place of a link only if the patch deletes the link, and not if it moves it.
+                && !(old.mode == Mode::Symlink && has_change_below(changes, &change.path))
+            {
                 removed.entry(key(index, old)).or_default().push_back(index);
             }
         }
@@ -35,4 +39,10 @@ pub fn find_renames(changes: &[PathChange]) -> Vec<Option<usize>> {
         }
     }
     partners
+}
+
+fn has_change_below(changes: &[PathChange], path: &[u8]) -> bool {
+    let prefix = [path, b"/"].concat();
+    let first = changes.partition_point(|change| change.path < prefix);
+    changes.get(first).is_some_and(|change| change.path.starts_with(&prefix))
 }

@@ -14,7 +14,7 @@ pub use self::plan::{Conflict, Found, Plan, Request, Surroundings, is_rules_file
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum LeftKind {
-    /// The restored ignore rules exclude the file, so it is not source that the undo may remove.
+    /// The restored ignore rules exclude the file, so it is not source that the undo may change.
     Excluded,
     /// Its present or former content is over the size limit, and so is not kept.
     TooLarge,

@@ -133,14 +133,16 @@ fn reason_to_leave<S: Surroundings>(
 
 /// Drops the steps that would touch something which is not source. Returns the paths for which that refuses the undo.
 fn apply_restored_rules<S: Surroundings>(plan: &mut Plan, disk: &mut S) -> Result<BTreeSet<Vec<u8>>, S::Error> {
-    let comes_or_goes = |step: &PathChange| step.old.is_none() || step.new.is_none();
-    let paths: Vec<_> = plan.steps.iter().filter(|step| comes_or_goes(step)).map(|step| &step.path[..]).collect();
+    // A file that is replaced is source now, so only other rules can exclude it. No later undo could then bring it back.
+    let rules_change = plan.steps.iter().any(|step| is_rules_file(&step.path));
+    let is_in_doubt = |step: &PathChange| rules_change || step.old.is_none() || step.new.is_none();
+    let paths: Vec<_> = plan.steps.iter().filter(|step| is_in_doubt(step)).map(|step| &step.path[..]).collect();
     let mut exclusions = if paths.is_empty() { Vec::new() } else { disk.exclusions(&plan.steps, &paths)? }.into_iter();
     let mut obstacles = BTreeSet::new();
     for step in std::mem::take(&mut plan.steps) {
-        let exclusion = if comes_or_goes(&step) { exclusions.next().flatten() } else { None };
+        let exclusion = if is_in_doubt(&step) { exclusions.next().flatten() } else { None };
         match (step.old, step.new, exclusion) {
-            (Some(_), None, Some(_)) => plan.left.push((step.path, LeftKind::Excluded)),
+            (Some(_), _, Some(_)) => plan.left.push((step.path, LeftKind::Excluded)),
             // The file never left the disk. It only stopped being source.
             (None, Some(entry), _) if disk.holds(&step.path, &entry) => {}
             (None, Some(_), Some(Category::Nested | Category::Control)) => _ = obstacles.insert(step.path),
