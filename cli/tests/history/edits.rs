@@ -96,7 +96,8 @@ impl Editor<'_> {
             }
             8..10 => {
                 let path = if self.rng.bool() { self.at_or_above(&old) } else { new };
-                let target = self.pick(&[&b"a"[..], b"../outside", b"no where\xff", b".", b"two\nlines"]);
+                // No link leads to itself, because git can apply no patch that turns such a link into a directory.
+                let target = self.pick(&[&b"../a"[..], b"../outside", b"no where\xff", b".", b"two\nlines"]);
                 self.clear(&path);
                 symlink(OsStr::from_bytes(target), join(&self.lab.root, &path)).expect("a link");
             }
