@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{LOCK_TIMEOUT, Store};
+use super::{Store, Wait};
 use crate::error::{Error, Result};
 use crate::tree::node::Node;
 
@@ -12,6 +12,8 @@ use crate::tree::node::Node;
 const TRANSACTION_TIME: Duration = Duration::from_millis(25);
 /// Between its transactions a collector pauses for longer than a waiting writer sleeps, so that one gets its turn.
 const PAUSE: Duration = Duration::from_millis(10);
+/// Emptying the log keeps writers out while it waits for readers, so one attempt lasts no longer than this.
+const READER_WAIT: Duration = Duration::from_secs(1);
 /// The free pages that one step returns to the filesystem.
 const PAGES_PER_STEP: u32 = 16;
 /// A capture leaves this many free pages in the file, for the next ones to use.
@@ -104,12 +106,11 @@ impl Store {
     pub(super) fn erase_garbage(&self) -> Result<()> {
         self.write_in_steps(|| Ok(self.collect_one()? || self.collect_orphans()? || self.shrink_some()?))?;
         // This fails at once, without a wait, while another process is emptying the log.
-        let began = Instant::now();
-        while !self.empty_log(LOCK_TIMEOUT)? {
-            if began.elapsed() > LOCK_TIMEOUT {
+        let mut wait = Wait::new(self);
+        while !self.empty_log(READER_WAIT)? {
+            if !wait.pause() {
                 return Err(Error::Busy);
             }
-            std::thread::sleep(PAUSE);
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod objects;
 mod points;
 mod room;
 mod thin;
+mod wait;
 
 use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
@@ -24,6 +25,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, Transactio
 pub(crate) use self::lease::Lease;
 pub(crate) use self::objects::{CHUNK_SIZE, Key};
 pub use self::points::{Gap, GapKind, NewPoint, Point, PointKind, Timeline, Usage};
+use self::wait::Wait;
 use crate::error::{Error, Result};
 
 /// The format that this release writes, and the newest that it reads.
@@ -34,7 +36,7 @@ const DATABASE: &str = "store.sqlite";
 const PAGE_SIZE: u64 = 4096;
 /// Whoever opens the store first reads the whole write-ahead log, so it is emptied once it is larger than this.
 const MAX_IDLE_LOG: u64 = 1 << 20;
-/// How long a process waits for the write lock. Transactions take milliseconds, so only a frozen holder outlasts this.
+/// How long a process waits while nobody commits. Transactions take milliseconds, so only a frozen holder outlasts this.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long one attempt at the write lock lasts, after which the caller is asked whether to go on.
 const LOCK_ATTEMPT: Duration = Duration::from_millis(50);
@@ -137,11 +139,11 @@ impl Store {
         if self.number("PRAGMA query_only")? != 0 {
             return Err(Error::Damaged("it is shorter than its header says".into()));
         }
-        let began = Instant::now();
+        let mut wait = Wait::new(self);
         self.wait_for_locks(LOCK_ATTEMPT);
         let transaction = loop {
             match Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate).map_err(Error::from) {
-                Err(Error::Busy) if began.elapsed() < LOCK_TIMEOUT => {}
+                Err(Error::Busy) if wait.pause() => {}
                 begun => break begun,
             }
             if let Err(error) = keep_waiting() {
