@@ -54,7 +54,7 @@ pub use fs::stat::io_error;
 pub use fs::store::Folder;
 pub use git::GitVariables;
 pub use ipc::wake::{Stop, Waker};
-pub use memory::trim as trim_memory;
+pub use memory::{release_startup_code, trim as trim_memory};
 pub use os::files::as_spelt;
 #[cfg(target_os = "linux")]
 pub use os::parsers;

@@ -1,4 +1,4 @@
-//! Giving memory back to the system: buffers in mappings of their own, and trimming the heap.
+//! Giving memory back to the system: buffers in mappings of their own, trimming the heap, and unmapping start-up code.
 
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -57,6 +57,44 @@ pub fn trim() {
     }
 }
 
+/// Takes the pages of code and constants out of the process, once its start-up is over.
+///
+/// Most of them are never used again, and the kernel maps 64 KiB for each page that was. They stay in the page cache, and
+/// what is still needed is mapped again at its next use. Like [`trim`], this acts only in treewake's own process.
+pub fn release_startup_code() {
+    #[cfg(target_os = "linux")]
+    if crate::process::is_own_process()
+        && let Ok(smaps) = std::fs::read("/proc/self/smaps")
+    {
+        for range in unmodified_file_mappings(&String::from_utf8_lossy(&smaps)) {
+            let start = std::ptr::without_provenance_mut(range.start);
+            // SAFETY: the range was checked to map a file, to be read-only and to hold no private copy of a page. Only the
+            // dynamic loader makes such mappings here, and they last as long as the process. The kernel promises to fill
+            // their pages from the file again, so every byte stays as it is.
+            let _ = unsafe { rustix::mm::madvise(start, range.len(), rustix::mm::Advice::LinuxDontNeed) };
+        }
+    }
+}
+
+/// Returns the private, read-only mappings of files in which no page was ever written, as the loader's relocations are.
+#[cfg(target_os = "linux")]
+fn unmodified_file_mappings(smaps: &str) -> Vec<std::ops::Range<usize>> {
+    let address = |hex| usize::from_str_radix(hex, 16).ok();
+    let (mut ranges, mut candidate) = (Vec::new(), None);
+    for line in smaps.lines() {
+        match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+            [range, "r--p" | "r-xp", _, _, inode, ..] if inode != "0" => {
+                candidate = range.split_once('-').and_then(|(start, end)| Some(address(start)?..address(end)?));
+            }
+            ["Anonymous:" | "Swap:", kilobytes, ..] if kilobytes != "0" => candidate = None,
+            // This is the last line about each mapping.
+            ["VmFlags:", ..] => ranges.extend(candidate.take()),
+            _ => {}
+        }
+    }
+    ranges
+}
+
 /// Makes the allocator give each large allocation a mapping of its own, for good.
 ///
 /// glibc starts out so, but raises its threshold after the first large block is freed. Large vectors then end up in the
@@ -66,5 +104,26 @@ pub(crate) fn map_large_allocations() {
     // SAFETY: the call takes no pointer. It sets the threshold to its initial value, which turns the adjustment off.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_pages_that_a_file_can_bring_back_are_released() {
+        let mapping = |header: &str, anonymous: u32, swapped: u32| {
+            format!("{header}\nRss: 8 kB\nAnonymous: {anonymous} kB\nSwap: {swapped} kB\nVmFlags: rd mr\n")
+        };
+        let smaps = [
+            mapping("1000-2000 r--p 00000000 fe:00 7 /bin/a b", 0, 0),
+            mapping("2000-5000 r-xp 00001000 fe:00 7 /bin/a b", 0, 0),
+            mapping("5000-6000 r--p 00004000 fe:00 7 /bin/a b", 4, 0),
+            mapping("6000-7000 r--p 00005000 fe:00 7 /bin/a b", 0, 4),
+            mapping("7000-8000 rw-p 00006000 fe:00 7 /bin/a b", 0, 0),
+            mapping("8000-9000 r-xp 00000000 00:00 0 [vdso]", 0, 0),
+        ];
+        assert_eq!(unmodified_file_mappings(&smaps.concat()), [0x1000..0x2000, 0x2000..0x5000]);
     }
 }

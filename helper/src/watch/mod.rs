@@ -308,7 +308,10 @@ impl Watcher {
     fn event(&mut self, kind: &EventKind) -> Event<'_> {
         match *kind {
             EventKind::Scanning(progress) => Event::Scanning(progress),
-            EventKind::Ready => Event::Ready(self.view().without_changes()),
+            EventKind::Ready => {
+                treewake_platform::release_startup_code();
+                Event::Ready(self.view().without_changes())
+            }
             EventKind::Changes => Event::Changes(self.view()),
             EventKind::Synced => Event::Synced(self.view().without_changes()),
             EventKind::Stopped { scanned } => {

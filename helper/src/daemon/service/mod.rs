@@ -130,6 +130,7 @@ impl<'a> Service<'a> {
 
     /// Serves clients until the helper is to end, and then records what is pending.
     pub(super) fn run(&mut self) -> Result<()> {
+        treewake_platform::release_startup_code();
         while self.stop.reason.is_none() {
             self.turn(None, &mut |_| {})?;
         }
