@@ -6,7 +6,7 @@
 mod store;
 
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
-use treewake_engine::ledger::{Additions, CursorUpdate, History, Ledger, Result, Since, Token};
+use treewake_engine::ledger::{Additions, CursorUpdate, Ledger, LedgerReader, Result, Since, Token};
 use treewake_engine::tree::{DirId, Tree};
 use treewake_engine::{Digest, Entry, Mode};
 
@@ -96,15 +96,15 @@ libfuzzer_sys::fuzz_target!(|damages: Vec<Damage>| {
     for damage in &damages {
         inflict(&store, damage);
     }
-    let history = History(&store);
-    let _ = (history.restore(&mut |_, _, _| {}), history.log(|_| true));
+    let reader = LedgerReader(&store);
+    let _ = (reader.restore(&mut |_, _, _| {}), reader.log(|_| true));
     let (mut engine, mut tree) = (treewake_fuzz::engine(), Tree::default());
     let Ok(Ok(Some(mut ledger))) = engine.restore(|restore| Ledger::open(store.clone(), 3, restore)) else { return };
     let head = ledger.head();
     for since in [Since::Baseline, Since::Cursor("cursor"), Since::Token(Some(token))] {
-        let _ = history.resolve(since).map(|from| from.map(|from| history.changes(from, &head)));
+        let _ = reader.resolve(since).map(|from| from.map(|from| reader.changes(from, &head)));
     }
-    let _ = (history.audit(&head), history.manifest(&head, |_, _, _| Ok(())));
+    let _ = (reader.audit(&head), reader.manifest(&head, |_, _, _| Ok(())));
     edit(&mut tree, b"b", b"late");
     ledger.segment_bytes = 0;
     ledger.record(&tree, 4, Additions::Written);

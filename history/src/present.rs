@@ -1,7 +1,7 @@
 //! The source as of a barrier, read from the root's ledger.
 
 use treewake_engine::Entry;
-use treewake_engine::ledger::{self, Head, History, PathChange, StoreError, Token};
+use treewake_engine::ledger::{self, Head, LedgerReader, PathChange, StoreError, Token};
 
 use crate::error::Result;
 use crate::store::{Gap, Point, Store, Timeline};
@@ -23,7 +23,7 @@ impl<S: ledger::Store> Present<'_, S> {
     /// Visits the manifest in path order.
     pub(crate) fn for_each_file(&self, mut visit: impl FnMut(&[u8], Entry) -> Result<()>) -> Result<()> {
         let mut failure = None;
-        let read = History(self.ledger).manifest(&self.head, |path, entry, _| {
+        let read = LedgerReader(self.ledger).manifest(&self.head, |path, entry, _| {
             visit(path, entry).map_err(|error| {
                 // Any error of the ledger's ends the walk. The real one is returned below.
                 failure = Some(error);
@@ -36,7 +36,7 @@ impl<S: ledger::Store> Present<'_, S> {
     /// Returns the changes since a token, or `None` if the ledger does not know it.
     pub fn changes_since_token(&self, token: &str) -> Result<Option<Vec<PathChange>>> {
         let Some(token) = Token::parse(token) else { return Ok(None) };
-        Ok(History(self.ledger).changes(token, &self.head)?)
+        Ok(LedgerReader(self.ledger).changes(token, &self.head)?)
     }
 
     /// Returns the changes since a point, if the ledger's journal leads on from it.

@@ -95,7 +95,7 @@ impl Budget {
             holdings().map_err(|error| Error::io("list who holds watches", error))?;
         let holders = holders_of(&holdings);
         let used = |share: fn(&Holder) -> u64| holders.iter().map(share).sum::<u64>();
-        let max_of = |kernel_api: KernelApi, things| limit(kernel_api, things).map_or(0, |limit| limit.most);
+        let max_of = |kernel_api: KernelApi, things| limit(kernel_api, things).map_or(0, |limit| limit.max);
         // Probing for fanotify opens a group, and closing that takes tens of milliseconds, so probe only when there are
         // watchers to place.
         let fanotify_max = |things| {

@@ -55,7 +55,7 @@ pub use fs::store::Folder;
 pub use git::GitVariables;
 pub use ipc::wake::{Stop, Waker};
 pub use memory::{release_startup_code, trim as trim_memory};
-pub use os::files::as_spelt;
+pub use os::files::spelled_as_on_disk;
 #[cfg(target_os = "linux")]
 pub use os::parsers;
 pub use system::{Readiness, System, SystemOptions};

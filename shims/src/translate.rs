@@ -38,7 +38,7 @@ bitflags::bitflags! {
         const REMOVED = 8;
         /// A stat would also find the name in another case or Unicode form, so only a listing tells how it is spelled
         /// now.
-        const RESPELT = 128;
+        const SPELLING_MAY_DIFFER = 128;
     }
 }
 
@@ -82,7 +82,7 @@ pub fn translate<'a>(root: &[u8], path: &'a [u8], flags: u32) -> Meaning<'a> {
     // A rename does not say which of its two names this is.
     claim.set(Claim::CREATED, has(Flags::CREATED | Flags::RENAMED | Flags::CLONED));
     claim.set(Claim::REMOVED, has(Flags::REMOVED | Flags::RENAMED));
-    claim.set(Claim::RESPELT, claim.intersects(Claim::CREATED | Claim::REMOVED));
+    claim.set(Claim::SPELLING_MAY_DIFFER, claim.intersects(Claim::CREATED | Claim::REMOVED));
     Meaning::Changed(inside, claim)
 }
 
@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn events() {
         use {Claim as C, Flags as F};
-        let (written, named) = (F::MODIFIED | F::IS_FILE, C::CREATED | C::REMOVED | C::RESPELT);
+        let (written, named) = (F::MODIFIED | F::IS_FILE, C::CREATED | C::REMOVED | C::SPELLING_MAY_DIFFER);
         let changed = |path: &'static str, claim| Meaning::Changed(path.as_bytes(), claim);
         let cases = [
             ("/private/w/a/b", written, changed("a/b", C::FILE)),
@@ -105,7 +105,7 @@ mod tests {
                 changed("a", named | C::FILE | C::DIRECTORY),
             ),
             ("/private/w/Readme", F::RENAMED | F::IS_FILE, changed("Readme", named | C::FILE)),
-            ("/private/w/a", F::CLONED | F::IS_FILE, changed("a", C::CREATED | C::RESPELT | C::FILE)),
+            ("/private/w/a", F::CLONED | F::IS_FILE, changed("a", C::CREATED | C::SPELLING_MAY_DIFFER | C::FILE)),
             ("/private/w/target/x", F::MUST_SCAN_SUB_DIRS, Meaning::Rescan),
             ("/", F::KERNEL_DROPPED, Meaning::Rescan),
             ("/private/w/a", F::USER_DROPPED | written, Meaning::Rescan),

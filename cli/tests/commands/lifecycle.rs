@@ -8,6 +8,7 @@ use treewake_testkit::{DEADLINE, unprivileged};
 
 use crate::helpers::{OWNER, Site, await_end, kill, ops, pid_of, text};
 use crate::support::{BINARY, Ran, command, run, signal};
+use crate::talk::eventually;
 
 #[test]
 fn stored_state_is_met_as_the_table_says() {
@@ -254,6 +255,8 @@ fn ls_and_forget() {
 fn a_helper_whose_state_is_deleted_ends_by_its_next_audit() {
     let site = Site::new();
     let started = site.ask("start", &["--audit", "100ms", "--owner-pid", &std::process::id().to_string()]);
-    std::fs::remove_dir_all(site.state_dir()).unwrap();
+    // The helper may be writing a file in the folder just then.
+    let state = site.state_dir();
+    eventually("the state was deleted", || std::fs::remove_dir_all(&state).is_ok());
     await_end(pid_of(&started));
 }

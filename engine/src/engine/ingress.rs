@@ -80,7 +80,9 @@ impl Classifier<'_> {
     /// Asks for a listing where a rename may have changed only a name's case, since a stat then finds both names.
     fn check_spelling(&mut self, dir: DirId, hint: Hint) {
         let ignores_case = || self.tree.state(dir).scope().ignore_case();
-        if hint.contains(Hint::RESPELT) || (hint.intersects(Hint::CREATED | Hint::REMOVED) && ignores_case()) {
+        if hint.contains(Hint::SPELLING_MAY_DIFFER)
+            || (hint.intersects(Hint::CREATED | Hint::REMOVED) && ignores_case())
+        {
             self.dirty.push(dir, RELIST);
         }
     }

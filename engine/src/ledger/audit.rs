@@ -4,8 +4,8 @@ use std::io;
 
 use super::deltas::{DELTAS, Deltas};
 use super::head::Head;
-use super::history::History;
 use super::journal::{SegmentReader, open_at, read_span, segments};
+use super::reader::LedgerReader;
 use super::snapshot::Snapshot;
 use super::staging::TEMPORARY_SUFFIX;
 use super::{BASELINE, CHECKPOINT, CURSOR_SNAPSHOT, DAMAGED, Result, SEAL, Store, StoreError, cursors, names};
@@ -37,7 +37,7 @@ impl Audit {
     }
 }
 
-impl<S: Store> History<'_, S> {
+impl<S: Store> LedgerReader<'_, S> {
     /// Checks that the journal has the last record of `head`. This reads only a few bytes.
     pub fn check_end(&self, head: &Head) -> Result<()> {
         match open_at(self.0, head.position())? {

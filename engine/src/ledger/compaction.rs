@@ -2,9 +2,9 @@
 
 use super::deltas::{DELTAS, Deltas, DeltasWriter, Header};
 use super::head::Token;
-use super::history::History;
 use super::journal::{SegmentReader, open_at, segment_name, segments};
 use super::merge::{TouchedPaths, compare_heads};
+use super::reader::LedgerReader;
 use super::{CURSOR_SNAPSHOT, Result, Store, StoreError, cursors, if_sound, names, preserve_damaged, remove};
 
 /// Where a token's entries are read from.
@@ -36,7 +36,7 @@ fn save_stale_cursors<S: Store>(store: &S, kept: u64) -> Result<()> {
     let old_base = old.as_ref().map(|old| old.header.base);
     let (mut tokens, mut in_journal) = (Vec::new(), Vec::from_iter(old_base));
     for token in cursors::tokens(store)? {
-        if token.offset >= kept || History(store).snapshot_at(token)?.is_some() {
+        if token.offset >= kept || LedgerReader(store).snapshot_at(token)?.is_some() {
             continue;
         }
         if old.as_ref().is_some_and(|old| old.header.index_of(token).is_some()) {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::compaction::remove_unused_files;
 use super::head::Token;
-use super::history::History;
 use super::job::JournalSync;
+use super::reader::LedgerReader;
 use super::staging::{TEMPORARY_SUFFIX, temporary_name};
 use super::{Result, Store, StoreError, envelope, if_sound, names, preserve_copy};
 
@@ -103,13 +103,13 @@ enum Action {
 
 impl Group {
     fn add(&mut self, store: &impl Store, update: &CursorUpdate) -> Result<()> {
-        let (file, history) = (update.file_name(), History(store));
+        let (file, reader) = (update.file_name(), LedgerReader(store));
         let through = match *update {
             CursorUpdate::Forget(_) => {
                 self.changed.insert(file, Action::Delete);
                 return Ok(());
             }
-            CursorUpdate::Acknowledge(_, Some(token)) if history.knows(token)? => token,
+            CursorUpdate::Acknowledge(_, Some(token)) if reader.knows(token)? => token,
             CursorUpdate::Acknowledge(..) => return Err(StoreError::TokenExpired),
         };
         let is_ahead = |token: Token| token.offset >= through.offset;
@@ -118,7 +118,7 @@ impl Group {
             Some(&(Action::Write(token) | Action::Keep(token))) if is_ahead(token) => return Ok(()),
             Some(Action::Write(_) | Action::Keep(_)) => {}
             None if self.stored.contains(&file) => match if_sound(read(store, &file))? {
-                Some(token) if is_ahead(token) && history.knows(token)? => action = Action::Keep(token),
+                Some(token) if is_ahead(token) && reader.knows(token)? => action = Action::Keep(token),
                 Some(_) => {}
                 None => preserve_copy(store, &file)?,
             },

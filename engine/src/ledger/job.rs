@@ -2,7 +2,7 @@
 
 use super::cursors::{self, CursorUpdate};
 use super::head::Head;
-use super::history::History;
+use super::reader::LedgerReader;
 use super::snapshot::Snapshot;
 use super::staging::{StagedFile, temporary_name};
 use super::{CHECKPOINT, Result, Store, StoreError, compaction, preserve_copy};
@@ -53,7 +53,7 @@ impl<S: Store> StoreJob<S> {
                 Ok(())
             }
             Task::Check(ids, head) => {
-                let checked = History(&store).check_all(&head);
+                let checked = LedgerReader(&store).check_all(&head);
                 answers.extend(ids.into_iter().map(|id| (id, checked.clone())));
                 Ok(())
             }

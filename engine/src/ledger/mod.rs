@@ -1,7 +1,7 @@
 //! Durable state: sorted snapshots, and a hash-chained journal of the changes between them.
 //!
 //! One [`Ledger`] writes a store. It never waits for the disk: it writes in slices, and hands every sync, rename and
-//! compaction to its caller as a [`StoreJob`]. Any number of [`History`] readers, in any process, work out answers from the
+//! compaction to its caller as a [`StoreJob`]. Any number of [`LedgerReader`]s, in any process, work out answers from the
 //! same files, up to a [`Head`] that the writer gave them. `docs/state-format.md` describes the bytes.
 
 mod audit;
@@ -12,11 +12,11 @@ mod cursors;
 mod deltas;
 pub mod envelope;
 mod head;
-mod history;
 mod job;
 mod journal;
 mod merge;
 mod quarantine;
+mod reader;
 mod record;
 mod recovery;
 mod snapshot;
@@ -28,9 +28,9 @@ use std::io::{self, Read, Seek, Write};
 pub use self::audit::Audit;
 pub use self::cursors::{CursorUpdate, MAX_CURSOR_NAME, MAX_CURSORS};
 pub use self::head::{Head, Token};
-pub use self::history::{History, Since};
 pub use self::job::{JobResult, RequestId, StoreJob};
 pub use self::quarantine::Additions;
+pub use self::reader::{LedgerReader, Since};
 pub use self::record::{PathChange, Record, RecordKind};
 use self::staging::{StagedFile, discard};
 pub use self::writer::Ledger;

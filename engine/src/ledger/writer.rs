@@ -9,10 +9,10 @@ use std::io::Write;
 use super::batch::{BatchWriter, TreeWriter};
 use super::cursors::CursorUpdate;
 use super::head::Head;
-use super::history::History;
 use super::job::{JobResult, JournalSync, RequestId, StoreJob, Task};
 use super::journal::SegmentWriter;
 use super::quarantine::{Additions, Quarantine, TEARDOWN};
+use super::reader::LedgerReader;
 use super::record::RecordKind;
 use super::staging::StagedFile;
 use super::{BASELINE, CHECKPOINT, Restore, Result, SEAL, Store, StoreError, if_sound, recovery, remove};
@@ -134,18 +134,18 @@ impl<S: Store> Ledger<S> {
     }
 
     fn open_store(store: S, time: i64, restore: Restore<'_>, is_root_present: bool) -> Result<Option<Self>> {
-        if !History(&store).exists()? {
+        if !LedgerReader(&store).exists()? {
             return recovery::clear(&store).map(|()| None);
         }
         let journal = recovery::recover(&store, time, restore)?;
         let mut ledger = Self::new(store, journal);
-        let (history, head) = (History(&ledger.store), ledger.head());
-        ledger.is_sealed = history.is_sealed(Some(&head))?;
+        let (reader, head) = (LedgerReader(&ledger.store), ledger.head());
+        ledger.is_sealed = reader.is_sealed(Some(&head))?;
         if ledger.is_sealed && is_root_present {
             // A root that was moved away is back, so its late removals were no teardown after all.
             if_sound(remove(&ledger.store, TEARDOWN))?;
         }
-        if history.is_quarantined(Some(&head))? {
+        if reader.is_quarantined(Some(&head))? {
             ledger.quarantine = Quarantine::read(&ledger.store)?;
         }
         ledger.owes_end_record = head.running;

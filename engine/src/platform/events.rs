@@ -62,7 +62,7 @@ bitflags::bitflags! {
         /// The file was closed after writing.
         const CLOSED = 64;
         /// The filesystem also finds the name in other spellings, so only a listing tells how it is spelled now.
-        const RESPELT = 128;
+        const SPELLING_MAY_DIFFER = 128;
     }
 }
 

@@ -5,7 +5,7 @@ mod store;
 mod writer;
 
 use fastrand::Rng;
-use treewake_engine::ledger::{Additions, CursorUpdate, History, MAX_CURSORS, Since, StoreError};
+use treewake_engine::ledger::{Additions, CursorUpdate, LedgerReader, MAX_CURSORS, Since, StoreError};
 use treewake_testkit::for_seeds;
 
 use crate::writer::{World, entry};
@@ -103,7 +103,7 @@ fn damage_anywhere_gives_a_reset_or_the_truth_and_is_kept() {
                 opened => opened.unwrap(),
             };
             let head = writer.ledger.head();
-            if matches!(History(&store).audit(&head), Err(StoreError::TooNew(..))) {
+            if matches!(LedgerReader(&store).audit(&head), Err(StoreError::TooNew(..))) {
                 continue;
             }
             writer.assert_never_wrong();
@@ -111,7 +111,7 @@ fn damage_anywhere_gives_a_reset_or_the_truth_and_is_kept() {
             let is_kept = store.contents().values().any(|bytes| *bytes == tampered[&name]);
             assert!(is_kept || (name.starts_with("journal") && !is_flip), "{name} was overwritten");
             writer.update_cursor(CursorUpdate::Acknowledge("often".into(), Some(head.token))).unwrap();
-            assert_eq!(History(&store).resolve(Since::Cursor("often")).unwrap(), Some(head.token));
+            assert_eq!(LedgerReader(&store).resolve(Since::Cursor("often")).unwrap(), Some(head.token));
         }
     });
 }
@@ -158,8 +158,8 @@ fn a_compaction_during_an_audit_is_not_taken_for_damage() {
     let segments: Vec<_> = store.contents().into_keys().filter(|name| name.starts_with("journal")).collect();
     assert_eq!(segments.len(), 2);
     store.remove_on_open(&segments[0]);
-    assert!(matches!(History(&store).audit(&head), Err(StoreError::Overtaken)));
-    assert_eq!(History(&store).audit(&head).unwrap().damaged, [""; 0]);
+    assert!(matches!(LedgerReader(&store).audit(&head), Err(StoreError::Overtaken)));
+    assert_eq!(LedgerReader(&store).audit(&head).unwrap().damaged, [""; 0]);
 }
 
 /// Every file differs between every cursor and the present, and each batch is larger than any buffer.
@@ -227,7 +227,7 @@ fn late_removals_are_a_teardown_if_the_root_goes_within_a_minute() {
             writer = world.recover(&mut random).unwrap();
         }
         writer.ledger.note_root_gone(writer.world.time + delay).unwrap();
-        let is_quarantined = History(&writer.world.store).is_quarantined(Some(&writer.ledger.head())).unwrap();
+        let is_quarantined = LedgerReader(&writer.world.store).is_quarantined(Some(&writer.ledger.head())).unwrap();
         assert!(world.recover(&mut random).unwrap().ledger.is_quarantined(), "a root that is back is no teardown");
         is_quarantined
     };

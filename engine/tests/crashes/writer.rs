@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use treewake_engine::ledger::{
-    Additions, CursorUpdate, History, JobResult, Ledger, RecordKind, RequestId, Result, Since, StoreJob, Token,
+    Additions, CursorUpdate, JobResult, Ledger, LedgerReader, RecordKind, RequestId, Result, Since, StoreJob, Token,
 };
 use treewake_engine::tree::{DirId, Tree};
 use treewake_engine::{Digest, Entry, Mode};
@@ -254,7 +254,8 @@ impl Writer<'_> {
 
     /// Returns true if the answer from a token is exact, and false if it is a reset. Any other answer fails the test.
     pub(crate) fn is_exact(&self, token: Token, then: &Source) -> bool {
-        let Some(changes) = History(&self.world.store).changes(token, &self.ledger.head()).expect("an answer") else {
+        let Some(changes) = LedgerReader(&self.world.store).changes(token, &self.ledger.head()).expect("an answer")
+        else {
             return false;
         };
         assert!(changes.is_sorted_by(|a, b| a.path < b.path));
@@ -274,7 +275,7 @@ impl Writer<'_> {
             self.is_exact(*token, then);
         }
         let mut manifest = Source::new();
-        History(&self.world.store)
+        LedgerReader(&self.world.store)
             .restore(&mut |path, entry, _| manifest.extend(entry.map(|entry| (path.into(), entry))))
             .expect("a manifest");
         assert_eq!(manifest, self.known);
@@ -283,15 +284,15 @@ impl Writer<'_> {
     }
 
     pub(crate) fn assert_nothing_lost(&self) {
-        let history = History(&self.world.store);
+        let reader = LedgerReader(&self.world.store);
         let cursors = self.world.cursors.iter();
         let starts = cursors.map(|(name, &(confirmed, tried))| (Since::Cursor(name), confirmed..=tried));
         for (since, span) in starts.chain([(Since::Baseline, 0..=0)]) {
-            let token = history.resolve(since).expect("a start").expect("a known start");
+            let token = reader.resolve(since).expect("a start").expect("a known start");
             let given = self.world.tokens[span].iter().find(|(given, _)| *given == token);
             let (_, then) = given.expect("a start that was acknowledged");
             assert!(self.is_exact(token, then), "{since:?} was reset");
         }
-        assert!(self.world.sealed.is_none_or(|digest| history.seal().expect("a seal").digest == digest));
+        assert!(self.world.sealed.is_none_or(|digest| reader.seal().expect("a seal").digest == digest));
     }
 }

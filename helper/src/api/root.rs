@@ -38,7 +38,7 @@ impl Root {
         if given.as_os_str().is_empty() {
             return Err(Error::new(ErrorKind::Usage, "the root is an empty string; name a directory, or leave it out"));
         }
-        let path = treewake_platform::as_spelt(physical(given, |_| true)?);
+        let path = treewake_platform::spelled_as_on_disk(physical(given, |_| true)?);
         Ok(Self::at(path).spelled(as_the_shell_spells(given)))
     }
 

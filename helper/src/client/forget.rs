@@ -1,7 +1,7 @@
 //! Deleting a cursor, a root's state, or the state of all roots that are gone.
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use treewake_engine::ledger::History;
+use treewake_engine::ledger::LedgerReader;
 use treewake_platform::Lock;
 
 use super::Worktree;
@@ -60,7 +60,7 @@ impl Worktree {
         let mut existed = false;
         self.with_ledger(!self.is_forced, |client| {
             // A retry may find that the try before it has deleted the cursor.
-            existed |= client.history(|history| history.has_cursor(cursor))?;
+            existed |= client.read(|reader| reader.has_cursor(cursor))?;
             client.update_cursor(&CursorUpdate::Forget(cursor.into()))
         })?;
         Ok(existed)
@@ -92,8 +92,8 @@ impl Worktree {
 
 fn is_quarantined(folder: &StateFolder, metadata: &Metadata) -> Result<bool> {
     let store = folder.store(metadata);
-    let history = History(&store);
-    history.is_quarantined(history.head().ok().as_ref()).map_err(|error| folder.store_error(&store, error))
+    let reader = LedgerReader(&store);
+    reader.is_quarantined(reader.head().ok().as_ref()).map_err(|error| folder.store_error(&store, error))
 }
 
 impl StateHome {

@@ -1,7 +1,7 @@
 //! Reaching a ledger's one writer: the helper if one lives, and otherwise this process, under the gate.
 
 use treewake_engine::Digest;
-use treewake_engine::ledger::{self, History};
+use treewake_engine::ledger::{self, LedgerReader};
 use treewake_platform::{Folder, Lock, SystemOptions};
 
 use super::Worktree;
@@ -56,7 +56,7 @@ impl Worktree {
                         return Ok(None);
                     }
                     let mut client = LedgerClient { gate: Some(gate), ..self.helper_client(&folder, metadata.clone()) };
-                    if !client.history(|history| history.exists())? {
+                    if !client.read(|reader| reader.exists())? {
                         return Err(folder.no_state());
                     }
                     operation(&mut client).map(Some)
@@ -83,9 +83,9 @@ impl Worktree {
 
 impl LedgerClient<'_> {
     /// Reads from the stored files.
-    pub(super) fn history<T>(&self, read: impl FnOnce(History<'_, Folder>) -> ledger::Result<T>) -> Result<T> {
+    pub(super) fn read<T>(&self, read: impl FnOnce(LedgerReader<'_, Folder>) -> ledger::Result<T>) -> Result<T> {
         let store = self.folder.store(&self.metadata);
-        read(History(&store)).map_err(|error| self.folder.store_error(&store, error))
+        read(LedgerReader(&store)).map_err(|error| self.folder.store_error(&store, error))
     }
 
     /// Returns whether a helper is the writer, so that the files may change while they are read.

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use treewake_engine::Settings;
-use treewake_engine::ledger::History;
+use treewake_engine::ledger::LedgerReader;
 use treewake_platform::{GitVariables, SystemOptions};
 
 use super::Worktree;
@@ -88,7 +88,7 @@ impl Worktree {
             }
             if folder.root_loss(&metadata)?.is_none() {
                 let mut restored = open()?;
-                let read = restored.engine.restore(|restore| History(&folder.store(&metadata)).restore(restore));
+                let read = restored.engine.restore(|restore| LedgerReader(&folder.store(&metadata)).restore(restore));
                 session = read.map_err(Error::engine)?.is_ok().then_some(restored);
             }
         }
@@ -101,8 +101,8 @@ impl Worktree {
         let mut client = self.helper_client(folder, metadata.clone());
         let ledger_state = client.sync(ScanDepth::Events)?;
         let mut manifest = Manifest::new(ledger_state.head.digest, ledger_state.problems());
-        client.history(|history| {
-            history.manifest(&ledger_state.head, |path, entry, _| {
+        client.read(|reader| {
+            reader.manifest(&ledger_state.head, |path, entry, _| {
                 manifest.add(path, entry);
                 Ok(())
             })

@@ -105,6 +105,6 @@ impl Worktree {
         let metadata = folder.required_metadata()?;
         metadata.check(&self.identity, false)?;
         self.helper_client(&folder, metadata)
-            .history(|history| history.log(|record| visit(LogRecord::of(record)).is_continue()))
+            .read(|reader| reader.log(|record| visit(LogRecord::of(record)).is_continue()))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use treewake_engine::ledger::{Head, History};
+use treewake_engine::ledger::{Head, LedgerReader};
 use treewake_platform::ipc::channel::{Lines, Socket};
 use treewake_platform::ipc::wait::{PollFor, Poller, await_any};
 use treewake_platform::{Folder, clock};
@@ -321,7 +321,7 @@ fn add_stored(status: &mut Status, store: &Folder, head: Option<&Head>) -> treew
     if let Some(head) = head {
         status.set_head(head);
     }
-    status.sealed = History(store).is_sealed(head)?;
-    status.quarantined = History(store).is_quarantined(head)?;
+    status.sealed = LedgerReader(store).is_sealed(head)?;
+    status.quarantined = LedgerReader(store).is_quarantined(head)?;
     Ok(())
 }

@@ -128,7 +128,7 @@ impl Worktree {
                 if fault.is_none() && !ledger_state.sealed {
                     ledger_state = client.sync_and_seal(ScanDepth::Events, Some(digest))?;
                 }
-                match (ledger_state.sealed.then(|| client.history(|history| history.seal())).transpose()?, fault) {
+                match (ledger_state.sealed.then(|| client.read(|reader| reader.seal())).transpose()?, fault) {
                     (Some(seal), _) if seal.digest != digest => return Err(self.sealed_otherwise(&seal, digest)),
                     (Some(seal), None) => {
                         return Ok(Sealing {
@@ -166,7 +166,7 @@ impl Worktree {
             let ledger_state = client.sync(ScanDepth::Bytes)?;
             let (head, store) = (ledger_state.head, client.folder.store(&client.metadata));
             let mut findings = Vec::new();
-            let Audit { damaged, preserved } = client.history(|history| history.audit(&head))?;
+            let Audit { damaged, preserved } = client.read(|reader| reader.audit(&head))?;
             for (names, message) in [
                 (damaged, "is damaged"),
                 (preserved, "was damaged and has been preserved under this name; delete it once you have seen this"),
@@ -179,7 +179,7 @@ impl Worktree {
                 findings.extend(names.into_iter().map(finding));
             }
             findings.extend(differences(client, &known, &head, FindingKind::Manifest, "differed from the manifest")?);
-            if let Some(seal) = client.history(|history| history.seal().map(Some).or_else(unless_damaged))? {
+            if let Some(seal) = client.read(|reader| reader.seal().map(Some).or_else(unless_damaged))? {
                 findings.extend(differences(client, &seal, &head, FindingKind::Seal, "differs from the seal")?);
             }
             if ledger_state.quarantined {
@@ -213,7 +213,7 @@ fn differences(
     if from.digest == to.digest {
         return Ok(Vec::new());
     }
-    Ok(match client.history(|history| history.changes(from.token, to).or_else(unless_damaged))? {
+    Ok(match client.read(|reader| reader.changes(from.token, to).or_else(unless_damaged))? {
         Some(changes) => changes
             .into_iter()
             .map(|change| Finding { kind, path: Some(Change::of(change).path), message: message.into() })

@@ -5,7 +5,7 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use treewake_engine::ledger::{Head, History, StoreError};
+use treewake_engine::ledger::{Head, LedgerReader, StoreError};
 use treewake_platform::{Folder, clock};
 
 use super::connection::{RETRY_INTERVAL, is_out_of_descriptors};
@@ -69,7 +69,7 @@ impl HeadReader {
 
 fn read_head(store: &Folder, deadline: Duration) -> StoredHead {
     loop {
-        match History(store).head() {
+        match LedgerReader(store).head() {
             Ok(head) => return Ok(Some(head)),
             Err(error) if !lacks_descriptors(&error) => return Ok(None),
             Err(error) if clock::elapsed() >= deadline => return Err(error),

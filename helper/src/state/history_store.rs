@@ -99,33 +99,33 @@ impl StateFolder {
 
     /// Returns an error of the history store as the user sees it, with its remedy.
     pub(crate) fn history_error(&self, error: treewake_history::Error) -> Error {
-        use treewake_history::Error as History;
+        use treewake_history::Error as Failure;
         let (dir, path) = (self.history_dir(), Store::database_path(&self.history_dir()));
         let store = format!("the history store {}", shown(&path));
         let (kind, message) = match error {
-            History::StoreIo(cause) => return Error::io(format_args!("use {store}"), &cause).with_path(path),
-            History::File(path, cause) => return file_error(path, &cause),
-            History::Ledger(error) => {
+            Failure::StoreIo(cause) => return Error::io(format_args!("use {store}"), &cause).with_path(path),
+            Failure::File(path, cause) => return file_error(path, &cause),
+            Failure::Ledger(error) => {
                 let ledger = self.metadata().ok().flatten().map(|metadata| self.store(&metadata));
                 return self.store_error(ledger.as_ref().unwrap_or(&self.files), error);
             }
-            History::Cancelled => return Error::new(ErrorKind::Cancelled, "the point was cancelled"),
-            History::Damaged(how) => {
+            Failure::Cancelled => return Error::new(ErrorKind::Cancelled, "the point was cancelled"),
+            Failure::Damaged(how) => {
                 let (how, dir) = (Printable(how.as_bytes()), quoted(dir.as_os_str()));
                 let remedy = format!("export what you still need, and move {dir} away to begin a new one");
                 (ErrorKind::HistoryDamaged, format!("{store} is damaged: {how}; {remedy}"))
             }
-            History::TooNew(format) => {
+            Failure::TooNew(format) => {
                 let ours = treewake_history::FORMAT;
                 let message =
                     format!("{store} has format {format}, and this release reads up to {ours}; upgrade treewake");
                 (ErrorKind::StateTooNew, message)
             }
-            History::Busy => {
+            Failure::Busy => {
                 let remedy = format!("try again, or find that process with `fuser {}`", quoted(path.as_os_str()));
                 (ErrorKind::HistoryBusy, format!("another process keeps {store} to itself; {remedy}"))
             }
-            History::Full => {
+            Failure::Full => {
                 let limit = ByteSize(limits_from_env().unwrap_or_default().store);
                 let [history, forget] =
                     ["history", "forget"].map(|name| CommandLine::new(name, &self.root, &Identity::new()));

@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::os::files::{PASSAGE, keeps_birth};
+use crate::os::files::{LOOKUP_ONLY, keeps_birth};
 
 /// The identity of a directory, which holds across reboots. The device is left out, because its number can change at
 /// boot.
@@ -46,7 +46,7 @@ pub struct HeldDirectory(File);
 impl HeldDirectory {
     /// Opens the directory at `path`, following symbolic links.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(rustix::fs::open(path, PASSAGE | OFlags::CLOEXEC, Mode::empty())?.into()))
+        Ok(Self(rustix::fs::open(path, LOOKUP_ONLY | OFlags::CLOEXEC, Mode::empty())?.into()))
     }
 
     /// Returns whether `found` describes this directory.

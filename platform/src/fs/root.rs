@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use treewake_engine::platform::{Fault, Kind, Stat};
 
 use crate::fs::stat::{convert, fault, transient, with_c_path};
-use crate::os::files::{PASSAGE, SPARE_ATIME, open_without_links, refresh_stat, remote_filesystem};
+use crate::os::files::{LOOKUP_ONLY, NO_ATIME, open_without_links, refresh_stat, remote_filesystem};
 
 /// The flags for opening a file to read it. If something else has just taken the file's place, the call must neither
 /// block nor adopt a terminal.
@@ -36,7 +36,7 @@ pub(crate) struct Root {
     opens_in_one_call: bool,
     /// Whether opens ask to leave the access time alone. Only a file's owner may ask that, so it ends at the first
     /// refusal.
-    spares_atime: AtomicBool,
+    uses_no_atime: AtomicBool,
     /// Whether some of the tree is on a filesystem that caches what its server said, so that each stat must ask anew.
     is_remote: AtomicBool,
     /// The device and inode of each file that this process writes its output to.
@@ -50,16 +50,16 @@ impl Root {
     /// Opens the directory at the absolute path `path`. The files in `own_outputs` are then reported as
     /// [`Kind::Other`].
     pub(crate) fn open(path: &[u8], own_outputs: Vec<(u64, u64)>) -> Result<Self, Errno> {
-        let fd = with_c_path(path, c"/", |path| rustix::fs::open(path, PASSAGE | OFlags::CLOEXEC, Mode::empty()))?;
+        let fd = with_c_path(path, c"/", |path| rustix::fs::open(path, LOOKUP_ONLY | OFlags::CLOEXEC, Mode::empty()))?;
         let stat = convert(&rustix::fs::fstat(&fd)?);
-        let probe = open_without_links(fd.as_fd(), c".", PASSAGE | OFlags::CLOEXEC);
+        let probe = open_without_links(fd.as_fd(), c".", LOOKUP_ONLY | OFlags::CLOEXEC);
         Ok(Self {
             is_remote: AtomicBool::new(remote_filesystem(fd.as_fd()).is_some()),
             fd,
             path: path.into(),
             identity: (stat.device, stat.inode),
             opens_in_one_call: probe.is_ok(),
-            spares_atime: AtomicBool::new(true),
+            uses_no_atime: AtomicBool::new(true),
             own_outputs,
             files: AtomicU64::new(0),
             dirs: AtomicU64::new(0),
@@ -106,7 +106,7 @@ impl Root {
         let mut passed: Option<OwnedFd> = None;
         for dir in dirs.split(|&byte| byte == b'/').filter(|dir| !dir.is_empty()) {
             let from = passed.as_ref().unwrap_or(&self.fd).as_fd();
-            passed = Some(with_c_path(dir, c".", |dir| self.open_at(from, dir, PASSAGE))?);
+            passed = Some(with_c_path(dir, c".", |dir| self.open_at(from, dir, LOOKUP_ONLY))?);
         }
         with_c_path(name, c".", |name| self.open_at(passed.as_ref().unwrap_or(&self.fd).as_fd(), name, flags))
     }
@@ -119,9 +119,9 @@ impl Root {
 
     /// Calls `open` with the flag that preserves the access time, and again without it if that is refused.
     fn sparing_atime(&self, flags: OFlags, open: impl Fn(OFlags) -> Result<OwnedFd, Errno>) -> Result<OwnedFd, Errno> {
-        if !flags.contains(PASSAGE.difference(OFlags::DIRECTORY)) && self.spares_atime.load(Ordering::Relaxed) {
-            match open(flags | SPARE_ATIME) {
-                Err(Errno::PERM) => self.spares_atime.store(false, Ordering::Relaxed),
+        if !flags.contains(LOOKUP_ONLY.difference(OFlags::DIRECTORY)) && self.uses_no_atime.load(Ordering::Relaxed) {
+            match open(flags | NO_ATIME) {
+                Err(Errno::PERM) => self.uses_no_atime.store(false, Ordering::Relaxed),
                 result => return result,
             }
         }
@@ -186,8 +186,8 @@ mod tests {
         let mut root = Root::open(top.path().as_os_str().as_bytes(), Vec::new()).unwrap();
         for opens_in_one_call in [root.opens_in_one_call, false] {
             root.opens_in_one_call = opens_in_one_call;
-            assert!(root.open_inside(b"a/b/f", READING).is_ok() && root.open_inside(b"", PASSAGE).is_ok());
-            for (path, flags) in [("a/link/f", READING), ("a/b/g", READING), ("a/link", PASSAGE)] {
+            assert!(root.open_inside(b"a/b/f", READING).is_ok() && root.open_inside(b"", LOOKUP_ONLY).is_ok());
+            for (path, flags) in [("a/link/f", READING), ("a/b/g", READING), ("a/link", LOOKUP_ONLY)] {
                 assert_eq!(
                     root.open_inside(path.as_bytes(), flags).map_err(fault).err(),
                     Some(Fault::Absent),

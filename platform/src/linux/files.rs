@@ -15,9 +15,9 @@ pub(crate) use super::uring::Prefetcher;
 pub(crate) use super::watch::remote_filesystem;
 
 /// The flags for opening a directory only to pass through it, which needs no permission to read it.
-pub(crate) const PASSAGE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+pub(crate) const LOOKUP_ONLY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
 /// The flag that keeps a read from updating the file's access time.
-pub(crate) const SPARE_ATIME: OFlags = OFlags::NOATIME;
+pub(crate) const NO_ATIME: OFlags = OFlags::NOATIME;
 
 /// Opens a path that has no symbolic link anywhere on it, in one call. It fails in a sandbox or on an old kernel.
 pub(crate) fn open_without_links(dir: BorrowedFd<'_>, path: &CStr, flags: OFlags) -> Result<OwnedFd, Errno> {
@@ -81,7 +81,7 @@ pub(crate) fn keeps_birth(dir: &Path) -> io::Result<bool> {
 }
 
 /// Returns a physical path as the disk spells it. On Linux that is the path as given.
-pub fn as_spelt(path: PathBuf) -> PathBuf {
+pub fn spelled_as_on_disk(path: PathBuf) -> PathBuf {
     path
 }
 

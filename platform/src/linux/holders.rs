@@ -14,13 +14,13 @@ use crate::watch::holders::{Holding, Limit};
 pub fn limit(kernel_api: KernelApi, resource: &str) -> Option<Limit> {
     let name = kernel_api.as_str();
     let read = |sysctl: String| {
-        let most = fs::read_to_string(format!("/proc/sys/{}", sysctl.replace('.', "/"))).ok()?.trim().parse().ok()?;
-        Some(Limit { most, sysctl })
+        let max = fs::read_to_string(format!("/proc/sys/{}", sysctl.replace('.', "/"))).ok()?.trim().parse().ok()?;
+        Some(Limit { max, sysctl })
     };
     [format!("fs.{name}.max_user_{resource}"), format!("user.max_{name}_{resource}")]
         .into_iter()
         .filter_map(read)
-        .min_by_key(|limit| limit.most)
+        .min_by_key(|limit| limit.max)
 }
 
 /// Returns the instances and groups that this user's processes hold, and the number of those processes that could not

@@ -13,9 +13,9 @@ use rustix::io::Errno;
 
 /// The flags for opening a directory only to pass through it. Such a descriptor does not keep its volume from being
 /// unmounted.
-pub(crate) const PASSAGE: OFlags = OFlags::DIRECTORY.union(OFlags::from_bits_retain(libc::O_EVTONLY as u32));
+pub(crate) const LOOKUP_ONLY: OFlags = OFlags::DIRECTORY.union(OFlags::from_bits_retain(libc::O_EVTONLY as u32));
 /// macOS has no flag that preserves the access time. APFS only updates one that is older than the last change.
-pub(crate) const SPARE_ATIME: OFlags = OFlags::empty();
+pub(crate) const NO_ATIME: OFlags = OFlags::empty();
 
 /// Opens a path that has no symbolic link anywhere on it, in one call. The flag for that may not be combined with
 /// `O_NOFOLLOW`.
@@ -77,10 +77,10 @@ pub(crate) fn remote_filesystem(inode: BorrowedFd<'_>) -> Option<&'static str> {
 }
 
 /// Returns a physical path in the disk's own case and Unicode form, as far as it exists.
-pub fn as_spelt(path: PathBuf) -> PathBuf {
+pub fn spelled_as_on_disk(path: PathBuf) -> PathBuf {
     let spelt = |dir: &Path| {
         let found =
-            rustix::fs::open(dir, PASSAGE | OFlags::CLOEXEC, Mode::empty()).and_then(rustix::fs::getpath).ok()?;
+            rustix::fs::open(dir, LOOKUP_ONLY | OFlags::CLOEXEC, Mode::empty()).and_then(rustix::fs::getpath).ok()?;
         Some(Path::new(OsStr::from_bytes(found.as_bytes())).iter().chain(path.strip_prefix(dir).ok()?).collect())
     };
     path.ancestors().find_map(spelt).unwrap_or(path)

@@ -7,7 +7,7 @@ use crate::watch::KernelApi;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limit {
     /// The limit's value, which is the lower of the host's and this user namespace's.
-    pub most: u64,
+    pub max: u64,
     /// The name of the sysctl that sets that value.
     pub sysctl: String,
 }

@@ -110,7 +110,7 @@ impl fmt::Display for Refusal {
         };
         write!(f, "this user's {name} {resource} are used up (")?;
         match self.limit() {
-            Some(limit) => write!(f, "{} is {}", limit.sysctl, limit.most)?,
+            Some(limit) => write!(f, "{} is {}", limit.sysctl, limit.max)?,
             None => f.write_str("the limit is unknown")?,
         }
         if self.cause == RefusalCause::NoWatch {

@@ -215,17 +215,17 @@ fn from_ledger(
         Start::Token(token) => Since::Token(token.parsed()),
         Start::Cursor(name) => Since::Cursor(name),
     };
-    client.history(|history| {
-        let from = history.resolve(since())?;
+    client.read(|reader| {
+        let from = reader.resolve(since())?;
         if let Some(token) = from
-            && let Some(changes) = history.changes(token, head)?
+            && let Some(changes) = reader.changes(token, head)?
         {
             return Ok(Some((token, changes)));
         }
         // Someone else may have moved the cursor, and even past this head.
         if matches!(start, Start::Cursor(_))
             && client.has_helper()
-            && (history.resolve(since())? != from || from.is_some_and(|from| history.is_later(from, head)))
+            && (reader.resolve(since())? != from || from.is_some_and(|from| reader.is_later(from, head)))
         {
             return Err(ledger::StoreError::Overtaken);
         }
@@ -236,8 +236,8 @@ fn from_ledger(
 /// Returns the changes of a reset.
 fn all_as_added(client: &LedgerClient<'_>, head: &Head) -> Result<Vec<PathChange>> {
     let mut all = Vec::new();
-    client.history(|history| {
-        history.manifest(head, |path, entry, _| {
+    client.read(|reader| {
+        reader.manifest(head, |path, entry, _| {
             all.push(PathChange { path: path.into(), old: None, new: Some(entry) });
             Ok(())
         })

@@ -177,7 +177,7 @@ impl Worktree {
         just_scanned: Option<&[Problem]>,
     ) -> Result<Checkpoint> {
         let (head, problems) = match just_scanned {
-            Some(problems) => (client.history(|history| history.head())?, problems.to_vec()),
+            Some(problems) => (client.read(|reader| reader.head())?, problems.to_vec()),
             None => client.sync(ScanDepth::Events).map(|state| (state.head, state.problems()))?,
         };
         let (folder, metadata) = (client.folder, &client.metadata);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use treewake_engine::ledger::{History, PathChange};
+use treewake_engine::ledger::{LedgerReader, PathChange};
 use treewake_engine::{Digest, Printable};
 use treewake_history::{Comparison, Gap, Point, Present, Store};
 use treewake_platform::{Folder, clock};
@@ -111,7 +111,7 @@ impl<'a> Points<'a> {
     pub(super) fn with_recorded<T>(&self, read: impl FnOnce(&Present<'_, Folder>) -> Result<T>) -> Result<T> {
         let metadata = self.metadata.as_ref().ok_or_else(|| self.folder.no_state())?;
         let ledger = self.folder.store(metadata);
-        let head = History(&ledger).head().map_err(|error| self.folder.store_error(&ledger, error))?;
+        let head = LedgerReader(&ledger).head().map_err(|error| self.folder.store_error(&ledger, error))?;
         read(&self.folder.present_at(metadata, &ledger, head, &[]))
     }
 

@@ -7,7 +7,7 @@ mod store_thread;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use treewake_engine::ledger::{self, CursorUpdate, History, Ledger, RecordKind, RequestId, StoreError};
+use treewake_engine::ledger::{self, CursorUpdate, Ledger, LedgerReader, RecordKind, RequestId, StoreError};
 use treewake_engine::tree::Tree;
 use treewake_engine::{Digest, Step, Ticket};
 use treewake_platform::ipc::wait::readable;
@@ -96,7 +96,7 @@ impl Recorder {
         let store_error = |error| self.folder.store_error(&self.store, error);
         let open = |restore: ledger::Restore<'_>| Ledger::open(self.store.clone(), clock::now().wall, restore);
         let engine = &mut self.session.engine;
-        if !History(&self.store).exists().map_err(store_error)? {
+        if !LedgerReader(&self.store).exists().map_err(store_error)? {
             if !self.store.path().is_dir() {
                 self.store.create().map_err(|error| store_error(StoreError::Io(String::new(), error)))?;
             }
@@ -282,7 +282,7 @@ impl Recorder {
     pub(crate) fn check_journal(&self) -> Result<()> {
         match &self.ledger {
             Some(ledger) if self.is_ready || !self.took_baseline => {
-                let checked = History(&self.store).check_end(&ledger.head());
+                let checked = LedgerReader(&self.store).check_end(&ledger.head());
                 Self::fail_if_damaged(checked.map_err(|error| self.folder.store_error(&self.store, error)))
             }
             _ => Ok(()),

@@ -12,7 +12,7 @@ use treewake_engine::platform::{Fault, Kind, Reading, Stat};
 
 use crate::fs::root::{Progress, READING, Root, split};
 use crate::fs::stat::{fault, transient, with_c_path};
-use crate::os::files::PASSAGE;
+use crate::os::files::LOOKUP_ONLY;
 
 /// An open regular file.
 pub(super) struct OpenFile {
@@ -116,7 +116,7 @@ pub(crate) fn hash_small(root: &Root, path: &[u8], seen: &Stat, buffer: &mut [u8
 /// Hashes whatever is at a path, unless it is larger than `limit`. It gives up once `wanted` returns false.
 pub(crate) fn hash_any(root: &Root, path: &[u8], buffer: &mut [u8], limit: u64, wanted: impl Fn() -> bool) -> Reading {
     let (dir, name) = split(path);
-    let opened = root.open_inside(dir, PASSAGE).and_then(|dir| {
+    let opened = root.open_inside(dir, LOOKUP_ONLY).and_then(|dir| {
         with_c_path(name, c".", |name| Ok(OpenFile::at(root, dir.as_fd(), name, Prior::Known(None), limit, buffer)))
     });
     match opened {

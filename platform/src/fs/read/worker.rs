@@ -18,7 +18,7 @@ use crate::clock;
 use crate::fs::root::{Progress, Root};
 use crate::fs::stat::{fault, transient, with_c_path};
 use crate::memory::Buffer;
-use crate::os::files::{PASSAGE, disk_reads, for_each_entry, read_if_cached};
+use crate::os::files::{LOOKUP_ONLY, disk_reads, for_each_entry, read_if_cached};
 
 /// A listing looks at its limit once for this many names.
 const NAMES_PER_CHECK: usize = 256;
@@ -152,7 +152,7 @@ impl Worker {
             }
             let request = reads.request(index);
             dir.take_if(|_| reads.request(index - 1).dir != request.dir);
-            let dir = dir.get_or_insert_with(|| root.open_inside(request.dir, PASSAGE));
+            let dir = dir.get_or_insert_with(|| root.open_inside(request.dir, LOOKUP_ONLY));
             let opened = dir.as_ref().map_err(|&errno| errno).and_then(|dir| {
                 let open = |name: &_| Ok(OpenFile::at(&root, dir.as_fd(), name, request.prior, LARGE_FILE, buffer));
                 with_c_path(request.name, c".", open)

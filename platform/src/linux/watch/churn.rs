@@ -16,7 +16,7 @@ use super::watcher::Watcher;
 use super::{KernelApi, Mask};
 use crate::fs::root::{Progress, Root};
 use crate::fs::stat::fault;
-use crate::os::files::PASSAGE;
+use crate::os::files::LOOKUP_ONLY;
 use crate::watch::WatchError;
 
 /// How long the queue is left to fill after events. Reading in batches is most of what makes counting cheap.
@@ -240,7 +240,7 @@ impl ChurnWatcher {
     }
 
     fn release(&mut self, watch: WatchId, path: &[u8]) {
-        self.watcher.unwatch(watch, &[self.root.path(), b"/", path], || self.root.open_inside(path, PASSAGE));
+        self.watcher.unwatch(watch, &[self.root.path(), b"/", path], || self.root.open_inside(path, LOOKUP_ONLY));
     }
 
     /// Watches one pending directory and lists it, unless its tree is no longer counted.

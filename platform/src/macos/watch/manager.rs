@@ -19,7 +19,7 @@ use super::vnodes::{ATTRIBUTES, DEPARTURE, Vnodes, WRITES};
 use crate::fs::root::Root;
 use crate::fs::stat::{convert, fault, with_c_path};
 use crate::ipc::wait::{PollFor, PollRequest, Poller};
-use crate::os::files::{PASSAGE, for_each_entry, remote_filesystem};
+use crate::os::files::{LOOKUP_ONLY, for_each_entry, remote_filesystem};
 use crate::watch::{KernelApi, Refusal, RefusalCause, Shortage, WatchOptions};
 
 /// The stream and the kernel watches of one root.
@@ -94,7 +94,7 @@ impl WatchManager {
             self.unwatch(guard, Place::Inside(b""));
         }
         // FSEvents reports paths in the disk's own case and Unicode form.
-        let on_disk = self.root.open_inside(b"", PASSAGE).and_then(rustix::fs::getpath);
+        let on_disk = self.root.open_inside(b"", LOOKUP_ONLY).and_then(rustix::fs::getpath);
         let started = on_disk.map_err(Into::into).and_then(|root| EventStream::start(root.as_bytes(), &names));
         if let Err(error) = &started {
             let cause = RefusalCause::Unsupported(error.raw_os_error());
@@ -105,7 +105,7 @@ impl WatchManager {
 
     /// Covers a source directory with the stream, or says that it must be polled.
     pub(crate) fn watch(&mut self, path: &[u8], _: bool) -> Result<WatchMode, WatchFault> {
-        let dir = self.root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
+        let dir = self.root.open_inside(path, LOOKUP_ONLY).map_err(|errno| WatchFault::Path(fault(errno)))?;
         let device = self.root.stat_open(dir.as_fd()).map_err(WatchFault::Path)?.device;
         let is_foreign = device != self.root.device();
         let remote = if is_foreign || path.is_empty() { remote_filesystem(dir.as_fd()) } else { None };

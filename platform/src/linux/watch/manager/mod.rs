@@ -24,7 +24,7 @@ use super::{KernelApi, Mask};
 use crate::fs::root::Root;
 use crate::fs::stat::{fault, transient};
 use crate::ipc::wait::{PollFor, PollRequest, Poller};
-use crate::os::files::PASSAGE;
+use crate::os::files::LOOKUP_ONLY;
 use crate::watch::{Shortage, WatchError, WatchOptions};
 
 /// All the kernel watches of one root.
@@ -105,7 +105,7 @@ impl WatchManager {
         }
         let root = Arc::clone(&self.root);
         let is_first = std::mem::take(&mut self.is_first);
-        let dir = root.open_inside(path, PASSAGE).map_err(|errno| WatchFault::Path(fault(errno)))?;
+        let dir = root.open_inside(path, LOOKUP_ONLY).map_err(|errno| WatchFault::Path(fault(errno)))?;
         let full_path = [root.path(), b"/", path];
         let shortage =
             match self.watch_mounted_files(path).and_then(|()| self.place(dir.as_fd(), Mask::Source, &full_path)) {
@@ -175,7 +175,7 @@ impl WatchManager {
         let (root, before) = (&self.root, self.source.watches());
         match last_seen {
             Place::Inside(path) => {
-                self.source.unwatch(id, &[root.path(), b"/", path], || root.open_inside(path, PASSAGE))
+                self.source.unwatch(id, &[root.path(), b"/", path], || root.open_inside(path, LOOKUP_ONLY))
             }
             Place::Outside(path) => self.source.unwatch(id, &[path], || open_outside(path, false)),
             Place::OutsideLink(path) => self.source.unwatch(id, &[path], || open_outside(path, true)),

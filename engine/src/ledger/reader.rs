@@ -27,9 +27,9 @@ pub enum Since<'a> {
 }
 
 /// A reader of one store. The store's writer may be at work meanwhile.
-pub struct History<'a, S>(pub &'a S);
+pub struct LedgerReader<'a, S>(pub &'a S);
 
-impl<S: Store> History<'_, S> {
+impl<S: Store> LedgerReader<'_, S> {
     /// Returns the token that an answer starts from, or `None` if that is not known.
     pub fn resolve(&self, since: Since<'_>) -> Result<Option<Token>> {
         match since {
