@@ -30,6 +30,16 @@ fn an_undo_takes_back_what_diff_shows_and_prints_the_command_that_reverses_it() 
 }
 
 #[test]
+fn what_an_unrecorded_undo_left_behind_is_no_obstacle_and_is_not_lost() {
+    with_and_without_helper(|site| {
+        site.mark("a");
+        site.sh("echo more >>src/lib.rs; echo half >'src/.#treewake-undo-new'; echo theirs >'src/.#treewake-undo-old'");
+        assert_eq!(ops(&site.ask("undo", &SINCE)), ["modified src/lib.rs"]);
+        site.sh("[[ $(cat src/treewake-recovered-*) == theirs && $(ls -A src) != *undo* ]]");
+    });
+}
+
+#[test]
 fn a_dry_run_says_the_same_and_changes_nothing() {
     with_and_without_helper(|site| {
         let id = site.mark("a");

@@ -33,7 +33,13 @@ impl<'a> Undoer<'a> {
     pub fn clean_up(&self) -> Result<()> {
         for path in self.store.undo_dirs(self.timeline)? {
             if let Ok(dir) = self.root.open_dir(&path) {
-                swap::clean_up(self.store, dir)?.map_err(|error| self.root.error(&path, error))?;
+                match swap::clean_up(self.store, dir)? {
+                    // Any step in a directory that this user may not change is left, and says so.
+                    Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
+                        return Err(self.root.error(&path, error));
+                    }
+                    _ => {}
+                }
             }
         }
         Ok(())
@@ -74,6 +80,8 @@ impl<'a> Undoer<'a> {
             return Ok(Plan { steps, left });
         }
         self.store.set_undo_dirs(self.timeline, &dirs)?;
+        // The record of an earlier undo may have gone with a power cut, or with the root's points.
+        self.clean_up()?;
 
         let mut done = Plan { steps: Vec::new(), left };
         sort_for_applying(&mut steps);
