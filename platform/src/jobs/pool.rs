@@ -21,6 +21,8 @@ const JOBS_WITHOUT_THREADS: usize = 8;
 const MAX_WORKERS_TO_HELP: usize = 4;
 /// The longest that the engine's thread works on a job, or waits for one, in one call.
 const TIME_SLICE: Duration = Duration::from_millis(4);
+/// Reading a thread's CPU time is a system call, so while there is a backlog it is done once for this many jobs.
+const JOBS_PER_TIMING: usize = 32;
 /// The stack size of every thread that lists or hashes.
 pub(crate) const THREAD_STACK: usize = 256 << 10;
 
@@ -55,7 +57,7 @@ impl Shared {
 
     /// Runs jobs on a thread of the pool until that closes.
     fn serve(&self, mut worker: Worker) {
-        let mut reported = Duration::ZERO;
+        let (mut reported, mut untimed_jobs) = (Duration::ZERO, 0);
         let mut queues = self.lock();
         while !self.closing.load(Ordering::Relaxed) {
             if let Some(mut job) = queues.handed_over.pop_front().or_else(|| queues.queued.pop_front()) {
@@ -63,9 +65,13 @@ impl Shared {
                 if worker.run(&mut job, Limit::Cancellation(&self.closing)) != Outcome::Done {
                     return;
                 }
-                let used = clock::thread_cpu_time();
                 queues = self.lock();
-                queues.cpu_time += used.saturating_sub(std::mem::replace(&mut reported, used));
+                untimed_jobs += 1;
+                if untimed_jobs >= JOBS_PER_TIMING || queues.queued.is_empty() {
+                    let used = clock::thread_cpu_time();
+                    queues.cpu_time += used.saturating_sub(std::mem::replace(&mut reported, used));
+                    untimed_jobs = 0;
+                }
                 queues.done.push_back(job);
                 if queues.engine_waits {
                     self.job_done.notify_one();
