@@ -16,7 +16,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::commands::Command;
 use crate::commands::guard::was_blocked_before;
-use crate::console::Console;
+use crate::console::{Answer, Console};
 
 /// Says exactly what changed in a worktree's source, and costs nothing while builds churn.
 #[derive(Parser)]
@@ -32,6 +32,19 @@ struct Cli {
 
 fn main() -> ExitCode {
     treewake_platform::process::claim_process();
+    match &std::env::args_os().skip(1).take(3).collect::<Vec<_>>()[..] {
+        // This is the detached helper that `start` spawns. It lives long, so it is spared the parser's heap and stack.
+        [command, request] if command == "serve" => {
+            let outcome = treewake::serve_detached(request).map(|()| Answer::Yes);
+            Console::new(false).finish(outcome.map_err(Into::into))
+        }
+        _ => run_command(),
+    }
+}
+
+/// Parses the arguments and runs their command. Inlined, its large stack frame would be a helper's too.
+#[inline(never)]
+fn run_command() -> ExitCode {
     let is_command = |name: &str| std::env::args_os().nth(1).is_some_and(|given| given == name);
     let Cli { command, json } = match Cli::try_parse() {
         Ok(cli) => cli,

@@ -57,16 +57,18 @@ pub fn trim() {
     }
 }
 
-/// Takes the pages of code and constants out of the process, once its start-up is over.
+/// Takes the pages of code, constants and stack out of the process, once its start-up is over.
 ///
-/// Most of them are never used again, and the kernel maps 64 KiB for each page that was. They stay in the page cache, and
+/// Most of them are never used again, and the kernel maps 64 KiB of code for each page that was. Code stays in the page cache, and
 /// what is still needed is mapped again at its next use. Like [`trim`], this acts only in treewake's own process.
 pub fn release_startup_code() {
     #[cfg(target_os = "linux")]
     if crate::process::is_own_process()
         && let Ok(smaps) = std::fs::read("/proc/self/smaps")
     {
-        for range in unmodified_file_mappings(&String::from_utf8_lossy(&smaps)) {
+        let smaps = String::from_utf8_lossy(&smaps);
+        release_unused_stack(&smaps);
+        for range in unmodified_file_mappings(&smaps) {
             let start = std::ptr::without_provenance_mut(range.start);
             // SAFETY: the range was checked to map a file, to be read-only and to hold no private copy of a page. Only the
             // dynamic loader makes such mappings here, and they last as long as the process. The kernel promises to fill
@@ -76,16 +78,39 @@ pub fn release_startup_code() {
     }
 }
 
+/// Frees the pages of the main thread's stack that only calls which have returned have used.
+#[cfg(target_os = "linux")]
+#[inline(never)]
+fn release_unused_stack(smaps: &str) {
+    /// The room that is left for this function's own frame and those of its calls.
+    const MARGIN: usize = 8 << 10;
+    let local = 0u8;
+    let here = (&raw const local).addr();
+    let header = smaps.lines().find(|line| line.split_ascii_whitespace().nth(5) == Some("[stack]"));
+    let Some(stack) = header.and_then(|line| parse_range(line.split(' ').next()?)) else { return };
+    let end = here.saturating_sub(MARGIN) & !(rustix::param::page_size() - 1);
+    if stack.contains(&here) && end > stack.start {
+        let start = std::ptr::without_provenance_mut(stack.start);
+        // SAFETY: the range was checked to be this thread's own stack, and to end well below the innermost frame. The stack
+        // grows down, so nothing there is live. The kernel promises zeroed pages if it grows there again.
+        let _ = unsafe { rustix::mm::madvise(start, end - stack.start, rustix::mm::Advice::LinuxDontNeed) };
+    }
+}
+
+/// Parses the addresses that begin a mapping's line in `/proc`.
+#[cfg(target_os = "linux")]
+fn parse_range(text: &str) -> Option<std::ops::Range<usize>> {
+    let (start, end) = text.split_once('-')?;
+    Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+}
+
 /// Returns the private, read-only mappings of files in which no page was ever written, as the loader's relocations are.
 #[cfg(target_os = "linux")]
 fn unmodified_file_mappings(smaps: &str) -> Vec<std::ops::Range<usize>> {
-    let address = |hex| usize::from_str_radix(hex, 16).ok();
     let (mut ranges, mut candidate) = (Vec::new(), None);
     for line in smaps.lines() {
         match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
-            [range, "r--p" | "r-xp", _, _, inode, ..] if inode != "0" => {
-                candidate = range.split_once('-').and_then(|(start, end)| Some(address(start)?..address(end)?));
-            }
+            [range, "r--p" | "r-xp", _, _, inode, ..] if inode != "0" => candidate = parse_range(range),
             ["Anonymous:" | "Swap:", kilobytes, ..] if kilobytes != "0" => candidate = None,
             // This is the last line about each mapping.
             ["VmFlags:", ..] => ranges.extend(candidate.take()),

@@ -28,11 +28,9 @@ mod undo;
 mod verify;
 mod watch;
 
-use std::ffi::OsString;
-
 use clap::Subcommand;
 
-use crate::console::{Answer, Console, Outcome};
+use crate::console::{Console, Outcome};
 
 /// Explains the value of `--since`, `--until`, `--at` and `--point` in a command's help.
 const POINT_HELP: &str = "A POINT is a checkpoint's name, a point's id, a token, `last` for the newest checkpoint, or a \
@@ -94,9 +92,6 @@ pub(crate) enum Command {
     Completions(completions::Arguments),
     /// Print the manual page
     Man(man::Arguments),
-    /// Run as the detached helper that `start` spawns
-    #[command(hide = true)]
-    Serve { request: OsString },
 }
 
 impl Command {
@@ -129,7 +124,6 @@ impl Command {
             Self::Idle(arguments) => idle::run(arguments, console),
             Self::Completions(arguments) => completions::run(arguments, console),
             Self::Man(_) => man::run(console),
-            Self::Serve { request } => Ok(treewake::serve_detached(request).map(|()| Answer::Yes)?),
         }
     }
 }
