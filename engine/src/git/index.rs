@@ -126,6 +126,10 @@ impl Index {
         asker.run(tracer, key(b"list", content.as_bytes()), &path, command, read)
     }
 
+    pub(crate) fn has_submodules(&self) -> bool {
+        !self.submodules.is_empty()
+    }
+
     /// Visits each path that is in only one of the two or differs in kind, and each sparse directory that differs.
     pub(crate) fn differences(&self, other: &Self, mut visit: impl FnMut(&[u8])) {
         let mut visit = |path: &[u8]| visit(path.strip_suffix(b"/").unwrap_or(path));

@@ -13,6 +13,9 @@ const EXTENDED: u16 = 0x4000;
 /// The flag, in the second word, of a file that a sparse checkout left out.
 const SKIP_WORKTREE: u16 = 0x4000;
 
+/// An entry that is not whole in the reader's buffer is gathered in pieces of at least this size, which most fit in.
+const STRADDLING_STEP: usize = 256;
+
 /// One entry of an index, borrowed from the parser's buffers.
 pub(super) struct IndexEntry<'a> {
     pub(super) path: &'a [u8],
@@ -40,6 +43,7 @@ impl From<io::Error> for IndexFault {
 }
 
 const TRUNCATED: IndexFault = IndexFault::Corrupt("it ends too soon");
+const GARBLED: IndexFault = IndexFault::Corrupt("a path is garbled");
 
 /// Visits the entries of an index of `len` bytes. They mean nothing unless the result is `Ok`.
 pub(super) fn parse(
@@ -57,25 +61,25 @@ pub(super) fn parse(
     if !(2..=4).contains(&version) {
         return Err(IndexFault::NeedsGit);
     }
-    let (mut fixed, mut path) = ([0; STAT_LEN + 32], Vec::new());
-    let fixed = &mut fixed[..STAT_LEN + id_len];
+    let mut parser = EntryParser { version, id_len, path: Vec::new() };
+    let mut straddling = Vec::new();
     for _ in 0..u32::from_be_bytes(array(&mut reader)?) {
-        let start = reader.limit();
-        reader.read_exact(fixed)?;
-        let is_extended = u16::from_be_bytes(array(&mut reader)?) & EXTENDED != 0;
-        let skip_worktree = is_extended && u16::from_be_bytes(array(&mut reader)?) & SKIP_WORKTREE != 0;
-        let dropped = if version == 4 { number(&mut reader)? } else { path.len() };
-        path.truncate(path.len().checked_sub(dropped).ok_or(IndexFault::Corrupt("a path is garbled"))?);
-        let room = MAX_INDEX_PATH.saturating_sub(path.len()) as u64;
-        if reader.by_ref().take(room).read_until(0, &mut path)? == 0 || path.pop() != Some(0) {
-            return Err(TRUNCATED);
+        let mut len = parser.next(reader.fill_buf()?, &mut visit)?;
+        // An entry that goes past the end of the reader's buffer is gathered in another.
+        straddling.clear();
+        while len.is_none() {
+            let buffered = reader.fill_buf()?;
+            if buffered.is_empty() || straddling.len() > MAX_INDEX_PATH {
+                return Err(TRUNCATED);
+            }
+            let (consumed, taken) = (straddling.len(), buffered.len().min(straddling.len() + STRADDLING_STEP));
+            straddling.extend_from_slice(&buffered[..taken]);
+            len = parser.next(&straddling, &mut visit)?.map(|len| len - consumed);
+            if len.is_none() {
+                reader.consume(taken);
+            }
         }
-        if version < 4 {
-            let padding = (start - reader.limit()).wrapping_neg() % 8;
-            reader.read_exact(&mut [0; 8][..padding as usize])?;
-        }
-        let mode = u32::from_be_bytes([fixed[24], fixed[25], fixed[26], fixed[27]]);
-        visit(IndexEntry { path: &path, mode, id: &fixed[STAT_LEN..], skip_worktree });
+        reader.consume(len.unwrap_or_default());
     }
     while reader.limit() > 0 {
         let signature = array::<4>(&mut reader)?;
@@ -96,19 +100,65 @@ fn array<const N: usize>(reader: &mut impl Read) -> io::Result<[u8; N]> {
     reader.read_exact(&mut bytes).map(|()| bytes)
 }
 
-/// Reads a number in git's offset encoding: seven bits a byte, most significant first, with one added before each
-/// shift.
-fn number(reader: &mut impl Read) -> Result<usize, IndexFault> {
+/// What the parsing of one entry needs to know of the index.
+struct EntryParser {
+    version: u32,
+    id_len: usize,
+    /// The path of the entry before. Only version 4 needs it.
+    path: Vec<u8>,
+}
+
+impl EntryParser {
+    /// Visits the entry at the start of `bytes` and returns its length, or does nothing if it is not whole there.
+    #[inline]
+    fn next(&mut self, bytes: &[u8], visit: &mut impl FnMut(IndexEntry<'_>)) -> Result<Option<usize>, IndexFault> {
+        let Some((fixed, mut rest)) = bytes.split_at_checked(STAT_LEN + self.id_len) else { return Ok(None) };
+        let Some(flags) = split_flags(&mut rest) else { return Ok(None) };
+        let Some(more_flags) = (if flags & EXTENDED == 0 { Some(0) } else { split_flags(&mut rest) }) else {
+            return Ok(None);
+        };
+        let Some(dropped) = (if self.version == 4 { split_number(&mut rest)? } else { Some(0) }) else {
+            return Ok(None);
+        };
+        let Some(mut path) = memchr::memchr(0, rest).map(|end| &rest[..end]) else { return Ok(None) };
+        let mut len = bytes.len() - rest.len() + path.len() + 1;
+        if self.version == 4 {
+            self.path.truncate(self.path.len().checked_sub(dropped).ok_or(GARBLED)?);
+            self.path.extend_from_slice(path);
+            path = &self.path;
+        } else {
+            len = len.next_multiple_of(8);
+        }
+        if len > bytes.len() {
+            return Ok(None);
+        }
+        if path.len() >= MAX_INDEX_PATH {
+            return Err(GARBLED);
+        }
+        let mode = u32::from_be_bytes([fixed[24], fixed[25], fixed[26], fixed[27]]);
+        visit(IndexEntry { path, mode, id: &fixed[STAT_LEN..], skip_worktree: more_flags & SKIP_WORKTREE != 0 });
+        Ok(Some(len))
+    }
+}
+
+/// Takes one word of flags off the start of `bytes`.
+fn split_flags(bytes: &mut &[u8]) -> Option<u16> {
+    bytes.split_off(..2)?.first_chunk().copied().map(u16::from_be_bytes)
+}
+
+/// Takes a number off the start of `bytes`, unless they end too soon. It is in git's offset encoding: seven bits a byte,
+/// most significant first, with one added before each shift.
+fn split_number(bytes: &mut &[u8]) -> Result<Option<usize>, IndexFault> {
     let mut number = 0;
     while number < MAX_INDEX_PATH {
-        let [byte] = array(reader)?;
+        let Some(&byte) = bytes.split_off_first() else { return Ok(None) };
         number |= usize::from(byte & 0x7f);
         if byte < 0x80 {
-            return Ok(number);
+            return Ok(Some(number));
         }
         number = (number + 1) << 7;
     }
-    Err(IndexFault::Corrupt("a path is garbled"))
+    Err(GARBLED)
 }
 
 #[cfg(test)]
@@ -142,9 +192,13 @@ mod tests {
     }
 
     fn paths_in(file: &[u8], id_len: usize) -> Result<Vec<String>, IndexFault> {
-        let mut paths = Vec::new();
-        parse(file, file.len() as u64, id_len, |entry| paths.push(String::from_utf8_lossy(entry.path).into_owned()))?;
-        Ok(paths)
+        let [whole, pieces @ ..] = [file.len().max(1), 1, 7, 100].map(|capacity| {
+            let (reader, mut paths) = (io::BufReader::with_capacity(capacity, file), Vec::new());
+            let visit = |entry: IndexEntry<'_>| paths.push(String::from_utf8_lossy(entry.path).into_owned());
+            parse(reader, file.len() as u64, id_len, visit).map(|()| paths)
+        });
+        assert!(pieces.iter().all(|paths| *paths == whole), "the size of the buffer matters");
+        whole
     }
 
     #[test]

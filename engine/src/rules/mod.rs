@@ -133,7 +133,8 @@ impl IndexLookup<'_> {
     }
 
     fn is_submodule(self) -> bool {
-        with_git_spelling(self.composer, self.path, |path| self.index.tracked.is_submodule(path))
+        self.index.has_submodules()
+            && with_git_spelling(self.composer, self.path, |path| self.index.tracked.is_submodule(path))
     }
 
     fn has_below(self) -> bool {

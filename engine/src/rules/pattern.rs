@@ -1,5 +1,7 @@
 //! One line of gitignore syntax.
 
+use std::num::NonZeroU8;
+
 use super::glob;
 
 /// The cheapest way to match a pattern's body.
@@ -29,7 +31,7 @@ pub(super) struct Pattern {
     anchored: bool,
     only_dirs: bool,
     /// The byte that every match ends in, in lower case, unless the body ends in a wildcard. It rules out most paths.
-    last_byte: Option<u8>,
+    pub(super) last_byte: Option<NonZeroU8>,
 }
 
 /// A path to match, relative to the patterns' base.
@@ -46,6 +48,12 @@ fn is_special(byte: &u8) -> bool {
     matches!(byte, b'*' | b'?' | b'[' | b'\\')
 }
 
+/// Returns the last byte of a path or a glob, in lower case.
+#[inline]
+pub(super) fn last_byte_of(text: &[u8]) -> Option<NonZeroU8> {
+    NonZeroU8::new(text.last()?.to_ascii_lowercase())
+}
+
 impl Pattern {
     /// Parses a line, or returns `None` if it leaves nothing to match.
     pub(super) fn new(text: &[u8], line: u32, always_anchored: bool) -> Option<Self> {
@@ -60,8 +68,7 @@ impl Pattern {
             Some(0) if !anchored && body[0] == b'*' && !body[1..].iter().any(is_special) => Shape::Suffix,
             Some(literal) => Shape::Glob(literal as u32),
         };
-        let last_byte =
-            body.last().filter(|byte| !is_special(byte) && !b"]/".contains(byte)).map(u8::to_ascii_lowercase);
+        let last_byte = last_byte_of(body).filter(|byte| !is_special(&byte.get()) && !b"]/".contains(&byte.get()));
         let body = (start as u32, end as u32);
         Some(Self { text: text.into(), line, negated, body, shape, anchored, only_dirs, last_byte })
     }
@@ -73,8 +80,7 @@ impl Pattern {
 
     #[inline]
     pub(super) fn matches(&self, subject: Subject<'_>) -> bool {
-        let ends_otherwise =
-            self.last_byte.is_some() && self.last_byte != subject.path.last().map(u8::to_ascii_lowercase);
+        let ends_otherwise = self.last_byte.is_some() && self.last_byte != last_byte_of(subject.path);
         !ends_otherwise && (subject.is_dir || !self.only_dirs) && self.body_matches(subject)
     }
 

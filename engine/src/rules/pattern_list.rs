@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use super::glob::for_each_literal;
-use super::pattern::{Pattern, Subject};
+use super::pattern::{Pattern, Subject, last_byte_of};
 
 /// Lists up to this length have no index, since trying them all costs less than looking up a path's keys.
 const MAX_UNINDEXED: usize = 128;
@@ -42,7 +42,12 @@ impl PatternList {
     #[inline]
     pub(super) fn deciding(&self, subject: Subject<'_>) -> Option<&Pattern> {
         match &self.index {
-            None => self.patterns.iter().rev().find(|pattern| pattern.matches(subject)),
+            None => {
+                // This test is made here too, since it saves most of the calls.
+                let last_byte = last_byte_of(subject.path);
+                let may_match = |pattern: &&Pattern| pattern.last_byte.is_none() || pattern.last_byte == last_byte;
+                self.patterns.iter().rev().filter(may_match).find(|pattern| pattern.matches(subject))
+            }
             Some(index) => index.deciding(&self.patterns, subject).map(|number| &self.patterns[number as usize]),
         }
     }
