@@ -3,8 +3,11 @@
 use std::ops::Range;
 
 use crate::limits::MAX_NAME;
-use crate::platform::{Fault, Fingerprint, Reading};
+use crate::platform::{Fault, Fingerprint, Kind, Reading, Stat};
 use crate::tree::{DirId, FileId};
+
+/// The room that is made for each name of a job, in bytes.
+const USUAL_NAME: usize = 32;
 
 /// A piece of work that any thread can do.
 #[derive(Debug)]
@@ -47,7 +50,7 @@ pub(crate) enum Reach {
     Deep,
 }
 
-/// A job that finds the names in one directory.
+/// A job that finds the names in one directory. It may also stat the files, which saves opening the directory again.
 #[derive(Debug)]
 pub struct Listing {
     pub(crate) dir: DirId,
@@ -59,12 +62,26 @@ pub struct Listing {
     text: Vec<u8>,
     files: Vec<Span>,
     dirs: Vec<Span>,
+    /// How many files are expected, each of which would need a stat and probably no read.
+    known_files: usize,
+    /// The fingerprints of the first files, in their order. `None` says nothing about a file.
+    fingerprints: Vec<Option<Fingerprint>>,
 }
 
 impl Listing {
-    pub(crate) fn new(dir: DirId, path: &[u8], reach: Reach) -> Self {
-        let (text, files, dirs) = Default::default();
-        Self { dir, reach, had_long_name: false, fault: None, path: path.to_vec(), text, files, dirs }
+    pub(crate) fn new(dir: DirId, path: &[u8], reach: Reach, known_files: usize) -> Self {
+        Self {
+            dir,
+            reach,
+            had_long_name: false,
+            fault: None,
+            path: path.to_vec(),
+            text: Vec::with_capacity(known_files * USUAL_NAME),
+            files: Vec::with_capacity(known_files),
+            dirs: Vec::new(),
+            known_files,
+            fingerprints: Vec::with_capacity(known_files),
+        }
     }
 
     /// Returns the directory's path, relative to the root.
@@ -111,6 +128,27 @@ impl Listing {
             // A name that is removed and made again during a listing can come up twice.
             spans.dedup_by_key(|span| name(span));
         }
+    }
+
+    /// Returns the name of the next file that is worth a stat, once the listing is finished. A worker may stop at any
+    /// one, since the engine asks again about the rest.
+    #[inline]
+    pub fn next_to_stat(&self) -> Option<&[u8]> {
+        // More files than expected are usually build products, which must cost nothing.
+        let is_as_expected = self.fault.is_none() && self.files.len() <= self.known_files;
+        self.file(self.fingerprints.len()).filter(|_| is_as_expected)
+    }
+
+    /// Records the stat of the file that [`Self::next_to_stat`] named, or that it failed.
+    #[inline]
+    pub fn add_stat(&mut self, stat: Option<Stat>) {
+        self.fingerprints.push(stat.filter(|stat| matches!(stat.kind, Kind::File(_))).map(|stat| stat.fingerprint));
+    }
+
+    /// Returns whether a stat showed the file with this index to have the fingerprint `known`.
+    #[inline]
+    pub(crate) fn confirms(&self, index: usize, known: Option<Fingerprint>) -> bool {
+        known.is_some() && self.fingerprints.get(index) == Some(&known)
     }
 
     pub(crate) fn file_count(&self) -> usize {
@@ -181,7 +219,7 @@ pub struct Reads {
 
 impl Reads {
     pub(crate) fn with_capacity(files: usize) -> Self {
-        Self { text: Vec::with_capacity(files * 32), items: Vec::with_capacity(files), next: 0 }
+        Self { text: Vec::with_capacity(files * USUAL_NAME), items: Vec::with_capacity(files), next: 0 }
     }
 
     pub(crate) fn add(&mut self, file: FileId, request: Request<'_>) {

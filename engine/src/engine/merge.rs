@@ -169,9 +169,12 @@ impl<P: Platform> Engine<P> {
         Ok(())
     }
 
-    fn queue_listed_file(&mut self, merge: &Merge, file: FileId) {
-        if merge.checks_known_files || self.tree.file(file).entry().is_none() {
-            self.sweep.files.push_back(file);
+    /// Queues the file whose name was last taken from the listing, unless that shows it to be unchanged.
+    fn queue_listed_file(&mut self, merge: &Merge, id: FileId) {
+        let file = self.tree.file(id);
+        let needs_check = merge.checks_known_files && !merge.listing.confirms(merge.next_listed - 1, file.fingerprint);
+        if needs_check || file.entry().is_none() {
+            self.sweep.files.push_back(id);
         }
     }
 

@@ -18,7 +18,7 @@ use crate::budget::cost;
 use crate::error::Error;
 pub(super) use crate::job::Reach;
 use crate::job::{Job, Listing, Prior, Reads, Request};
-use crate::limits::FILES_PER_JOB;
+use crate::limits::{FILES_PER_JOB, MAX_STATS_PER_LISTING};
 use crate::platform::{Fault, Platform, WatchFault, WatchMode};
 use crate::time::Now;
 use crate::tree::{DirId, FileId};
@@ -167,6 +167,7 @@ impl<P: Platform> Engine<P> {
         }
         self.budget.spend(cost::SYSTEM_CALLS);
         let old_mode = self.tree.state(dir).watch_mode();
+        let known_files = self.files_to_stat_with_listing(dir);
         let path = self.paths.dir(&self.tree, dir);
         let watched = if path.is_too_long() {
             Err(WatchFault::Path(Fault::TooLong))
@@ -183,7 +184,7 @@ impl<P: Platform> Engine<P> {
         if old_mode != Some(mode) || (mode == WatchMode::Poll && reach != Reach::Periodic) {
             reach = Reach::Deep;
         }
-        let listing = Listing::new(dir, path.relative(), reach);
+        let listing = Listing::new(dir, path.relative(), reach, known_files);
         match (reach, dir) {
             (Reach::Deep, DirId::ROOT) => self.touch_everything(),
             (Reach::Deep, _) => self.touch_dir(dir),
@@ -205,6 +206,15 @@ impl<P: Platform> Engine<P> {
         }
         self.tree.state_mut(dir).start_listing();
         Ok(Some(Job::List(listing)))
+    }
+
+    /// Returns how many files the job that lists a directory may stat. A large directory is left to jobs of reads, which
+    /// the workers can share, and so is one whose files are likely to be read anyway.
+    fn files_to_stat_with_listing(&self, dir: DirId) -> usize {
+        let files = self.tree.dir(dir).files();
+        let is_small = files.len() <= MAX_STATS_PER_LISTING.min(self.files_per_periodic_round());
+        let has_fingerprint = |&file: &FileId| self.tree.file(file).fingerprint.is_some();
+        if is_small && files.iter().any(has_fingerprint) { files.len() } else { 0 }
     }
 
     /// Acts on a directory that could not be watched or listed. What is below it keeps its entries, unless it is gone.

@@ -144,6 +144,13 @@ impl World {
                     Ok(())
                 });
                 listing.finish(result);
+                while let Some(name) = listing.next_to_stat()
+                    && !self.one_in(self.fault_odds)
+                {
+                    self.files_checked += 1;
+                    let path = format!("{}/{}", inside(listing.path()), text(name));
+                    listing.add_stat(self.find(&path).map(|ino| self.disk.stat(ino)).ok());
+                }
             }
             Job::Read(reads) => {
                 for index in reads.indexes() {

@@ -14,6 +14,8 @@ use crate::os::files::{LOOKUP_ONLY, NO_ATIME, open_without_links, refresh_stat, 
 /// The flags for opening a file to read it. If something else has just taken the file's place, the call must neither
 /// block nor adopt a terminal.
 pub(crate) const READING: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+/// The flags for opening a directory to list it.
+pub(crate) const LISTING: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 
 /// The amount of work that has been done since the root was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

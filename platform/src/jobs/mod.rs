@@ -22,7 +22,11 @@ impl Jobs for System {
     }
 
     fn submit(&mut self, job: Job) {
-        self.pool.get_or_insert_with(|| Pool::new(&self.root, self.workers, self.descriptors_each)).submit(job);
+        let dir = match (&job, &mut self.watch_manager) {
+            (Job::List(listing), Some(manager)) => manager.take_open_dir(listing.path()),
+            _ => None,
+        };
+        self.pool.get_or_insert_with(|| Pool::new(&self.root, self.workers, self.descriptors_each)).submit(job, dir);
     }
 
     fn complete(&mut self) -> (Option<Job>, Duration) {

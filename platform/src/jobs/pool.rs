@@ -4,6 +4,7 @@
 //! hands a job to a thread as soon as that turns out to be long or to need the disk.
 
 use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -12,7 +13,7 @@ use std::time::Duration;
 use treewake_engine::job::Job;
 
 use crate::clock;
-use crate::fs::read::{Limit, Outcome, Worker};
+use crate::fs::read::{Limit, Outcome, Task, Worker};
 use crate::fs::root::Root;
 
 /// A sweep of no more jobs than this is over before a thread would have paid for itself.
@@ -23,15 +24,17 @@ const MAX_WORKERS_TO_HELP: usize = 4;
 const TIME_SLICE: Duration = Duration::from_millis(4);
 /// Reading a thread's CPU time is a system call, so while there is a backlog it is done once for this many jobs.
 const JOBS_PER_TIMING: usize = 32;
+/// The most directories that wait, open, to be listed. Growing a table of 64 descriptors makes all threads wait.
+const MAX_OPEN_DIRS: usize = 24;
 /// The stack size of every thread that lists or hashes.
 pub(crate) const THREAD_STACK: usize = 256 << 10;
 
 #[derive(Default)]
 struct Queues {
     /// The jobs that any worker may take.
-    queued: VecDeque<Job>,
+    queued: VecDeque<Task>,
     /// The jobs that the engine's thread has left to the others.
-    handed_over: VecDeque<Job>,
+    handed_over: VecDeque<Task>,
     done: VecDeque<Job>,
     /// The CPU time that the threads have used for the jobs that they have finished.
     cpu_time: Duration,
@@ -44,8 +47,8 @@ struct Queues {
 impl Queues {
     /// Takes the job that the engine's thread does next. Listings go first: they are short and lead to more jobs, so a
     /// thread that is left with only those runs dry while the engine's thread reads.
-    fn take_for_engine(&mut self) -> Option<Job> {
-        let listing = self.queued.iter().position(|job| matches!(job, Job::List(_)));
+    fn take_for_engine(&mut self) -> Option<Task> {
+        let listing = self.queued.iter().position(|task| matches!(task.job, Job::List(_)));
         self.queued.remove(listing.unwrap_or(0))
     }
 }
@@ -69,9 +72,9 @@ impl Shared {
         let (mut reported, mut untimed_jobs) = (Duration::ZERO, 0);
         let mut queues = self.lock();
         while !self.closing.load(Ordering::Relaxed) {
-            if let Some(mut job) = queues.handed_over.pop_front().or_else(|| queues.queued.pop_front()) {
+            if let Some(mut task) = queues.handed_over.pop_front().or_else(|| queues.queued.pop_front()) {
                 drop(queues);
-                if worker.run(&mut job, Limit::Cancellation(&self.closing)) != Outcome::Done {
+                if worker.run(&mut task, Limit::Cancellation(&self.closing)) != Outcome::Done {
                     return;
                 }
                 queues = self.lock();
@@ -81,7 +84,7 @@ impl Shared {
                     queues.cpu_time += used.saturating_sub(std::mem::replace(&mut reported, used));
                     untimed_jobs = 0;
                 }
-                queues.done.push_back(job);
+                queues.done.push_back(task.job);
                 if queues.engine_waits {
                     self.job_done.notify_one();
                 }
@@ -135,9 +138,11 @@ impl Pool {
         self.cpu_time
     }
 
-    pub(crate) fn submit(&mut self, job: Job) {
+    /// Queues a job. A listing may come with its directory, which is closed here if too many are open.
+    pub(crate) fn submit(&mut self, job: Job, dir: Option<OwnedFd>) {
         let mut queues = self.shared.lock();
-        queues.queued.push_back(job);
+        let has_room = queues.queued.len() < MAX_OPEN_DIRS.min(self.descriptors_each / 4);
+        queues.queued.push_back(Task { job, dir: dir.filter(|_| has_room) });
         let (has_idle, backlog) = (queues.idle_threads > 0, queues.queued.len());
         drop(queues);
         self.submitted += 1;
@@ -153,10 +158,10 @@ impl Pool {
         let mut queues = self.shared.lock();
         if queues.done.is_empty() {
             if (self.engine_helps || self.threads.is_empty())
-                && let Some(job) = queues.take_for_engine()
+                && let Some(task) = queues.take_for_engine()
             {
                 drop(queues);
-                return self.work_on(job);
+                return self.work_on(task);
             }
             queues.engine_waits = true;
             let waited = self.shared.job_done.wait_timeout(queues, self.time_slice);
@@ -168,32 +173,32 @@ impl Pool {
     }
 
     /// Works on a job on the engine's thread, and returns it if that finishes it.
-    fn work_on(&mut self, mut job: Job) -> Option<Job> {
-        match self.own_worker.run(&mut job, Limit::Deadline(clock::elapsed_coarse() + self.time_slice)) {
-            Outcome::Done => Some(job),
+    fn work_on(&mut self, mut task: Task) -> Option<Job> {
+        match self.own_worker.run(&mut task, Limit::Deadline(clock::elapsed_coarse() + self.time_slice)) {
+            Outcome::Done => Some(task.job),
             Outcome::Paused => {
-                self.shared.lock().queued.push_front(job);
+                self.shared.lock().queued.push_front(task);
                 None
             }
-            Outcome::Abandoned => self.hand_over(job),
+            Outcome::Abandoned => self.hand_over(task),
             Outcome::NeedsDisk => {
                 // The files that follow are likely to need it too, so a thread takes this one's place for good.
                 self.engine_helps = false;
-                self.hand_over(job)
+                self.hand_over(task)
             }
         }
     }
 
     /// Leaves a job to the pool's threads. If none can be started, does it here after all and returns it.
-    fn hand_over(&mut self, mut job: Job) -> Option<Job> {
+    fn hand_over(&mut self, mut task: Task) -> Option<Job> {
         if self.threads.is_empty() || self.has_room_for_thread() {
             self.start_thread();
         }
         if self.threads.is_empty() {
-            self.own_worker.run(&mut job, Limit::Cancellation(&self.shared.closing));
-            return Some(job);
+            self.own_worker.run(&mut task, Limit::Cancellation(&self.shared.closing));
+            return Some(task.job);
         }
-        self.shared.lock().handed_over.push_back(job);
+        self.shared.lock().handed_over.push_back(task);
         self.shared.job_queued.notify_all();
         None
     }

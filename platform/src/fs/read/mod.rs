@@ -5,4 +5,4 @@ mod file;
 mod worker;
 
 pub(crate) use self::file::{hash_any, hash_small};
-pub(crate) use self::worker::{Limit, Outcome, Worker};
+pub(crate) use self::worker::{Limit, Outcome, Task, Worker};

@@ -1,11 +1,11 @@
 //! Running the engine's jobs, on its own thread or on one of the pool's.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 use treewake_engine::Mode;
 use treewake_engine::job::{Job, Listing, Reads};
@@ -15,13 +15,20 @@ use treewake_engine::platform::{Kind, Reading};
 use super::cold::{MAX_IN_FLIGHT, Window};
 use super::file::OpenFile;
 use crate::clock;
-use crate::fs::root::{Progress, Root};
+use crate::fs::root::{LISTING, Progress, Root};
 use crate::fs::stat::{fault, transient, with_c_path};
 use crate::memory::Buffer;
 use crate::os::files::{LOOKUP_ONLY, disk_reads, for_each_entry, read_if_cached};
 
 /// A listing looks at its limit once for this many names.
 const NAMES_PER_CHECK: usize = 256;
+
+/// A job, as the workers pass it around.
+pub(crate) struct Task {
+    pub(crate) job: Job,
+    /// The directory to list, if it is still open from when it was watched.
+    pub(crate) dir: Option<OwnedFd>,
+}
 
 /// What makes a worker stop before its job is done.
 #[derive(Clone, Copy)]
@@ -83,16 +90,18 @@ impl Worker {
     }
 
     /// Works on a job until it is done or the limit is reached. It always gets a little further.
-    pub(crate) fn run(&mut self, job: &mut Job, limit: Limit<'_>) -> Outcome {
-        match job {
+    pub(crate) fn run(&mut self, task: &mut Task, limit: Limit<'_>) -> Outcome {
+        match &mut task.job {
             Job::List(listing) => {
-                let result = self.list(listing, limit);
-                if result == Err(Errno::CANCELED) && limit.is_reached() {
+                let dir = task.dir.take().map_or_else(|| self.root.open_inside(listing.path(), LISTING), Ok);
+                let result = dir.and_then(|dir| self.list(dir.as_fd(), listing, limit).map(|()| dir));
+                if matches!(result, Err(Errno::CANCELED)) && limit.is_reached() {
                     listing.clear();
                     return Outcome::Abandoned;
                 }
-                listing.finish(result.map_err(fault));
-                self.root.advance(Progress { dirs: 1, ..Progress::default() });
+                listing.finish(result.as_ref().map(drop).map_err(|&errno| fault(errno)));
+                let files = result.map_or(0, |dir| self.stat_listed(dir.as_fd(), listing, limit));
+                self.root.advance(Progress { dirs: 1, files, bytes: 0 });
                 Outcome::Done
             }
             Job::Read(reads) => match self.buffer.take().map_or_else(|| Buffer::new(READ_BUFFER), Ok) {
@@ -112,10 +121,9 @@ impl Worker {
     }
 
     /// Lists a directory. Reaching the limit gives `ECANCELED`.
-    fn list(&self, listing: &mut Listing, limit: Limit<'_>) -> Result<(), Errno> {
-        let dir = self.root.open_inside(listing.path(), OFlags::RDONLY | OFlags::DIRECTORY)?;
+    fn list(&self, dir: BorrowedFd<'_>, listing: &mut Listing, limit: Limit<'_>) -> Result<(), Errno> {
         let mut names = 0;
-        for_each_entry(dir.as_fd(), |name, kind| {
+        for_each_entry(dir, |name, kind| {
             names += 1;
             if names % NAMES_PER_CHECK == 0 && limit.is_reached() {
                 return Err(Errno::CANCELED);
@@ -124,7 +132,7 @@ impl Worker {
                 _ if name == c"." || name == c".." => Kind::Other,
                 FileType::RegularFile | FileType::Symlink => Kind::File(Mode::File),
                 FileType::Directory => Kind::Directory,
-                FileType::Unknown => match self.root.stat_at(dir.as_fd(), name) {
+                FileType::Unknown => match self.root.stat_at(dir, name) {
                     Err(Errno::NOENT) => Kind::Other,
                     stat => stat?.kind,
                 },
@@ -137,6 +145,18 @@ impl Worker {
             }
             Ok(())
         })
+    }
+
+    /// Stats the files that a finished listing asks for, until the limit is reached. Returns how many that were.
+    fn stat_listed(&self, dir: BorrowedFd<'_>, listing: &mut Listing, limit: Limit<'_>) -> u64 {
+        let mut files = 0;
+        while let Some(name) = listing.next_to_stat()
+            && !limit.is_reached()
+        {
+            listing.add_stat(with_c_path(name, c".", |name| self.root.stat_at(dir, name)).ok());
+            files += 1;
+        }
+        files
     }
 
     fn read(&mut self, reads: &mut Reads, buffer: &mut [u8], limit: Limit<'_>) -> Outcome {

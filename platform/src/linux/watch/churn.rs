@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, FileType, OFlags, RawDir, StatxFlags};
 use treewake_engine::platform::{ChurnCounter, ChurnWork, Event, Fault, Hint, WatchId};
 
-use super::mounts::MountTops;
+use super::mounts::{Location, MountTops};
 use super::remote::remote_filesystem;
 use super::watcher::Watcher;
 use super::{KernelApi, Mask};
@@ -272,7 +272,7 @@ impl ChurnWatcher {
             return self.release(watch, path);
         }
         self.forget(path);
-        self.mount_tops.note(dir.as_fd(), &[self.root.path(), b"/", path]);
+        self.mount_tops.note(Location::of(dir.as_fd()), &[self.root.path(), b"/", path]);
         self.dirs.insert(Arc::clone(path), watch);
         self.by_watch.resize(self.by_watch.len().max(watch.0 as usize + 1), None);
         self.by_watch[watch.0 as usize] = Some((Arc::clone(path), counter.clone()));

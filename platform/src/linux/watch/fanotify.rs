@@ -160,8 +160,13 @@ pub(super) fn remove_all(group: BorrowedFd<'_>) -> Result<(), Errno> {
     mark(group, libc::FAN_MARK_FLUSH, 0, rustix::fs::CWD, c"/")
 }
 
-/// Returns the identity by which events will name an open inode.
-pub(super) fn identify(inode: BorrowedFd<'_>) -> Result<Identity, Errno> {
+/// Returns the id by which events name the filesystem of an open inode.
+pub(super) fn filesystem_id(inode: BorrowedFd<'_>) -> Result<u64, Errno> {
+    rustix::fs::fstatvfs(inode).map(|stat| stat.f_fsid)
+}
+
+/// Returns the identity by which events will name an open inode. Its filesystem's id is looked up unless it is given.
+pub(super) fn identify(inode: BorrowedFd<'_>, filesystem: Option<u64>) -> Result<Identity, Errno> {
     #[repr(C)]
     struct Handle {
         len: u32,
@@ -181,7 +186,7 @@ pub(super) fn identify(inode: BorrowedFd<'_>) -> Result<Identity, Errno> {
     // Before Linux 6.5 there is no flag to ask for a handle that only identifies, and an ordinary handle serves.
     let handle = handle_with(libc::AT_HANDLE_FID)
         .or_else(|errno| if errno == Errno::INVAL { handle_with(0) } else { Err(errno) })?;
-    let filesystem = rustix::fs::fstatvfs(inode)?.f_fsid;
+    let filesystem = filesystem.map_or_else(|| filesystem_id(inode), Ok)?;
     let words = [filesystem as u32, (filesystem >> 32) as u32, handle.len, handle.kind as u32];
     let bytes = handle.bytes.get(..handle.len as usize).ok_or(Errno::OVERFLOW)?;
     Ok(words.into_iter().flat_map(u32::to_ne_bytes).chain(bytes.iter().copied()).collect())

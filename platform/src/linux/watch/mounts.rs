@@ -81,16 +81,18 @@ fn unescaped(field: &[u8]) -> Vec<u8> {
     path
 }
 
-/// The watched paths that were the tops of mounts. A mount's id and device number are reused at once, so the table can
-/// look the same after one mount has replaced another.
-#[derive(Default)]
-pub(super) struct MountTops(BTreeSet<Vec<u8>>);
+/// Where an open inode lies among the mounts.
+#[derive(Clone, Copy)]
+pub(super) struct Location {
+    /// Its device's number, unless that could not be had.
+    pub(super) device: Option<u64>,
+    pub(super) is_mount_top: bool,
+}
 
-impl MountTops {
-    /// Records a newly watched inode if it is the top of a mount. `path` is its absolute path, in pieces.
-    pub(super) fn note(&mut self, dir: BorrowedFd<'_>, path: &[&[u8]]) {
+impl Location {
+    pub(super) fn of(dir: BorrowedFd<'_>) -> Self {
         let stat = rustix::fs::statx(dir, c"", AtFlags::EMPTY_PATH, StatxFlags::empty()).ok();
-        let is_top = match stat.filter(|stat| stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT)) {
+        let is_mount_top = match stat.filter(|stat| stat.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT)) {
             Some(stat) => stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
             // Before Linux 5.8 only another filesystem shows, and a bind mount does not.
             None => {
@@ -98,7 +100,19 @@ impl MountTops {
                 device(c".") != device(c"..")
             }
         };
-        if is_top {
+        Self { device: stat.map(|stat| rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor)), is_mount_top }
+    }
+}
+
+/// The watched paths that were the tops of mounts. A mount's id and device number are reused at once, so the table can
+/// look the same after one mount has replaced another.
+#[derive(Default)]
+pub(super) struct MountTops(BTreeSet<Vec<u8>>);
+
+impl MountTops {
+    /// Records a newly watched inode if it is the top of a mount. `path` is its absolute path, in pieces.
+    pub(super) fn note(&mut self, location: Location, path: &[&[u8]]) {
+        if location.is_mount_top {
             self.0.insert(path.concat());
         }
     }

@@ -3,6 +3,8 @@
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+use super::fanotify;
+
 /// The `statfs` magic numbers of filesystems that other machines can write to.
 const NETWORK: &[(u32, &str)] = &[
     (0x6969, "NFS"),
@@ -55,6 +57,21 @@ const GENERATED: &[(u32, &str)] = &[
     (0xde5e_81e4, "efivarfs"),
     (0xabba_1974, "xenfs"),
 ];
+
+/// What placing a watch needs to know of an inode's filesystem.
+#[derive(Clone, Copy)]
+pub(super) struct Filesystem {
+    /// Its kind, if it can change without an event.
+    pub(super) remote: Option<&'static str>,
+    /// The id by which fanotify names it, unless that could not be had.
+    pub(super) id: Option<u64>,
+}
+
+impl Filesystem {
+    pub(super) fn of(inode: BorrowedFd<'_>) -> Self {
+        Self { remote: remote_filesystem(inode), id: fanotify::filesystem_id(inode).ok() }
+    }
+}
 
 /// Returns the kind of an inode's filesystem, if that can change without an event.
 pub(crate) fn remote_filesystem(inode: BorrowedFd<'_>) -> Option<&'static str> {

@@ -78,11 +78,23 @@ impl Watcher {
         path: &[&[u8]],
         has_room: bool,
     ) -> Result<WatchId, WatchError> {
+        self.place_on(None, inode, mask, path, has_room)
+    }
+
+    /// Does what [`Self::place`] does, with one system call less if the id of the inode's filesystem is given.
+    pub(super) fn place_on(
+        &mut self,
+        filesystem_id: Option<u64>,
+        inode: BorrowedFd<'_>,
+        mask: Mask,
+        path: &[&[u8]],
+        has_room: bool,
+    ) -> Result<WatchId, WatchError> {
         let mut refusals = ArrayVec::<_, 2>::new();
         for &kernel_api in self.kernel_apis {
             let cause = match self.open_queue(kernel_api) {
                 Err(cause) => cause,
-                Ok(()) => match self.place_with(kernel_api, inode, mask, path, has_room) {
+                Ok(()) => match self.place_with(kernel_api, filesystem_id, inode, mask, path, has_room) {
                     Ok(watch) => return Ok(watch),
                     Err(Errno::NOSPC) => RefusalCause::NoWatch,
                     // A security module can allow reading and still forbid watching.
@@ -119,6 +131,7 @@ impl Watcher {
     fn place_with(
         &mut self,
         kernel_api: KernelApi,
+        filesystem_id: Option<u64>,
         inode: BorrowedFd<'_>,
         mask: Mask,
         path: &[&[u8]],
@@ -128,7 +141,7 @@ impl Watcher {
         let is_source = mask == Mask::Source;
         match kernel_api {
             KernelApi::Fanotify => {
-                let identity = fanotify::identify(inode)?;
+                let identity = fanotify::identify(inode, filesystem_id)?;
                 if !has_room && !self.table.is_in_kernel(&identity) {
                     return Err(Errno::NOSPC);
                 }
@@ -155,7 +168,7 @@ impl Watcher {
         let inode = open_outside(path, true).ok()?;
         if let Some(group) = self.queue(KernelApi::Fanotify)
             && by_name(inode.as_fd(), &[path], |name| fanotify::check_mark(group, name)).is_ok()
-            && let Ok(identity) = fanotify::identify(inode.as_fd())
+            && let Ok(identity) = fanotify::identify(inode.as_fd(), None)
             && let Some(watch) = self.table.find(&identity)
             && self.table.is_held(watch)
         {
@@ -192,7 +205,7 @@ impl Watcher {
             }
             KernelApi::Fanotify => {
                 let is_same =
-                    |inode: &OwnedFd| fanotify::identify(inode.as_fd()).is_ok_and(|found| *found == *watch.key);
+                    |inode: &OwnedFd| fanotify::identify(inode.as_fd(), None).is_ok_and(|found| *found == *watch.key);
                 let remove =
                     |inode: OwnedFd| by_name(inode.as_fd(), path, |name| fanotify::remove(queue, CWD, name)).is_ok();
                 reopen().ok().filter(is_same).is_some_and(remove)

@@ -129,6 +129,11 @@ impl WatchManager {
         Ok(WatchMode::Poll)
     }
 
+    /// Returns `None`, since one stream covers all directories and none is opened for a watch of its own.
+    pub(crate) fn take_open_dir(&mut self, _: &[u8]) -> Option<std::os::fd::OwnedFd> {
+        None
+    }
+
     /// Watches one inode with kqueue. `None` means that it must be polled.
     fn watch_vnode(&mut self, path: &[u8], no_follow: bool, notes: u32) -> Result<Option<WatchId>, Fault> {
         let Some(vnodes) = self.vnodes.as_mut().filter(|vnodes| vnodes.len() < self.options.max_watches) else {

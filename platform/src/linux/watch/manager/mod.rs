@@ -5,7 +5,7 @@ mod mounted;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,11 +17,11 @@ use treewake_engine::platform::{
 
 use super::churn::ChurnWatcher;
 use super::lookup::open_outside;
-use super::mounts::{MountTops, Mounts};
-use super::remote::remote_filesystem;
+use super::mounts::{Location, MountTops, Mounts};
+use super::remote::Filesystem;
 use super::watcher::Watcher;
 use super::{KernelApi, Mask};
-use crate::fs::root::Root;
+use crate::fs::root::{LISTING, Root};
 use crate::fs::stat::{fault, transient};
 use crate::ipc::wait::{PollFor, PollRequest, Poller};
 use crate::os::files::LOOKUP_ONLY;
@@ -49,6 +49,11 @@ pub(crate) struct WatchManager {
     is_budget_spent: bool,
     /// Whether no source directory has asked for a watch yet.
     is_first: bool,
+    /// The directory that was watched last, open for its listing. It is never the root.
+    open_dir: Option<OwnedFd>,
+    open_dir_path: Vec<u8>,
+    /// The device of the last source directory in this sweep, and what is known of its filesystem.
+    last_filesystem: Option<(u64, Filesystem)>,
 }
 
 impl WatchManager {
@@ -66,6 +71,9 @@ impl WatchManager {
             shortage: None,
             is_budget_spent: false,
             is_first: true,
+            open_dir: None,
+            open_dir_path: Vec::new(),
+            last_filesystem: None,
         }
     }
 
@@ -100,22 +108,30 @@ impl WatchManager {
 
     /// Watches a source directory, or says that it must be polled.
     pub(crate) fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault> {
+        self.open_dir = None;
         if self.is_budget_spent && !was_watched {
             return Ok(WatchMode::Poll);
         }
         let root = Arc::clone(&self.root);
         let is_first = std::mem::take(&mut self.is_first);
-        let dir = root.open_inside(path, LOOKUP_ONLY).map_err(|errno| WatchFault::Path(fault(errno)))?;
-        let full_path = [root.path(), b"/", path];
-        let shortage =
-            match self.watch_mounted_files(path).and_then(|()| self.place(dir.as_fd(), Mask::Source, &full_path)) {
-                Ok(watch) => {
-                    self.mount_tops.note(dir.as_fd(), &full_path);
-                    return Ok(WatchMode::Watch(watch));
-                }
-                Err(WatchError::Path(fault)) => return Err(WatchFault::Path(fault)),
-                Err(WatchError::Refused(shortage)) => shortage,
-            };
+        // The root's first listing waits for git, and a directory that cannot be listed may still be polled.
+        let listable = if path.is_empty() { None } else { root.open_inside(path, LISTING).ok() };
+        let is_listable = listable.is_some();
+        let opened = listable.map_or_else(|| root.open_inside(path, LOOKUP_ONLY), Ok);
+        let dir = opened.map_err(|errno| WatchFault::Path(fault(errno)))?;
+        let (location, full_path) = (Location::of(dir.as_fd()), [root.path(), b"/", path]);
+        let filesystem = self.filesystem_at(dir.as_fd(), location);
+        let placed = self.watch_mounted_files(path);
+        let shortage = match placed.and_then(|()| self.place_on(filesystem, dir.as_fd(), Mask::Source, &full_path)) {
+            Ok(watch) => {
+                self.mount_tops.note(location, &full_path);
+                path.clone_into(&mut self.open_dir_path);
+                self.open_dir = is_listable.then_some(dir);
+                return Ok(WatchMode::Watch(watch));
+            }
+            Err(WatchError::Path(fault)) => return Err(WatchFault::Path(fault)),
+            Err(WatchError::Refused(shortage)) => shortage,
+        };
         // If a backend that the user named gives not even the first watch, it would not be used at all.
         let is_unused = self.options.kernel_api.is_some() && is_first && !matches!(shortage, Shortage::Cap(_));
         if is_unused || !self.options.may_poll {
@@ -128,6 +144,20 @@ impl WatchManager {
         self.is_budget_spent |= shortage.is_budget();
         self.shortage = Some(shortage);
         Ok(WatchMode::Poll)
+    }
+
+    /// Hands over the directory at `path`, open for listing, if that was the last to be watched.
+    pub(crate) fn take_open_dir(&mut self, path: &[u8]) -> Option<OwnedFd> {
+        self.open_dir.take().filter(|_| self.open_dir_path == path)
+    }
+
+    /// Returns the filesystem of a source directory, which is nearly always that of the one before.
+    fn filesystem_at(&mut self, dir: BorrowedFd<'_>, location: Location) -> Filesystem {
+        // A new mount can have the device number of one that has gone.
+        let is_same = |&(device, _): &(u64, _)| location.device == Some(device) && !location.is_mount_top;
+        let filesystem = self.last_filesystem.filter(is_same).map_or_else(|| Filesystem::of(dir), |(_, known)| known);
+        self.last_filesystem = location.device.zip(Some(filesystem).filter(|filesystem| filesystem.id.is_some()));
+        filesystem
     }
 
     /// Places an auxiliary watch. `None` means that the path must be polled.
@@ -154,12 +184,23 @@ impl WatchManager {
 
     /// Watches an open inode. If the budget is short, the watches on excluded trees are given up for it.
     fn place(&mut self, inode: BorrowedFd<'_>, mask: Mask, path: &[&[u8]]) -> Result<WatchId, WatchError> {
-        if let Some(kind) = remote_filesystem(inode) {
+        self.place_on(Filesystem::of(inode), inode, mask, path)
+    }
+
+    /// Does what [`Self::place`] does, for an inode whose filesystem is known.
+    fn place_on(
+        &mut self,
+        filesystem: Filesystem,
+        inode: BorrowedFd<'_>,
+        mask: Mask,
+        path: &[&[u8]],
+    ) -> Result<WatchId, WatchError> {
+        if let Some(kind) = filesystem.remote {
             return Err(WatchError::Refused(Shortage::Remote(kind)));
         }
         loop {
             let has_room = self.watches() < self.options.max_watches;
-            match self.source.place(inode, mask, path, has_room) {
+            match self.source.place_on(filesystem.id, inode, mask, path, has_room) {
                 Err(WatchError::Refused(shortage))
                     if shortage.is_budget() && self.churn.as_mut().is_some_and(ChurnWatcher::yield_to_source) => {}
                 Err(WatchError::Refused(_)) if !has_room => {
@@ -188,12 +229,14 @@ impl WatchManager {
 
     /// Tidies up after a sweep, and lets the next one ask for watches again.
     pub(crate) fn rest(&mut self) {
+        self.last_filesystem = None;
         self.source.shed_orphans(std::mem::take(&mut self.is_budget_spent));
     }
 
     /// Passes one buffer of events from each source queue to `sink`. Returns whether more may be queued.
     pub(crate) fn drain(&mut self, mut sink: impl FnMut(Event<'_>)) -> bool {
         if std::mem::take(&mut self.mounts_changed) {
+            self.last_filesystem = None;
             sink(Event::Rewatch);
         }
         self.source.drain(|event| {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 use treewake_engine::platform::{Event, Fault, Kind, WatchId};
 
-use super::{Mask, Mounts, Shortage, WatchError, WatchManager};
+use super::{Location, Mask, Mounts, Shortage, WatchError, WatchManager};
 use crate::fs::root::split;
 use crate::fs::stat::fault;
 
@@ -41,7 +41,7 @@ impl WatchManager {
         if let Kind::File(_) = root.stat_open(inode.as_fd()).map_err(WatchError::Path)?.kind {
             let full_path = [root.path(), b"/", path];
             let watch = self.place(inode.as_fd(), Mask::File, &full_path)?;
-            self.mount_tops.note(inode.as_fd(), &full_path);
+            self.mount_tops.note(Location::of(inode.as_fd()), &full_path);
             if let Some(old) = self.mounted_files.insert(path.into(), watch) {
                 self.unwatch_file(old, path);
             }
