@@ -82,11 +82,11 @@ fn print_sum(console: &mut Console, File { path: name, entry, .. }: File<'_>) ->
     if console.is_terminal {
         return writeln!(console.out, "{}  {}", console.palette.paint(DIM, entry.hash), path(name));
     }
-    let name = name.to_string_lossy();
+    let name = name.to_str().map_or_else(|| name.to_string_lossy(), Into::into);
     if name == "-" {
         // To `b3sum`, a bare `-` means standard input.
         writeln!(console.out, "{}  ./-", entry.hash)
-    } else if name.contains('\\') || name.contains('\n') || name.ends_with('\r') {
+    } else if memchr::memchr2(b'\\', b'\n', name.as_bytes()).is_some() || name.ends_with('\r') {
         let escaped = name.replace('\\', r"\\").replace('\n', r"\n");
         let (start, end) = escaped.strip_suffix('\r').map_or((&*escaped, ""), |start| (start, r"\r"));
         writeln!(console.out, r"\{}  {start}{end}", entry.hash)

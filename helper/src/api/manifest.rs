@@ -49,6 +49,7 @@ impl Manifest {
     pub(crate) fn of(session: &Session) -> Self {
         let tree = session.engine.tree();
         let mut manifest = Self::new(tree.digest(), session.problems());
+        manifest.entries.reserve_exact(tree.entries());
         let Ok(()) = tree.walk(|path, entry, _| {
             manifest.add(path, entry);
             Ok::<_, Infallible>(())
