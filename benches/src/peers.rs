@@ -23,7 +23,7 @@ pub(crate) enum Kind {
     Notify,
     Parcel,
     Chokidar,
-    /// The rig's own watcher, which only reads and hashes. It is not among [`Kind::ALL`].
+    /// The rig's own watcher, which does the least work for the same answer. It is not among [`Kind::ALL`].
     Floor,
 }
 
@@ -101,7 +101,7 @@ impl Kind {
             items.filter_map(|item| item.as_str().or(item[key].as_str())).map(String::from).collect()
         };
         let (is_ready, paths) = match self {
-            Self::Treewake => (record["type"] == "ready", texts("changes", "path")),
+            Self::Treewake | Self::Floor => (record["type"] == "ready", texts("changes", "path")),
             Self::Watchman => (record["subscribe"].is_string(), texts("files", "name")),
             Self::Watchexec => (false, texts("tags", "absolute")),
             _ => (

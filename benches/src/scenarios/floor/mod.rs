@@ -1,10 +1,11 @@
 //! The least work that can give an answer by content. These are no peers, but show how near treewake is to a limit.
 
+mod watcher;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::hint::black_box;
-use std::io::{Read, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,34 +17,9 @@ use rustix::fs::{AtFlags, Mode, OFlags, RawDir, inotify};
 use rustix::time::{ClockId, clock_gettime};
 use treewake_testkit::Source;
 
-/// The argument that makes the rig run [`watch`].
-pub(crate) const WATCH_FLAG: &str = "--floor-watcher";
-const BUFFER: usize = 64 << 10;
+pub(crate) use self::watcher::{WATCH_FLAG, watch};
 
-/// Hashes each file that is written below the current directory, and prints its path. It keeps no state and has no rules.
-pub(crate) fn watch() -> Result<()> {
-    let queue = inotify::init(inotify::CreateFlags::empty())?;
-    let (mut dirs, mut pending) = (BTreeMap::new(), vec![PathBuf::from(".")]);
-    while let Some(dir) = pending.pop() {
-        let children = fs::read_dir(&dir)?.flatten().map(|entry| entry.path());
-        pending.extend(children.filter(|path| path.is_dir() && !path.ends_with(".git")));
-        dirs.insert(inotify::add_watch(&queue, &dir, inotify::WatchFlags::MODIFY)?, dir);
-    }
-    println!("ready");
-    let (mut events, mut buffer) = ([MaybeUninit::uninit(); 4096], vec![0; BUFFER]);
-    let mut events = inotify::Reader::new(&queue, &mut events);
-    loop {
-        let event = events.next()?;
-        let Some((dir, name)) = dirs.get(&event.wd()).zip(event.file_name()) else { continue };
-        let path = dir.join(OsStr::from_bytes(name.to_bytes()));
-        let mut file = File::open(&path)?;
-        black_box(rustix::fs::fstat(&file)?);
-        let len = file.read(&mut buffer)?;
-        black_box(blake3::hash(&buffer[..len]));
-        drop(file);
-        std::io::stdout().write_all(&[b"path ", path.as_os_str().as_bytes(), b"\n"].concat())?;
-    }
-}
+const BUFFER: usize = 64 << 10;
 
 /// The names of a tree's regular files, by directory. They are known beforehand, so nothing is listed or judged.
 pub(super) struct Names(Vec<(PathBuf, Vec<PathBuf>)>);
