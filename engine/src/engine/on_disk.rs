@@ -3,7 +3,6 @@
 use super::Engine;
 use super::dir_state::DirState;
 use super::paths::Paths;
-use crate::limits::MAX_PATH;
 use crate::platform::Platform;
 use crate::presence::Presence;
 use crate::rules::Rules;
@@ -15,12 +14,13 @@ impl<P: Platform> Engine<P> {
     ///
     /// [`Step::Settled`]: super::Step::Settled
     pub fn removals_on_disk(&mut self) -> Vec<usize> {
-        let (mut positions, mut presence, mut buffer) = (Vec::new(), Presence::default(), [0; MAX_PATH]);
+        let (mut positions, mut presence) = (Vec::new(), Presence::default());
         for (position, change) in self.tree.changes().enumerate().filter(|(_, change)| change.new.is_none()) {
-            let path = change.path.write(&mut buffer);
-            if is_excluded(&self.tree, &self.rules, &mut self.paths, path)
-                && presence.has_file(&mut self.platform, path)
-            {
+            let is_on_disk = |path: &[u8]| {
+                is_excluded(&self.tree, &self.rules, &mut self.paths, path)
+                    && presence.has_file(&mut self.platform, path)
+            };
+            if change.path.with(is_on_disk) {
                 positions.push(position);
             }
         }

@@ -1,9 +1,13 @@
 //! Paths and their order. A directory sorts as `NAME/`, which makes a walk of the tree come out in path order.
 
 use std::cmp::Ordering;
+use std::iter;
+
+use arrayvec::ArrayVec;
 
 use super::{CachedStat, DirId, FileId, Tree};
 use crate::entry::Entry;
+use crate::limits::MAX_PATH;
 use crate::path::PathBuffer;
 
 /// Compares two siblings, each a name and whether it is a directory.
@@ -48,12 +52,21 @@ pub struct FilePath<'a, S> {
 }
 
 impl<S> FilePath<'_, S> {
-    /// Writes the path at the start of `buffer`, which must hold [`crate::limits::MAX_PATH`] bytes.
+    /// Writes the path at the start of `buffer`, which must hold [`MAX_PATH`] bytes.
     pub fn write<'b>(&self, buffer: &'b mut [u8]) -> &'b [u8] {
         let (dir, name) = (self.tree.file(self.file).parent(), self.tree.file_name(self.file));
         let path = &mut buffer[..self.tree.child_path_len(dir, name)];
         self.tree.fill_path(dir, name, path);
         path
+    }
+
+    /// Calls `call` with the path. Unlike [`Self::write`], this touches no more memory than the path takes.
+    pub fn with<T>(&self, call: impl FnOnce(&[u8]) -> T) -> T {
+        let (dir, name) = (self.tree.file(self.file).parent(), self.tree.file_name(self.file));
+        let mut path = ArrayVec::<u8, MAX_PATH>::new();
+        path.extend(iter::repeat_n(0, self.tree.child_path_len(dir, name)));
+        self.tree.fill_path(dir, name, &mut path);
+        call(&path)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use treewake_engine::limits::MAX_PATH;
 use treewake_engine::{Digest, tree};
 
 use crate::api::figures::{Churn, Coverage, Progress, polling};
@@ -65,11 +64,10 @@ impl<'a> View<'a> {
 
     /// Returns the net changes since the previous batch, sorted by their paths' bytes. Only [`Event::Changes`] has any.
     pub fn changes(&self) -> impl ExactSizeIterator<Item = Change> + use<'a> {
-        let mut buffer = [0; MAX_PATH];
         let mut selected = self.selection.changes(self.session.engine.tree());
         (0..self.changes).map(move |_| {
             let (tree::Change { path, old, new }, on_disk) = selected.next().expect("these changes have been counted");
-            Change { path: path_of(path.write(&mut buffer)).to_owned(), old, new, on_disk }
+            Change { path: path.with(|path| path_of(path).to_owned()), old, new, on_disk }
         })
     }
 
@@ -120,7 +118,7 @@ struct BorrowedChange<'a, S>((tree::Change<'a, S>, bool));
 impl<T> Serialize for BorrowedChange<'_, T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (change, on_disk) = &self.0;
-        serialize_change(serializer, path_of(change.path.write(&mut [0; MAX_PATH])), change.old, change.new, *on_disk)
+        change.path.with(|path| serialize_change(serializer, path_of(path), change.old, change.new, *on_disk))
     }
 }
 

@@ -1,6 +1,5 @@
 //! The part of the engine's changes that a watcher reports.
 
-use treewake_engine::limits::MAX_PATH;
 use treewake_engine::{Engine, Problem, tree};
 use treewake_platform::System;
 
@@ -51,12 +50,9 @@ impl Selection {
         &'a self,
         tree: &'a tree::Tree<S>,
     ) -> impl Iterator<Item = (tree::Change<'a, S>, bool)> {
-        let mut buffer = [0; MAX_PATH];
         tree.changes()
             .enumerate()
-            .filter(move |(_, change)| {
-                self.filter.is_empty() || self.filter.matches_bytes(change.path.write(&mut buffer))
-            })
+            .filter(|(_, change)| self.filter.is_empty() || change.path.with(|path| self.filter.matches_bytes(path)))
             .map(|(position, change)| (change, self.on_disk.binary_search(&position).is_ok()))
     }
 }
