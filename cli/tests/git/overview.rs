@@ -286,8 +286,12 @@ fn with_helpers_only_an_edited_worktree_starts_git() {
     assert_eq!(gits_started(), 1);
     team.work("a", "echo more >>long");
     assert!(gits_started() > 1);
-    // An edit that needs no merge takes `status`, `add` and `diff-index`.
-    team.work("a", "echo alone >only-in-a");
+    // An edit that needs no merge takes `add` and `diff-index`, and a removal `status` too.
+    for edit in ["echo alone >src/only-in-a", "echo more >>src/only-in-a", "sed -i 1d src/other"] {
+        team.work("a", edit);
+        assert_eq!(gits_started(), 1 + 2, "{edit}");
+    }
+    team.work("a", "rm src/other");
     assert_eq!(gits_started(), 1 + 3);
 }
 

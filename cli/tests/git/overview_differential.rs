@@ -104,6 +104,56 @@ fn without_helpers() {
     for_seeds(1, |seed| play(seed, false));
 }
 
+/// Each of these puts files into a state that bears on what `git status` says of an edit.
+const SETTINGS: [&str; 9] = [
+    ":",
+    "git config core.autocrlf input",
+    "git config core.ignoreCase true; git config core.fileMode false",
+    "git update-index --split-index",
+    "git update-index --index-version 4; echo i >new; git add -N new",
+    "git rm --cached src/other src/lib.rs",
+    "echo s >>long; echo o >out/f; git add -f long out/f",
+    "git sparse-checkout set --sparse-index d; mkdir -p src",
+    "git init -q d/e; git -C d/e commit -q --allow-empty -m nested",
+];
+/// None of these makes or removes a directory, or changes the index.
+const PLAIN_EDITS: [&str; 8] = [
+    "echo $N >>$F",
+    "echo $N >>$F",
+    "sed -i 1s/.*/$N/ $F",
+    "git show :$F >../kept && cat ../kept >$F",
+    "sed -i 's/\\r*$/\\r/' $F",
+    "chmod +x $F",
+    "echo $N >$F.tmp; rm $F.tmp; touch long",
+    "rm $F",
+];
+
+#[test]
+fn plain_edits_are_counted_as_git_status_counts_them() {
+    let files = ["long", "src/other", "src/lib.rs", "src/new", "new", "d/new", "d/e/new", "out/f"];
+    for_seeds(1, |seed| {
+        let mut rng = Rng::with_seed(seed);
+        for setting in SETTINGS {
+            let (team, mut story) = (Team::new(), vec![setting.to_owned()]);
+            team.work("a", &format!("mkdir -p d/e out; {setting}; mkdir -p d/e out"));
+            team.ask_in("a", "start", &[]);
+            for _ in 0..STEPS / 3 {
+                let view = View::of(&team.ask("overview", &[]));
+                if let Some(difference) = team.expected().difference(&view) {
+                    panic!("{}\n\n{difference}", story.join("\n"));
+                }
+                for _ in 0..rng.usize(1..3) {
+                    let line =
+                        PLAIN_EDITS[rng.usize(..PLAIN_EDITS.len())].replace("$F", files[rng.usize(..files.len())]);
+                    story.push(line.replace("$N", &format!("n{}", rng.u16(..))));
+                    team.work("a", &format!("set +e; {}; :", story[story.len() - 1]));
+                }
+                story.push("treewake overview".into());
+            }
+        }
+    });
+}
+
 #[test]
 fn a_follower_beside_other_overviews() {
     for_seeds(1, |seed| {

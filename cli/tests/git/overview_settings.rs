@@ -54,6 +54,18 @@ fn a_new_file_is_read_again_though_git_is_told_to_ignore_stats() {
 }
 
 #[test]
+fn an_edit_that_git_is_told_to_overlook_is_no_change() {
+    for flag in ["--skip-worktree", "--assume-unchanged"] {
+        let team = Team::new();
+        team.work("a", &format!("git update-index {flag} long"));
+        team.start_helpers();
+        let before = view(&team);
+        team.work("a", "echo more >>long");
+        assert_eq!(view(&team), before, "{flag}");
+    }
+}
+
+#[test]
 fn only_the_paths_of_a_driver_that_lives_in_the_worktree_go_untried() {
     let team = Team::new();
     team.sh("git config merge.script.driver 'sh tools/merge %A'; git config merge.loud.driver 'echo not found >&2'

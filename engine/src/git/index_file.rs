@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
+use crate::limits::READ_BUFFER;
 use crate::platform::Fault;
 
 /// Git has no limit on a path. This one is far above any that a filesystem takes.
@@ -44,6 +45,14 @@ impl From<io::Error> for IndexFault {
 
 const TRUNCATED: IndexFault = IndexFault::Corrupt("it ends too soon");
 const GARBLED: IndexFault = IndexFault::Corrupt("a path is garbled");
+
+/// Visits the path, the mode and the object id of each entry of git's index, which has `len` bytes and ids of `id_len`.
+/// Returns false if the index is damaged or only git can list it, and the entries then mean nothing.
+#[doc(hidden)]
+pub fn read_index(index: impl Read, len: u64, id_len: usize, mut visit: impl FnMut(&[u8], u32, &[u8])) -> bool {
+    let reader = io::BufReader::with_capacity(READ_BUFFER, index);
+    parse(reader, len, id_len, |entry| visit(entry.path, entry.mode, entry.id)).is_ok()
+}
 
 /// Visits the entries of an index of `len` bytes. They mean nothing unless the result is `Ok`.
 pub(super) fn parse(

@@ -148,10 +148,18 @@ impl Follower {
 
     /// Marks what a change at a path in the common directory has made stale.
     fn note_git_change(&mut self, path: &Path) {
-        let (effect, common_dir) = (Effect::of(path), &self.listing.common_dir);
         // The listing tells by its index whether a worktree is checked out, and gives one with an error another try.
-        let has_error = || self.worktrees.values().any(|(_, snapshot)| matches!(snapshot, Some(Err(_))));
-        self.is_listing_stale |= !matches!(effect, Effect::Index(_)) || !common_dir.join(path).exists() || has_error();
+        let has_error = self.worktrees.values().any(|(_, snapshot)| matches!(snapshot, Some(Err(_))));
+        if self.options.against.is_none()
+            && !has_error
+            && let Some(checkout) = self.listing.move_branch(path)
+            && let Some((observer, _)) = self.worktrees.get_mut(checkout.root.path())
+        {
+            observer.is_source_stale = true;
+            return;
+        }
+        let (effect, common_dir) = (Effect::of(path), &self.listing.common_dir);
+        self.is_listing_stale |= !matches!(effect, Effect::Index(_)) || !common_dir.join(path).exists() || has_error;
         let owner = match effect {
             Effect::Listing => return,
             Effect::Index(dir) | Effect::Worktree(dir) => self.listing.checkout_with(&common_dir.join(dir)),

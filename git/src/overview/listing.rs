@@ -95,6 +95,19 @@ impl Listing {
         self.common_dir.join("objects")
     }
 
+    /// Takes in a change at `path` in the common directory, if that only moves the branch of a linked worktree, as a commit
+    /// does. Returns that worktree. The revision that is compared with must be the default one.
+    pub(super) fn move_branch(&mut self, path: &Path) -> Option<&Checkout> {
+        let branch = path.strip_prefix("refs/heads").ok()?.to_str()?;
+        // Git must say what `HEAD` is in a bare repository, and that may be this branch.
+        let is_against_other = self.checkouts.first()?.branch.as_ref() == Some(&self.against) && self.against != branch;
+        let mut holders = self.checkouts.iter_mut().filter(|checkout| checkout.branch.as_deref() == Some(branch));
+        let (Some(checkout), None, true) = (holders.next(), holders.next(), is_against_other) else { return None };
+        let head = read_small(&self.common_dir.join(path)).map(|id| text(&id)).filter(|id| is_object_id(id))?;
+        checkout.head = Some(head);
+        Some(checkout)
+    }
+
     /// Returns the worktree that has this git directory.
     pub(super) fn checkout_with(&self, git_dir: &Path) -> Option<&Checkout> {
         self.checkouts.iter().find(|checkout| checkout.git_dir.as_ref().is_ok_and(|own| own == git_dir))

@@ -8,6 +8,7 @@
 mod cache;
 mod commit;
 mod drivers;
+mod edits;
 mod follow;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;

@@ -148,6 +148,14 @@ impl<'a> Finder<'a> {
         let shallow = crate::dirs::read_small(&self.listing.common_dir.join("shallow")).map(|ids| Digest::of(&ids));
         let question = |[a, b]: [&str; 2]| key(&("bases", a, b, shallow));
         let tips: Vec<_> = pairs.iter().map(|pair| pair.places.map(|place| self.tip(place))).collect();
+        for (pair, &both) in pairs.iter().zip(&tips) {
+            // A worktree without commits of its own is often at the other's merge base, which is then theirs too.
+            let is_base_of = |tip: &str, place: usize| self.sides[place].1.ancestry.base.as_deref() == Some(tip);
+            let others = [pair.places[1], pair.places[0]];
+            if let Some((base, _)) = both.into_iter().zip(others).find(|&(tip, other)| is_base_of(tip, other)) {
+                self.memo.set(question(both), base.into());
+            }
+        }
         let open: BTreeSet<_> =
             tips.iter().filter(|&&[a, b]| a != b && self.memo.get(question([a, b])).is_none()).collect();
         let (open, git) = (Vec::from_iter(open), self.git());

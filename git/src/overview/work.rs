@@ -2,7 +2,7 @@
 //!
 //! `git status` says which paths are dirty, and only those are added to a private copy of the index. After that, as long as
 //! the real index stays the same, both commands are limited to *scopes*: the paths that were touched, or the directories
-//! around them that git lists as a whole.
+//! around them that git lists as a whole. Plain edits need no `git status` at all (`edits`).
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use treewake::internal::{Bytes, TouchKind, TouchPosition, Touched};
 use treewake::{Digest, Result};
 
+use super::edits::Edits;
 use super::snapshot::key;
 use crate::command::{Git, nul_terminated, records};
 use crate::objects::PrivateStore;
@@ -55,17 +56,22 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// Returns the entry of a path that is not unmerged.
+    pub(super) fn new(path: &[u8], disk: char) -> Self {
+        Self { path: Bytes::of(path), disk, is_unmerged: false }
+    }
+
     pub(super) fn parse(record: &[u8]) -> Option<Self> {
         let (&[staged, disk, _], path) = record.split_first_chunk()?;
         let is_unmerged = matches!((staged, disk), (b'U', _) | (_, b'U') | (b'A', b'A') | (b'D', b'D'));
         Some(Self { path: Bytes::of(path.strip_suffix(b"/").unwrap_or(path)), disk: char::from(disk), is_unmerged })
     }
 
-    fn path(&self) -> &Path {
+    pub(super) fn path(&self) -> &Path {
         Path::new(self.path.as_os_str())
     }
 
-    fn is_untracked(&self) -> bool {
+    pub(super) fn is_untracked(&self) -> bool {
         self.disk == '?'
     }
 
@@ -132,6 +138,11 @@ impl Workplace<'_> {
         let earlier = earlier.filter(|earlier| earlier.inputs == inputs);
         let narrowed = earlier.as_ref().zip(paths.as_deref()).and_then(|(earlier, paths)| {
             let mut scopes = self.scopes(earlier, paths)?;
+            if !earlier.differs_unwatched(unwatched)
+                && let Some((listed, first_size)) = self.add_edits(earlier, paths)
+            {
+                return Some((listed, Some(first_size)));
+            }
             let listed = self.status_within(&earlier.listed, &mut scopes).ok()?;
             // A directory that has moved, or has changed unwatched, may have brought ignore rules with it.
             let only_files =
@@ -176,6 +187,25 @@ impl Workplace<'_> {
         Some(scopes)
     }
 
+    /// Adds the touched paths to the private index if they are plain edits. Returns all that `git status` would list, and
+    /// the first size of the private objects.
+    fn add_edits(&self, earlier: &Work, touched: &[(TouchKind, Bytes)]) -> Option<(Vec<Entry>, u64)> {
+        let is_simple = !earlier.was_disturbed && !earlier.listed.iter().any(|entry| entry.is_unmerged);
+        let first_size = earlier.first_size.filter(|&first_size| self.is_reusable(first_size));
+        if !is_simple || first_size != earlier.first_size {
+            return None;
+        }
+        let paths = touched.iter().map(|(kind, path)| (*kind == TouchKind::File).then(|| Path::new(path.as_os_str())));
+        let paths = Vec::from_iter(paths.collect::<Option<BTreeSet<_>>>()?);
+        let id_len = self.parents.first()?.len() / 2;
+        let edits = Edits::among(self.root, &self.git_dir.join("index"), id_len, &earlier.listed, &paths)?;
+        if first_size.is_none() {
+            self.copy_index().ok()?;
+        }
+        self.add(&edits.paths.iter().copied().collect()).ok()?;
+        Some((edits.status(&self.store.index(), &earlier.listed)?, first_size.unwrap_or_else(|| self.size())))
+    }
+
     /// Returns all that `git status` would list now, by asking it only about `scopes`, which may grow.
     fn status_within(&self, earlier: &[Entry], scopes: &mut BTreeSet<&Path>) -> Result<Vec<Entry>> {
         if scopes.is_empty() {
@@ -216,7 +246,7 @@ impl Workplace<'_> {
         let first_size = earlier.first_size.filter(|_| !earlier.was_disturbed && !listed.is_empty())?;
         // A tracked file that the private index has lost would not be added again if it is ignored.
         let has_lost_file = earlier.listed.iter().any(|entry| entry.disk == 'D' && entry.is_within(scopes));
-        if has_lost_file || !self.store.index().exists() || self.size() > first_size.saturating_mul(2) + MAX_GARBAGE {
+        if has_lost_file || !self.is_reusable(first_size) {
             return None;
         }
         // Git refuses a pathspec that matches nothing, so a path that has gone is covered by a directory above it.
@@ -226,10 +256,19 @@ impl Workplace<'_> {
         self.add(&paths).ok().map(|()| first_size)
     }
 
-    /// Makes the private index a copy of the real one, adds what differs on the disk, and returns the objects' size.
+    /// Returns whether the private index is still there, and its objects have not outgrown their first size.
+    fn is_reusable(&self, first_size: u64) -> bool {
+        self.store.index().exists() && self.size() <= first_size.saturating_mul(2) + MAX_GARBAGE
+    }
+
+    /// Makes the private index a copy of the real one, with no objects of its own.
+    fn copy_index(&self) -> Result<()> {
+        self.store.reset().and_then(|()| self.store.copy_index(&self.git_dir.join("index")))
+    }
+
+    /// Makes the private index anew, adds what differs on the disk, and returns the objects' size.
     fn add_anew(&self, listed: &[Entry]) -> Result<u64> {
-        self.store.reset()?;
-        self.store.copy_index(&self.git_dir.join("index"))?;
+        self.copy_index()?;
         let paths = listed.iter().filter(|entry| entry.disk != ' ').map(Entry::path).collect();
         // One of the paths may have gone by now.
         self.add(&paths).or_else(|_| self.add(&[Path::new("")].into())).map(|()| self.size())
