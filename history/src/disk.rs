@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
-use treewake_engine::limits::MAX_PATH;
+use treewake_engine::limits::{LARGE_FILE, MAX_PATH};
 use treewake_engine::{Digest, Entry, Mode};
-use treewake_platform::{close_written, inherit_access};
+use treewake_platform::{begin_reading, close_written, disk_reads, inherit_access};
 
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -25,6 +25,8 @@ pub struct Disk {
     top: OwnedFd,
     /// The directory of the last file that was read, since files are read in path order.
     last_read: Option<(Vec<u8>, OwnedFd)>,
+    /// How much this thread had read from a disk at the last [`Self::read_ahead`].
+    disk_reads: Option<u64>,
 }
 
 /// Splits a path into its directory, which is empty at the top, and its name.
@@ -42,7 +44,7 @@ impl Disk {
     pub fn open(path: &Path) -> Result<Self> {
         let top =
             fs::open(path, DIRECTORY, fs::Mode::empty()).map_err(|errno| Error::File(path.into(), errno.into()))?;
-        Ok(Self { path: path.into(), top, last_read: None })
+        Ok(Self { path: path.into(), top, last_read: None, disk_reads: None })
     }
 
     /// Returns the error for a failed call on a path below the top.
@@ -93,6 +95,18 @@ impl Disk {
         let opened = SourceFile::open(dir.as_fd(), name);
         self.last_read = Some((dir_path.into(), dir));
         opened
+    }
+
+    /// Lets the disk fetch the start of these files together, unless all since the last call came from the page cache.
+    pub(crate) fn read_ahead<'p>(&mut self, paths: impl Iterator<Item = &'p [u8]>) {
+        let now = disk_reads();
+        if self.disk_reads.replace(now).is_some_and(|before| now > before) {
+            for path in paths {
+                if let Ok(Some(SourceFile { content: Content::File(file), size, .. })) = self.open_file(path) {
+                    begin_reading(file.as_fd(), size.min(LARGE_FILE));
+                }
+            }
+        }
     }
 
     /// Like [`Self::open_file`], but the file's directory is looked up again, in case that has been replaced.

@@ -56,7 +56,7 @@ pub use fs::store::Folder;
 pub use git::{GitVariables, git_command};
 pub use ipc::wake::{Stop, Waker};
 pub use memory::{free_thread_stacks_in, release_startup_code, trim as trim_memory};
-pub use os::files::{network_filesystem, spelled_as_on_disk};
+pub use os::files::{begin_reading, disk_reads, network_filesystem, spelled_as_on_disk};
 #[cfg(target_os = "linux")]
 pub use os::parsers;
 pub use system::{Readiness, System, SystemOptions};

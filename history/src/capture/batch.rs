@@ -72,7 +72,11 @@ impl<'a> Batch<'a> {
 
     /// Returns true if a content is stored or queued.
     pub(super) fn has_content(&self, key: Key) -> Result<bool> {
-        Ok(self.queued.contains(&key) || self.store.is_complete(key)?)
+        Ok(self.is_queued(key) || self.store.is_complete(key)?)
+    }
+
+    pub(super) fn is_queued(&self, key: Key) -> bool {
+        self.queued.contains(&key)
     }
 
     fn compress(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
@@ -120,6 +124,7 @@ impl<'a> Batch<'a> {
         if self.lease.is_none() {
             self.lease = Some(self.store.take_lease()?);
         }
+        self.store.fit_cache(self.objects)?;
         self.write()?;
         self.lease.as_ref().map_or(Ok(()), |lease| self.store.set_leased_bytes(lease, self.written_bytes))
     }

@@ -7,9 +7,12 @@ use treewake_engine::Entry;
 use super::Capture;
 use crate::error::{Error, Result};
 use crate::store::{CHUNK_SIZE, GapKind, Key};
+use crate::tree::node::{Child, Item};
 
 /// A file that has changed since the barrier is read up to this often, until two reads in a row agree.
 const MAX_READS: usize = 8;
+/// The most files that the disk is asked for at once.
+const READ_AHEAD: usize = 64;
 
 /// The reason why a content was not stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,12 +25,32 @@ pub(super) enum Omission {
 }
 
 impl Capture<'_> {
-    /// Stores the content of a file in the manifest, or notes why not.
-    pub(super) fn keep_file(&mut self, path: &[u8], entry: &Entry) -> Result<()> {
-        let key = Key::File(entry.hash);
-        if self.batch.has_content(key)? {
-            return Ok(());
+    /// Stores the contents of the files among a directory's `items`, or notes why not.
+    pub(super) fn keep_files(&mut self, prefix: &[u8], items: &[Item]) -> Result<()> {
+        for items in items.chunks(READ_AHEAD) {
+            let mut missing: Vec<(Vec<u8>, &Entry)> = Vec::new();
+            for (name, child) in items {
+                if let Child::File(entry) = child
+                    && !self.batch.has_content(Key::File(entry.hash))?
+                {
+                    missing.push(([prefix, name].concat(), entry));
+                }
+            }
+            if missing.len() > 1 {
+                let wanted = missing.iter().filter(|(_, entry)| entry.size <= self.limits.file);
+                self.disk.read_ahead(wanted.map(|(path, _)| &path[..]));
+            }
+            for (path, entry) in missing {
+                if !self.batch.is_queued(Key::File(entry.hash)) {
+                    self.keep_file(&path, entry)?;
+                }
+            }
         }
+        Ok(())
+    }
+
+    /// Stores a content that the store lacks, or notes why not.
+    fn keep_file(&mut self, path: &[u8], entry: &Entry) -> Result<()> {
         let omission = if entry.size > self.limits.file {
             Some(Omission::Gap(GapKind::TooLarge))
         } else if !self.observer.admit(path, entry) {
@@ -36,7 +59,7 @@ impl Capture<'_> {
             self.read_content(path, entry)?
         };
         if let Some(omission) = omission {
-            self.batch.omitted.insert(key);
+            self.batch.omitted.insert(Key::File(entry.hash));
             self.omissions.insert(path.into(), omission);
         }
         Ok(())

@@ -91,6 +91,7 @@ impl<'a> Capture<'a> {
         if !matches!(captured, Err(Error::Cancelled | Error::Busy)) && self.store.has_garbage().unwrap_or(false) {
             let _ = self.store.collect_garbage();
         }
+        let _ = self.store.fit_cache(0);
         self.store.keep_reserve();
         captured
     }

@@ -33,11 +33,7 @@ impl Capture<'_> {
             return Ok(());
         }
         if let Node::Leaf(items) = node {
-            for (name, child) in items {
-                if let Child::File(entry) = child {
-                    self.keep_file(&[prefix, name].concat(), entry)?;
-                }
-            }
+            self.keep_files(prefix, items)?;
         }
         self.batch.add_node(key, node)?;
         self.flush_if_full()

@@ -39,6 +39,11 @@ const DATABASE: &str = "store.sqlite";
 const PAGE_SIZE: u64 = 4096;
 /// Whoever opens the store first reads the whole write-ahead log, so it is emptied once it is larger than this.
 const MAX_IDLE_LOG: u64 = 1 << 20;
+/// The page cache has between these many bytes.
+const MIN_CACHE: u64 = 512 << 10;
+const MAX_CACHE: u64 = 64 << 20;
+/// About what an object takes in the index of keys, with a share of the pages that pass through the cache meanwhile.
+const CACHE_PER_OBJECT: u64 = 80;
 /// How long a process waits while nobody commits. Even the largest transaction takes only seconds, so only a frozen
 /// holder outlasts this.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -66,6 +71,7 @@ pub struct Store {
     dir: PathBuf,
     decompressor: RefCell<Option<zstd::bulk::Decompressor<'static>>>,
     has_written: Cell<bool>,
+    cache_bytes: Cell<u64>,
     /// How many milliseconds a statement waits for a lock. The connection's busy handler reads this.
     lock_timeout: Arc<AtomicU64>,
 }
@@ -105,15 +111,31 @@ impl Store {
         db.busy_handler(Some(busy_handler(Arc::clone(&lock_timeout))))?;
         db.set_prepared_statement_cache_capacity(32);
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        let store =
-            Self { db, dir: dir.into(), decompressor: RefCell::new(None), has_written: false.into(), lock_timeout };
+        let store = Self {
+            db,
+            dir: dir.into(),
+            decompressor: RefCell::new(None),
+            has_written: false.into(),
+            cache_bytes: 0.into(),
+            lock_timeout,
+        };
         if let Err(Error::Damaged(_)) = store.check_format() {
             // With this setting SQLite reads what is left of a file that was cut short. Nothing is written to such a file.
             store.db.execute_batch("PRAGMA writable_schema = ON; PRAGMA query_only = ON")?;
         }
         store.check_format()?;
-        store.db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512; PRAGMA secure_delete = FAST")?;
-        Ok(store)
+        store.db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")?;
+        store.fit_cache(0).map(|()| store)
+    }
+
+    /// Sizes the page cache for a capture that has added this many objects. Keys are random, so without room for their
+    /// index each further one would read a page and write another.
+    pub(crate) fn fit_cache(&self, objects: u64) -> Result<()> {
+        let bytes = (objects * CACHE_PER_OBJECT).clamp(MIN_CACHE, MAX_CACHE);
+        if self.cache_bytes.replace(bytes) != bytes {
+            self.db.execute_batch(&format!("PRAGMA cache_size = -{}", bytes >> 10))?;
+        }
+        Ok(())
     }
 
     fn check_format(&self) -> Result<()> {

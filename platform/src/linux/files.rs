@@ -51,7 +51,7 @@ pub(crate) fn read_if_cached(file: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<
 }
 
 /// Returns a counter that grows when this thread reads from a disk.
-pub(crate) fn disk_reads() -> u64 {
+pub fn disk_reads() -> u64 {
     // SAFETY: `rusage` is plain integers, for which zeros are valid.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
     // SAFETY: `usage` is writable and of the right type. After a failure it is still zeros.
@@ -60,7 +60,7 @@ pub(crate) fn disk_reads() -> u64 {
 }
 
 /// Asks the kernel to start reading a file ahead. A failure is ignored, since it only makes the read slower.
-pub(crate) fn begin_reading(file: BorrowedFd<'_>, size: u64) {
+pub fn begin_reading(file: BorrowedFd<'_>, size: u64) {
     let _ = rustix::fs::fadvise(file, 0, NonZeroU64::new(size), Advice::WillNeed);
 }
 

@@ -40,12 +40,12 @@ pub(crate) fn read_if_cached(_: BorrowedFd<'_>, _: &mut [u8]) -> Result<usize, E
 }
 
 /// Returns a counter that grows when this process reads from a disk.
-pub(crate) fn disk_reads() -> u64 {
+pub fn disk_reads() -> u64 {
     super::inspect::usage(std::process::id()).map_or(0, |usage| usage.ri_diskio_bytesread)
 }
 
 /// Asks the kernel to start reading a file ahead. A failure is ignored, since it only makes the read slower.
-pub(crate) fn begin_reading(file: BorrowedFd<'_>, size: u64) {
+pub fn begin_reading(file: BorrowedFd<'_>, size: u64) {
     let _ = rustix::fs::fcntl_rdadvise(file, 0, size);
 }
 
