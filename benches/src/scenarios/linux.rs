@@ -78,13 +78,16 @@ pub(super) fn manifest(rig: &Rig) -> Result<()> {
             time_of(rig.lab.command("sh").args(["-c", B3SUM]).current_dir(root))
         };
         // The floor reads one file at a time, which a disk can beat.
-        let mut floor = || if cache == "warm" { names.time_hashes() } else { Ok(f64::NAN) };
+        let mut floor = || if cache == "warm" { names.time_manifest() } else { Ok(f64::NAN) };
         let [ours, theirs, floor] = in_turns(rounds, [&mut ours, &mut b3sum, &mut floor])?;
         let row = Row::new(format!("Linux: `manifest --cold`, {cache} cache"), Unit::Seconds, ours);
         let row = row.beside("parallel b3sum", theirs.clone());
         if cache == "warm" {
             rig.add(row.beside("the floor", floor.clone()));
-            rig.add(Row::new("the floor: list, read and hash", Unit::Seconds, floor).beside("parallel b3sum", theirs));
+            rig.add(
+                Row::new("the floor: list, read, hash and print", Unit::Seconds, floor)
+                    .beside("parallel b3sum", theirs),
+            );
         } else {
             rig.add(row);
         }
@@ -126,7 +129,7 @@ pub(super) fn helper(rig: &Rig) -> Result<()> {
         in_turns(15, [&mut restart, &mut git, &mut || names.time_watched_stats(), &mut || names.time_stats()])?;
     let row = Row::new("Linux: `start` on stored state", Unit::Seconds, ours).beside("`git status`", by_git.clone());
     rig.add(row.beside("the floor", floor.clone()));
-    rig.add(Row::new("the floor: watch, list and stat", Unit::Seconds, floor).beside("`git status`", by_git.clone()));
+    rig.add(Row::new("the floor: watch and stat", Unit::Seconds, floor).beside("`git status`", by_git.clone()));
     rig.add(Row::new("the stats alone", Unit::Seconds, stats).beside("`git status`", by_git));
     rig.add(Row::new("Linux: a helper's RSS with a seal and 64 cursors", Unit::Bytes, helper.rss_when_full()?));
     drop(helper);

@@ -20,6 +20,7 @@ use treewake_testkit::Source;
 pub(crate) use self::watcher::{WATCH_FLAG, watch};
 
 const BUFFER: usize = 64 << 10;
+const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// The names of a tree's regular files, by directory. They are known beforehand, so nothing is listed or judged.
 pub(super) struct Names(Vec<(PathBuf, Vec<PathBuf>)>);
@@ -39,18 +40,31 @@ impl Names {
         self.time_on_all_cores(|_, dir, names| stat_each(dir, names))
     }
 
-    /// Returns the seconds that all cores take to watch and list each directory, and to stat each file.
+    /// Returns the seconds that all cores take to watch each directory, and to stat it and each file.
     pub(super) fn time_watched_stats(&self) -> Result<f64> {
         let queue = inotify::init(inotify::CreateFlags::CLOEXEC)?;
         self.time_on_all_cores(|path, dir, names| {
             inotify::add_watch(&queue, path, inotify::WatchFlags::MODIFY)?;
-            list(dir).and_then(|()| stat_each(dir, names))
+            rustix::fs::fstat(dir)?;
+            stat_each(dir, names)
         })
     }
 
-    /// Returns the seconds that all cores take to list each directory, and to read and hash each file.
-    pub(super) fn time_hashes(&self) -> Result<f64> {
-        self.time_on_all_cores(|_, dir, names| list(dir).and_then(|()| read_each(dir, names, true)))
+    /// Returns the seconds that all cores take to list each directory, to read and hash each file, to hash each
+    /// directory's listing, and to write each file's line into memory.
+    pub(super) fn time_manifest(&self) -> Result<f64> {
+        self.time_on_all_cores(|path, dir, names| {
+            let (mut listing, mut lines) = (Vec::new(), Vec::new());
+            list(dir)?;
+            read_each(dir, names, true, |name, hash| {
+                let (path, name) = (path.as_os_str().as_bytes(), name.as_os_str().as_bytes());
+                [b"100644 ", name, b"\0", hash.as_bytes()].iter().for_each(|piece| listing.extend_from_slice(piece));
+                let hex = hash.as_bytes().map(|byte| [byte >> 4, byte & 15].map(|digit| HEX[usize::from(digit)]));
+                [hex.as_flattened(), b"  ", path, name, b"\n"].iter().for_each(|piece| lines.extend_from_slice(piece));
+            })?;
+            black_box((blake3::hash(&listing), lines));
+            Ok(())
+        })
     }
 
     /// Times all cores as they call `work` with each directory's path, descriptor and files.
@@ -73,7 +87,9 @@ impl Names {
     pub(super) fn cpu_for_reads(&self, hashes: bool) -> Result<f64> {
         let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
         let began = cpu_time()?;
-        self.0.iter().try_for_each(|(dir, names)| read_each(&File::open(dir)?, names, hashes))?;
+        self.0
+            .iter()
+            .try_for_each(|(dir, names)| read_each(&File::open(dir)?, names, hashes, |_, hash| _ = black_box(hash)))?;
         Ok((cpu_time()? - began).as_secs_f64())
     }
 }
@@ -89,7 +105,8 @@ fn stat_each(dir: &File, names: &[PathBuf]) -> Result<()> {
     Ok(names.iter().try_for_each(|name| rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).map(drop))?)
 }
 
-fn read_each(dir: &File, names: &[PathBuf], hashes: bool) -> Result<()> {
+/// Reads each file. With `hashes`, it also calls `visit` with the file's name and hash.
+fn read_each(dir: &File, names: &[PathBuf], hashes: bool, mut visit: impl FnMut(&Path, blake3::Hash)) -> Result<()> {
     let (mut buffer, mut hasher) = ([MaybeUninit::uninit(); BUFFER], blake3::Hasher::new());
     for name in names {
         let file = rustix::fs::openat(dir, name, OFlags::RDONLY, Mode::empty())?;
@@ -99,7 +116,9 @@ fn read_each(dir: &File, names: &[PathBuf], hashes: bool) -> Result<()> {
             hasher.update(if hashes { bytes } else { &[] });
             left = left.saturating_sub(bytes.len().max(1));
         }
-        black_box(hashes.then(|| hasher.finalize()));
+        if hashes {
+            visit(name, hasher.finalize());
+        }
         hasher.reset();
     }
     Ok(())
