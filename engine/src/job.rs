@@ -1,7 +1,9 @@
 //! The jobs of a sweep. The engine fills in the questions, and one of the platform's workers the answers.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use crate::entry::Digest;
 use crate::limits::MAX_NAME;
 use crate::platform::{Fault, Fingerprint, Kind, Reading, Stat};
 use crate::tree::{DirId, FileId};
@@ -66,6 +68,12 @@ pub struct Listing {
     known_files: usize,
     /// The fingerprints of the first files, in their order. `None` says nothing about a file.
     fingerprints: Vec<Option<Fingerprint>>,
+    wants_stamp: bool,
+    /// The directory's stat from before it was listed, if a stamp is wanted and the stat can vouch for the names.
+    dir_stat: Option<Stat>,
+    /// The sorted stamps that could confirm the names, while those are only expected.
+    known_stamps: Option<Arc<[u64]>>,
+    stamp: Option<u64>,
 }
 
 impl Listing {
@@ -81,6 +89,10 @@ impl Listing {
             dirs: Vec::new(),
             known_files,
             fingerprints: Vec::with_capacity(known_files),
+            wants_stamp: false,
+            dir_stat: None,
+            known_stamps: None,
+            stamp: None,
         }
     }
 
@@ -88,6 +100,48 @@ impl Listing {
     #[inline]
     pub fn path(&self) -> &[u8] {
         &self.path
+    }
+
+    pub(crate) fn ask_for_stamp(&mut self) {
+        self.wants_stamp = true;
+    }
+
+    /// Notes that the names so far are only expected, and are right if their stamp is among `known`.
+    pub(crate) fn expect_stamp_among(&mut self, known: &Arc<[u64]>) {
+        self.known_stamps = Some(Arc::clone(known));
+    }
+
+    /// Returns whether the listing is finished without any work, because a stamp confirms the names that it came with.
+    ///
+    /// A worker calls this before it adds a name. `dir_stat` takes the directory's stat, but must give `None` unless the
+    /// filesystem surely changes that with every name that comes or goes.
+    pub fn is_confirmed(&mut self, dir_stat: impl FnOnce() -> Option<Stat>) -> bool {
+        self.dir_stat = self.wants_stamp.then(dir_stat).flatten();
+        if let Some(known) = self.known_stamps.take() {
+            self.sort();
+            self.stamp = self.compute_stamp().filter(|stamp| known.binary_search(stamp).is_ok());
+            if self.stamp.is_none() {
+                self.clear();
+            }
+        }
+        self.stamp.is_some()
+    }
+
+    fn compute_stamp(&self) -> Option<u64> {
+        let mut bytes = Vec::with_capacity(self.text.len() + self.files.len() + self.dirs.len() + size_of::<u64>());
+        bytes.extend(self.dir_stat?.fingerprint.0.get().to_le_bytes());
+        for (spans, end) in [(&self.files, 0), (&self.dirs, b'/')] {
+            for span in spans {
+                bytes.extend_from_slice(&self.text[span.range()]);
+                bytes.push(end);
+            }
+        }
+        Digest::of(&bytes).as_bytes().first_chunk().copied().map(u64::from_le_bytes)
+    }
+
+    /// Returns the stamp of a finished listing, and the directory's ctime.
+    pub(crate) fn stamp(&self) -> Option<(u64, i64)> {
+        Some((self.stamp?, self.dir_stat?.changed_at))
     }
 
     /// Adds a regular file or a symbolic link.
@@ -122,6 +176,13 @@ impl Listing {
     /// Ends the listing and sorts it, which is done here to keep it off the engine's thread.
     pub fn finish(&mut self, result: Result<(), Fault>) {
         self.fault = result.err();
+        self.sort();
+        if self.dir_stat.is_some() && self.fault.is_none() && !self.had_long_name {
+            self.stamp = self.compute_stamp();
+        }
+    }
+
+    fn sort(&mut self) {
         let name = |span: &Span| &self.text[span.range()];
         for spans in [&mut self.files, &mut self.dirs] {
             spans.sort_unstable_by_key(name);

@@ -30,6 +30,7 @@ mod queries;
 mod recipes;
 mod repositories;
 mod rerun;
+mod restarts;
 mod slow_git;
 mod startup;
 mod support;

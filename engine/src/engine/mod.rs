@@ -5,7 +5,7 @@
 //! (`sweep`, `merge`). A round's changes go out as a batch (`batch`). Large and restless files leave the round and come
 //! back when they are hashed (`background`), and so do rules that wait for git (`git_waits`). `schedule` says when a
 //! round starts, and audits and polls run between the other rounds (`periodic`). `dir_state` has the life of a
-//! directory.
+//! directory. A restart begins from a stored manifest (`restore`), and lists only what may have changed (`stamps`).
 //!
 //! Each step has a budget, and all work that grows with the tree stops when that is spent and goes on in the next step.
 
@@ -34,6 +34,7 @@ mod restore;
 mod round;
 mod scarcity;
 mod schedule;
+mod stamps;
 mod sweep;
 mod touches;
 mod watches;
@@ -56,6 +57,7 @@ use self::problems::Problems;
 pub use self::problems::{Problem, ProblemKind};
 use self::round::Round;
 use self::schedule::Schedule;
+use self::stamps::Stamps;
 use self::sweep::Sweep;
 use self::touches::Touches;
 use self::watches::WatchMap;
@@ -167,6 +169,8 @@ pub struct Engine<P> {
     schedule: Schedule,
     round: Option<Round>,
     sweep: Sweep,
+    /// The stamps of the first scan, if the owner keeps them.
+    stamps: Option<Stamps>,
     periodic: Option<PeriodicSweep>,
     barrier: Barrier,
     batch: Batch,
@@ -207,6 +211,7 @@ impl<P: Platform> Engine<P> {
             round: None,
             barrier: Barrier::default(),
             sweep: Sweep::default(),
+            stamps: None,
             background: BackgroundHashes::new(platform.hash_threads()),
             links: Links::default(),
             problems: Problems::new(max_path),
@@ -281,6 +286,7 @@ impl<P: Platform> Engine<P> {
 
     /// Asks for a barrier with a sweep of the whole tree, which also finds what kernels do not report.
     pub fn rescan(&mut self) -> Ticket {
+        self.stamps.iter_mut().for_each(Stamps::distrust);
         self.schedule.want_rescan(self.now);
         self.barrier()
     }

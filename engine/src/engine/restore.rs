@@ -5,7 +5,7 @@ use super::sweep::Reach;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::ledger::Restore;
-use crate::path::{file_name, parent};
+use crate::path::{below, parent};
 use crate::platform::Platform;
 use crate::time::Now;
 use crate::tree::{CachedStat, DirId};
@@ -46,6 +46,22 @@ impl<P: Platform> Engine<P> {
         if self.tree.state_mut(DirId::ROOT).take_stale_rules() { self.reload_rules(DirId::ROOT) } else { Ok(()) }
     }
 
+    /// Moves from the directory `dir` at `path` to the one at `wanted`, by way of the deepest that holds both.
+    fn change_dir(&mut self, path: &mut Vec<u8>, dir: &mut DirId, wanted: &[u8]) -> Result<(), Error> {
+        let holds_wanted = |path: &[u8]| {
+            path.is_empty() || wanted.strip_prefix(path).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+        };
+        while !holds_wanted(path) {
+            path.truncate(parent(path).map_or(0, <[u8]>::len));
+            *dir = self.tree.dir(*dir).parent();
+        }
+        for name in wanted[path.len()..].split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
+            *dir = self.tree.add_dir(*dir, name)?;
+        }
+        wanted.clone_into(path);
+        Ok(())
+    }
+
     /// Restores one entry, or a removal. The first argument remembers the last directory, since neighbours come
     /// together.
     fn restore_one(
@@ -57,11 +73,10 @@ impl<P: Platform> Engine<P> {
     ) -> Result<(), Error> {
         let parent_path = parent(path).unwrap_or_default();
         if parent_path != dir_path {
-            let mut names = parent_path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-            *dir = names.try_fold(DirId::ROOT, |dir, name| self.tree.add_dir(dir, name))?;
-            parent_path.clone_into(dir_path);
+            self.change_dir(dir_path, dir, parent_path)?;
         }
-        let id = self.tree.add_file(*dir, file_name(path))?;
+        let name = if parent_path.is_empty() { path } else { below(path, parent_path.len()) };
+        let id = self.tree.add_file(*dir, name)?;
         self.tree.set_entry(id, entry);
         let file = self.tree.file_mut(id);
         file.fingerprint = cached_stat.map(|cached_stat| cached_stat.fingerprint);

@@ -137,6 +137,7 @@ impl<P: Platform> Engine<P> {
         self.sweep.outstanding -= 1;
         match job {
             Job::List(listing) => {
+                self.keep_stamp(&listing, began);
                 self.start_merge(listing)?;
                 if let Some(merge) = self.sweep.merge.take() {
                     self.advance_merge(merge)?;
@@ -184,7 +185,7 @@ impl<P: Platform> Engine<P> {
         if old_mode != Some(mode) || (mode == WatchMode::Poll && reach != Reach::Periodic) {
             reach = Reach::Deep;
         }
-        let listing = Listing::new(dir, path.relative(), reach, known_files);
+        let mut listing = Listing::new(dir, path.relative(), reach, known_files);
         match (reach, dir) {
             (Reach::Deep, DirId::ROOT) => self.touch_everything(),
             (Reach::Deep, _) => self.touch_dir(dir),
@@ -205,6 +206,7 @@ impl<P: Platform> Engine<P> {
             return Ok(None);
         }
         self.tree.state_mut(dir).start_listing();
+        self.ask_for_stamp(&mut listing);
         Ok(Some(Job::List(listing)))
     }
 

@@ -132,18 +132,21 @@ impl World {
     fn run(&mut self, job: &mut Job) {
         match job {
             Job::List(listing) => {
-                let result = self.open(&inside(listing.path())).and_then(|(_, node)| {
-                    let Node::Dir(children) = node else { return Err(Fault::Absent) };
-                    for (name, ino) in children {
-                        match self.disk.stat(ino).kind {
-                            Kind::File(_) => listing.add_file(name.as_bytes()),
-                            Kind::Directory => listing.add_dir(name.as_bytes()),
-                            Kind::Other => {}
+                let dir = inside(listing.path());
+                if !listing.is_confirmed(|| self.find(&dir).ok().map(|ino| self.disk.stat(ino))) {
+                    let result = self.open(&dir).and_then(|(_, node)| {
+                        let Node::Dir(children) = node else { return Err(Fault::Absent) };
+                        for (name, ino) in children {
+                            match self.disk.stat(ino).kind {
+                                Kind::File(_) => listing.add_file(name.as_bytes()),
+                                Kind::Directory => listing.add_dir(name.as_bytes()),
+                                Kind::Other => {}
+                            }
                         }
-                    }
-                    Ok(())
-                });
-                listing.finish(result);
+                        Ok(())
+                    });
+                    listing.finish(result);
+                }
                 while let Some(name) = listing.next_to_stat()
                     && !self.one_in(self.fault_odds)
                 {

@@ -5,6 +5,7 @@ mod fsevents;
 mod git;
 mod kernel;
 mod machine;
+mod restarts;
 mod rig;
 mod scripts;
 mod slices;

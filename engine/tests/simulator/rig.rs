@@ -53,6 +53,21 @@ impl Rig {
         }
     }
 
+    /// Returns a new engine on the same machine, with this one's manifest and stamps.
+    pub(crate) fn restart(mut self, covering: Covering) -> Self {
+        let mut next = Self::on(&self.world, covering, self.settings.clone());
+        next.engine.use_stamps(self.engine.take_stamps().0);
+        let now = Now { elapsed: Duration::ZERO, wall: self.world().disk.wall };
+        let restored = next.engine.restore(now, |restore| {
+            self.engine.tree().walk(|path, entry, stat| {
+                restore(path, Some(entry), stat);
+                Ok::<_, Error>(())
+            })
+        });
+        restored.flatten().expect("a restored manifest");
+        Self { believed: self.believed, ..next }
+    }
+
     /// Forgets the batches and steps so far.
     pub(crate) fn reset_figures(&mut self) {
         self.batches = 0;

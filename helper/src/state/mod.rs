@@ -12,6 +12,7 @@ pub(crate) mod git_view;
 mod history_store;
 mod history_switch;
 mod home;
+mod listing_stamps;
 mod locks;
 mod metadata;
 mod notices;

@@ -9,7 +9,9 @@ use rustix::io::Errno;
 use treewake_engine::platform::{Fault, Kind, Stat};
 
 use crate::fs::stat::{convert, fault, transient, with_c_path};
-use crate::os::files::{LOOKUP_ONLY, NO_ATIME, open_without_links, refresh_stat, remote_filesystem};
+use crate::os::files::{
+    LOOKUP_ONLY, NO_ATIME, has_exact_dir_times, open_without_links, refresh_stat, remote_filesystem,
+};
 
 /// The flags for opening a file to read it. If something else has just taken the file's place, the call must neither
 /// block nor adopt a terminal.
@@ -41,6 +43,8 @@ pub(crate) struct Root {
     uses_no_atime: AtomicBool,
     /// Whether some of the tree is on a filesystem that caches what its server said, so that each stat must ask anew.
     is_remote: AtomicBool,
+    /// Whether the root's own filesystem is known to change a directory's ctime with every name that comes or goes.
+    has_exact_dir_times: bool,
     /// The device and inode of each file that this process writes its output to.
     own_outputs: Vec<(u64, u64)>,
     files: AtomicU64,
@@ -57,6 +61,7 @@ impl Root {
         let probe = open_without_links(fd.as_fd(), c".", LOOKUP_ONLY | OFlags::CLOEXEC);
         Ok(Self {
             is_remote: AtomicBool::new(remote_filesystem(fd.as_fd()).is_some()),
+            has_exact_dir_times: has_exact_dir_times(fd.as_fd()),
             fd,
             path: path.into(),
             identity: (stat.device, stat.inode),
@@ -146,6 +151,12 @@ impl Root {
     /// Stats an open file.
     pub(crate) fn stat_open(&self, file: BorrowedFd<'_>) -> Result<Stat, Fault> {
         rustix::fs::fstat(file).map(|raw| self.interpret(&raw)).map_err(transient)
+    }
+
+    /// Stats an open directory, if its filesystem surely changes the stat with every name that comes or goes.
+    pub(crate) fn stat_if_vouching(&self, dir: BorrowedFd<'_>) -> Option<Stat> {
+        let stat = self.has_exact_dir_times.then(|| self.stat_open(dir).ok()).flatten();
+        stat.filter(|stat| stat.device == self.identity.0)
     }
 
     /// Converts a stat, and hides this process's own output files by making them [`Kind::Other`].

@@ -100,6 +100,15 @@ pub(crate) fn keeps_birth(dir: &Path) -> io::Result<bool> {
     Ok(rustix::fs::statfs(dir)?.f_type as u32 != libc::OVERLAYFS_SUPER_MAGIC as u32)
 }
 
+/// Returns whether the filesystem of `dir` changes a directory's ctime together with every name that comes or goes. FAT and
+/// network filesystems need not, and on overlayfs a lower layer can change beneath it.
+pub(crate) fn has_exact_dir_times(dir: BorrowedFd<'_>) -> bool {
+    const XFS_SUPER_MAGIC: u32 = 0x5846_5342;
+    let exact =
+        [libc::EXT4_SUPER_MAGIC as u32, XFS_SUPER_MAGIC, libc::BTRFS_SUPER_MAGIC as u32, libc::TMPFS_MAGIC as u32];
+    rustix::fs::fstatfs(dir).is_ok_and(|stat| exact.contains(&(stat.f_type as u32)))
+}
+
 /// Returns a physical path as the disk spells it. On Linux that is the path as given.
 pub fn spelled_as_on_disk(path: PathBuf) -> PathBuf {
     path

@@ -49,6 +49,11 @@ pub fn begin_reading(file: BorrowedFd<'_>, size: u64) {
     let _ = rustix::fs::fcntl_rdadvise(file, 0, size);
 }
 
+/// Always returns false, since no filesystem of macOS has been shown to keep a directory's ctime exact.
+pub(crate) fn has_exact_dir_times(_: BorrowedFd<'_>) -> bool {
+    false
+}
+
 /// Always returns `None`, since macOS cannot make a single write non-blocking.
 pub(crate) fn write_without_waiting(_: BorrowedFd<'_>, _: &[u8]) -> Option<usize> {
     None

@@ -95,6 +95,7 @@ impl Recorder {
         let store_error = |error| self.folder.store_error(&self.store, error);
         let open = |restore: ledger::Restore<'_>| Ledger::open(self.store.clone(), clock::now().wall, restore);
         let engine = &mut self.session.engine;
+        engine.use_stamps(self.folder.listing_stamps());
         if !LedgerReader(&self.store).exists().map_err(store_error)? {
             if !self.store.path().is_dir() {
                 self.store.create().map_err(|error| store_error(StoreError::Io(String::new(), error)))?;
@@ -156,7 +157,10 @@ impl Recorder {
         }
         if self.phase == Phase::Recording && self.ledger()?.is_current() {
             self.phase = Phase::Observing;
-            self.is_ready = true;
+            if !std::mem::replace(&mut self.is_ready, true) {
+                let (stamps, new) = self.session.engine.take_stamps();
+                self.folder.write_listing_stamps(&stamps, new);
+            }
             return Ok(Step::Settled);
         }
         Ok(if has_advanced { Step::Busy } else { Step::Idle(None) })

@@ -94,13 +94,16 @@ impl Worker {
         match &mut task.job {
             Job::List(listing) => {
                 let dir = task.dir.take().map_or_else(|| self.root.open_inside(listing.path(), LISTING), Ok);
-                let result = dir.and_then(|dir| self.list(dir.as_fd(), listing, limit).map(|()| dir));
-                if matches!(result, Err(Errno::CANCELED)) && limit.is_reached() {
-                    listing.clear();
-                    return Outcome::Abandoned;
+                if !listing.is_confirmed(|| self.root.stat_if_vouching(dir.as_ref().ok()?.as_fd())) {
+                    let result =
+                        dir.as_ref().map_err(|&errno| errno).and_then(|dir| self.list(dir.as_fd(), listing, limit));
+                    if result == Err(Errno::CANCELED) && limit.is_reached() {
+                        listing.clear();
+                        return Outcome::Abandoned;
+                    }
+                    listing.finish(result.map_err(fault));
                 }
-                listing.finish(result.as_ref().map(drop).map_err(|&errno| fault(errno)));
-                let files = result.map_or(0, |dir| self.stat_listed(dir.as_fd(), listing, limit));
+                let files = dir.map_or(0, |dir| self.stat_listed(dir.as_fd(), listing, limit));
                 self.root.advance(Progress { dirs: 1, files, bytes: 0 });
                 Outcome::Done
             }

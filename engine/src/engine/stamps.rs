@@ -1,0 +1,69 @@
+//! Stamps, by which a restart knows a directory's names without listing it.
+//!
+//! A *stamp* is a hash of a directory's stat and of all the names that a listing found. A restart takes the names that the
+//! stored manifest has and the directory's present stat. If those give a known stamp, they are what a listing would find.
+//! So a stamp never goes out of date, and one that is lost or damaged only costs a listing.
+//!
+//! Only a first scan makes or uses stamps. Audits, polls and rescans list every directory.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::budget::cost;
+use crate::job::Listing;
+use crate::limits::MAX_EXPECTED_NAMES;
+use crate::platform::Platform;
+use crate::time::Now;
+
+/// The stamps of a first scan that is under way.
+pub(super) struct Stamps {
+    /// Those of an earlier engine, sorted.
+    known: Arc<[u64]>,
+    found: Vec<u64>,
+}
+
+impl Stamps {
+    /// Makes the rest of the scan list every directory.
+    pub(super) fn distrust(&mut self) {
+        self.known = Arc::default();
+    }
+}
+
+impl<P: Platform> Engine<P> {
+    /// Has the first scan make stamps, and lets it use those that [`Self::take_stamps`] gave an earlier engine.
+    pub fn use_stamps(&mut self, mut known: Vec<u64>) {
+        known.sort_unstable();
+        self.stamps = Some(Stamps { known: known.into(), found: Vec::new() });
+    }
+
+    /// Returns the stamps that the first scan has made, sorted, and how many of them were not known before.
+    pub fn take_stamps(&mut self) -> (Vec<u64>, usize) {
+        let Some(Stamps { known, mut found }) = self.stamps.take() else { return Default::default() };
+        found.sort_unstable();
+        let new = found.iter().filter(|stamp| known.binary_search(stamp).is_err()).count();
+        (found, new)
+    }
+
+    /// Asks for a listing's stamp, and gives it the names that the tree has in case they are still right.
+    pub(super) fn ask_for_stamp(&mut self, listing: &mut Listing) {
+        let Some(stamps) = self.stamps.as_ref().filter(|_| !self.ready) else { return };
+        let (tree, dir) = (&self.tree, self.tree.dir(listing.dir));
+        let names = dir.files().len() + dir.dirs().len();
+        listing.ask_for_stamp();
+        if !stamps.known.is_empty() && names <= MAX_EXPECTED_NAMES {
+            dir.files().iter().for_each(|&file| listing.add_file(tree.file_name(file)));
+            dir.dirs().iter().for_each(|&dir| listing.add_dir(tree.dir_name(dir)));
+            listing.expect_stamp_among(&stamps.known);
+            self.budget.spend(names * cost::LOOK);
+        }
+    }
+
+    /// Keeps the stamp of a listing that began after `began`, unless the directory could change again under the same stat.
+    pub(super) fn keep_stamp(&mut self, listing: &Listing, began: Now) {
+        if let Some((stamps, (stamp, changed_at))) = self.stamps.as_mut().zip(listing.stamp())
+            && !began.is_racy(changed_at)
+        {
+            stamps.found.push(stamp);
+        }
+    }
+}
