@@ -39,6 +39,17 @@ fn automatic_points_go_first_and_then_the_oldest_unnamed_checkpoints() {
 }
 
 #[test]
+fn equal_files_count_once_against_the_limit() {
+    let site = Site::with("");
+    for copy in 0..8 {
+        site.write(&format!("copy{copy}"), noise(1, SIZE));
+    }
+    let ran = run_within(&site, 1, &["checkpoint"]);
+    assert_eq!(ran.code, Some(0), "{}", ran.err);
+    site.whole_points();
+}
+
+#[test]
 fn automatic_points_go_after_seven_days() {
     let site = Site::with("echo x >file");
     for days in [8, 6] {

@@ -72,11 +72,7 @@ impl<'a> Batch<'a> {
 
     /// Returns true if a content is stored or queued.
     pub(super) fn has_content(&self, key: Key) -> Result<bool> {
-        Ok(self.is_queued(key) || self.store.is_complete(key)?)
-    }
-
-    pub(super) fn is_queued(&self, key: Key) -> bool {
-        self.queued.contains(&key)
+        Ok(self.queued.contains(&key) || self.store.is_complete(key)?)
     }
 
     fn compress(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {

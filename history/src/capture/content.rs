@@ -1,5 +1,6 @@
 //! Reads files into a capture. A content is stored only under the hash of the bytes that were really read.
 
+use std::collections::HashSet;
 use std::io::Read;
 
 use treewake_engine::Entry;
@@ -40,8 +41,10 @@ impl Capture<'_> {
                 let wanted = missing.iter().filter(|(_, entry)| entry.size <= self.limits.file);
                 self.disk.read_ahead(wanted.map(|(path, _)| &path[..]));
             }
+            // Several of the files may be equal.
+            let mut tried = HashSet::new();
             for (path, entry) in missing {
-                if !self.batch.is_queued(Key::File(entry.hash)) {
+                if tried.insert(entry.hash) || !self.batch.has_content(Key::File(entry.hash))? {
                     self.keep_file(&path, entry)?;
                 }
             }
