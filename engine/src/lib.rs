@@ -37,8 +37,8 @@ pub use engine::{Engine, Problem, ProblemKind, Settings, Statistics, Step, Ticke
 pub use entry::{Digest, Entry, Mode, ParseDigestError};
 pub use error::Error;
 pub use git::{
-    Discovery, GitSetting, OuterInputKind, discover_worktree, head_commit, is_relevant_git_setting, outer_inputs,
-    parse_git_config, read_index,
+    Discovery, GitSetting, IndexEntry, OuterInputKind, discover_worktree, head_commit, is_relevant_git_setting,
+    outer_inputs, parse_git_config, read_index,
 };
 pub use path::Printable;
 pub use presence::Presence;

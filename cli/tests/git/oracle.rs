@@ -127,7 +127,7 @@ impl Copy<'_> {
             ["HEAD", "MERGE_HEAD"].map(|name| git(&["rev-parse", "-q", "--verify", name]).map(|id| line(&id)));
         let branch = git(&["symbolic-ref", "--short", "HEAD"]).map(|name| line(&name));
         let dirty = fields(&git(&["status", "--porcelain", "--no-renames", "-z"]).expect("a status")).len();
-        git(&["add", "-A"]).expect("an add");
+        git(&["add", "-A", "--sparse"]).expect("an add");
         let tree = line(&git(&["write-tree"]).expect("a tree"));
         let mut arguments = vec!["commit-tree", &tree, "-m", root.to_str().expect("a plain name")];
         arguments.extend(head.iter().chain(&merged).flat_map(|parent| ["-p", parent]));

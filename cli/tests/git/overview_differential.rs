@@ -105,10 +105,11 @@ fn without_helpers() {
 }
 
 /// Each of these puts files into a state that bears on what `git status` says of an edit.
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 10] = [
     ":",
     "git config core.autocrlf input",
-    "git config core.ignoreCase true; git config core.fileMode false",
+    "sed -i 's/$/\\r/' long src/*; git commit -qam crlf; echo '* text=auto' >.gitattributes",
+    "chmod +x long; git commit -qam executable; git config core.fileMode false",
     "git update-index --split-index",
     "git update-index --index-version 4; echo i >new; git add -N new",
     "git rm --cached src/other src/lib.rs",
@@ -117,12 +118,13 @@ const SETTINGS: [&str; 9] = [
     "git init -q d/e; git -C d/e commit -q --allow-empty -m nested",
 ];
 /// None of these makes or removes a directory, or changes the index.
-const PLAIN_EDITS: [&str; 8] = [
+const PLAIN_EDITS: [&str; 9] = [
     "echo $N >>$F",
     "echo $N >>$F",
     "sed -i 1s/.*/$N/ $F",
     "git show :$F >../kept && cat ../kept >$F",
     "sed -i 's/\\r*$/\\r/' $F",
+    "sed -i 's/\\r//' $F",
     "chmod +x $F",
     "echo $N >$F.tmp; rm $F.tmp; touch long",
     "rm $F",

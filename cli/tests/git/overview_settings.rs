@@ -66,6 +66,29 @@ fn an_edit_that_git_is_told_to_overlook_is_no_change() {
 }
 
 #[test]
+fn what_git_would_store_does_not_depend_on_the_edits_before() {
+    let crlf = r"sed -i 's/$/\r/' long; git commit -qam crlf; echo '* text=auto' >.gitattributes";
+    let mode = "chmod +x long; git commit -qam executable; git config core.fileMode false";
+    let attributes =
+        r"echo 'long text eol=crlf' >.gitattributes; sed -i 's/$/\r/' long; git add -A; git commit -qm eol";
+    for (setting, edit) in
+        [(crlf, r"sed -i 's/\r//' long"), (mode, "ln -sf src/other long"), (attributes, "rm .gitattributes")]
+    {
+        for addition in ["", "echo more >>long"] {
+            let team = Team::new();
+            team.work("a", &format!("{setting}; cp long ../kept; echo dirty >new"));
+            team.start_helpers();
+            let views = [":", edit, &format!("rm long; cp ../kept long; {addition}")].map(|script| {
+                team.work("a", script);
+                view(&team)
+            });
+            team.sh(r#"rm -r "$TREEWAKE_STATE_DIR"/overview-1"#);
+            assert_eq!(views[2], view(&team), "{setting}; {addition}");
+        }
+    }
+}
+
+#[test]
 fn only_the_paths_of_a_driver_that_lives_in_the_worktree_go_untried() {
     let team = Team::new();
     team.sh("git config merge.script.driver 'sh tools/merge %A'; git config merge.loud.driver 'echo not found >&2'

@@ -17,11 +17,15 @@ const SKIP_WORKTREE: u16 = 0x4000;
 /// An entry that is not whole in the reader's buffer is gathered in pieces of at least this size, which most fit in.
 const STRADDLING_STEP: usize = 256;
 
-/// One entry of an index, borrowed from the parser's buffers.
-pub(super) struct IndexEntry<'a> {
-    pub(super) path: &'a [u8],
-    pub(super) mode: u32,
-    pub(super) id: &'a [u8],
+/// One entry of git's index, borrowed from the parser's buffers.
+#[doc(hidden)]
+#[non_exhaustive]
+pub struct IndexEntry<'a> {
+    pub path: &'a [u8],
+    pub mode: u32,
+    pub id: &'a [u8],
+    /// The low bits of the size that the file had on the disk, or zero if git must compare its content.
+    pub size: u32,
     pub(super) skip_worktree: bool,
 }
 
@@ -46,12 +50,11 @@ impl From<io::Error> for IndexFault {
 const TRUNCATED: IndexFault = IndexFault::Corrupt("it ends too soon");
 const GARBLED: IndexFault = IndexFault::Corrupt("a path is garbled");
 
-/// Visits the path, the mode and the object id of each entry of git's index, which has `len` bytes and ids of `id_len`.
-/// Returns false if the index is damaged or only git can list it, and the entries then mean nothing.
+/// Visits each entry of git's index, which has `len` bytes and ids of `id_len`. Returns false if the index is damaged or only
+/// git can list it, and the entries then mean nothing.
 #[doc(hidden)]
-pub fn read_index(index: impl Read, len: u64, id_len: usize, mut visit: impl FnMut(&[u8], u32, &[u8])) -> bool {
-    let reader = io::BufReader::with_capacity(READ_BUFFER, index);
-    parse(reader, len, id_len, |entry| visit(entry.path, entry.mode, entry.id)).is_ok()
+pub fn read_index(index: impl Read, len: u64, id_len: usize, visit: impl FnMut(IndexEntry<'_>)) -> bool {
+    parse(io::BufReader::with_capacity(READ_BUFFER, index), len, id_len, visit).is_ok()
 }
 
 /// Visits the entries of an index of `len` bytes. They mean nothing unless the result is `Ok`.
@@ -144,8 +147,9 @@ impl EntryParser {
         if path.len() >= MAX_INDEX_PATH {
             return Err(GARBLED);
         }
-        let mode = u32::from_be_bytes([fixed[24], fixed[25], fixed[26], fixed[27]]);
-        visit(IndexEntry { path, mode, id: &fixed[STAT_LEN..], skip_worktree: more_flags & SKIP_WORKTREE != 0 });
+        let [mode, size] =
+            [24, 36].map(|at| u32::from_be_bytes([fixed[at], fixed[at + 1], fixed[at + 2], fixed[at + 3]]));
+        visit(IndexEntry { path, mode, size, id: &fixed[STAT_LEN..], skip_worktree: more_flags & SKIP_WORKTREE != 0 });
         Ok(Some(len))
     }
 }

@@ -27,7 +27,7 @@ pub use self::discovery::{Discovery, discover_worktree};
 pub use self::head::head_commit;
 pub(crate) use self::index::Index;
 use self::index::IndexOptions;
-pub use self::index_file::read_index;
+pub use self::index_file::{IndexEntry, read_index};
 pub(crate) use self::layout::Layout;
 use self::objects::Object;
 pub use self::outer_inputs::{OuterInputKind, outer_inputs};

@@ -1,12 +1,15 @@
 //! Telling what `git status` would say of a few edited files, which saves its process for most edits.
 //!
-//! Git itself stores the files in the private index. A file is then modified if that has another version than the real
-//! index, and untracked if only the private one has it. Every other case, and every doubt, is left to `git status`.
+//! Git itself stores the files in the private index. A file is then modified if it has another size than the real index
+//! recorded and another version there, and untracked if only the private index has it. Every other case, and every doubt,
+//! is left to `git status`.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+use treewake_engine::{IndexEntry, read_index};
 
 use super::work::Entry;
 
@@ -18,6 +21,8 @@ const MAX_EDITS: usize = 16;
 struct Lookup {
     /// The mode and the object id at the path.
     version: Option<(u32, Vec<u8>)>,
+    /// The size that is recorded with that version.
+    size: u32,
     /// The length, with its slash, of the deepest directory above the path that has an entry below it.
     tracked_len: usize,
     /// Whether the path is unmerged, is a directory, lies below an entry, or is spelled in another case there.
@@ -26,12 +31,13 @@ struct Lookup {
 
 impl Lookup {
     /// Takes note of one entry of the index, in a search for `path`.
-    fn note(&mut self, path: &[u8], entry: &[u8], version: (u32, &[u8])) {
+    fn note(&mut self, path: &[u8], entry: &[u8], version: (u32, &[u8]), size: u32) {
         let shared = path.iter().zip(entry).take_while(|(a, b)| a.eq_ignore_ascii_case(b)).count();
         // A directory that a sparse index has in place of its files ends in a slash.
         let is_sparse_dir = shared == entry.len() && entry.ends_with(b"/");
         if is_sparse_dir || [path, entry].iter().all(|text| matches!(text.get(shared), None | Some(b'/'))) {
             self.is_unusual |= path != entry || self.version.replace((version.0, version.1.into())).is_some();
+            self.size = size;
         } else if let Some(slash) = path[..shared].iter().rposition(|&byte| byte == b'/') {
             self.is_unusual |= path[..slash] != entry[..slash];
             self.tracked_len = self.tracked_len.max(slash + 1);
@@ -41,13 +47,18 @@ impl Lookup {
     /// Looks `paths` up in an index whose object ids have `id_len` bytes, unless only git can read that.
     fn all(index: &Path, id_len: usize, paths: &[&Path]) -> Option<Vec<Self>> {
         let (file, mut lookups) = (File::open(index).ok()?, vec![Self::default(); paths.len()]);
-        let visit = |entry: &[u8], mode, id: &[u8]| {
+        let visit = |entry: IndexEntry<'_>| {
             for (lookup, path) in lookups.iter_mut().zip(paths) {
-                lookup.note(path.as_os_str().as_bytes(), entry, (mode, id));
+                lookup.note(path.as_os_str().as_bytes(), entry.path, (entry.mode, entry.id), entry.size);
             }
         };
-        let is_read = treewake_engine::read_index(&file, file.metadata().ok()?.len(), id_len, visit);
+        let is_read = read_index(&file, file.metadata().ok()?.len(), id_len, visit);
         (is_read && !lookups.iter().any(|lookup| lookup.is_unusual)).then_some(lookups)
+    }
+
+    /// Returns whether git lists a file of this size without reading it, unless it ignores the file.
+    fn differs_by_size(&self, size: u64) -> bool {
+        self.version.is_none() || (self.size != 0 && self.size != size as u32)
     }
 
     /// Returns what `git status` lists for an untracked file: the outermost directory with nothing tracked, or the file.
@@ -84,13 +95,13 @@ impl<'a> Edits<'a> {
         }
         let mut edits = Self { paths: Vec::new(), indexed: Vec::new(), id_len };
         for (&path, lookup) in touched.iter().zip(Lookup::all(index, id_len, touched)?) {
-            let mut listed = earlier.iter().filter(|entry| path.starts_with(entry.path()));
+            let is_listed = || earlier.iter().any(|entry| path.starts_with(entry.path()));
             match root.join(path).symlink_metadata() {
-                Ok(file) if file.is_file() && !listed.any(|entry| entry.disk == 'D') => {
+                Ok(file) if file.is_file() && lookup.differs_by_size(file.len()) => {
                     edits.paths.push(path);
                     edits.indexed.push(lookup);
                 }
-                Err(_) if lookup.version.is_none() && listed.next().is_none() => {}
+                Err(_) if lookup.version.is_none() && !is_listed() => {}
                 _ => return None,
             }
         }
@@ -102,7 +113,7 @@ impl<'a> Edits<'a> {
     pub(super) fn status(&self, private: &Path, earlier: &[Entry]) -> Option<Vec<Entry>> {
         let (mut listed, added) = (earlier.to_vec(), Lookup::all(private, self.id_len, &self.paths)?);
         for ((path, indexed), added) in self.paths.iter().zip(&self.indexed).zip(added) {
-            // Git may list a file that equals the index for its size alone, and passes over one that it ignores.
+            // Git may have been told to ignore the file, or to overlook its changes.
             if added.version.is_none() || added.version == indexed.version {
                 return None;
             }
@@ -123,7 +134,7 @@ mod tests {
 
     fn look_up(path: &str, entries: &[&str]) -> Lookup {
         let mut lookup = Lookup::default();
-        entries.iter().for_each(|entry| lookup.note(path.as_bytes(), entry.as_bytes(), (0o100_644, b"id")));
+        entries.iter().for_each(|entry| lookup.note(path.as_bytes(), entry.as_bytes(), (0o100_644, b"id"), 1));
         lookup
     }
 

@@ -148,7 +148,6 @@ impl Follower {
 
     /// Marks what a change at a path in the common directory has made stale.
     fn note_git_change(&mut self, path: &Path) {
-        // The listing tells by its index whether a worktree is checked out, and gives one with an error another try.
         let has_error = self.worktrees.values().any(|(_, snapshot)| matches!(snapshot, Some(Err(_))));
         if self.options.against.is_none()
             && !has_error
@@ -159,6 +158,7 @@ impl Follower {
             return;
         }
         let (effect, common_dir) = (Effect::of(path), &self.listing.common_dir);
+        // The listing tells by its index whether a worktree is checked out, and gives one with an error another try.
         self.is_listing_stale |= !matches!(effect, Effect::Index(_)) || !common_dir.join(path).exists() || has_error;
         let owner = match effect {
             Effect::Listing => return,

@@ -7,11 +7,13 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use treewake::internal::{Bytes, TouchKind, TouchPosition, Touched};
 use treewake::{Digest, Result};
+use treewake_platform::open_regular_file;
 
 use super::edits::Edits;
 use super::snapshot::key;
@@ -196,7 +198,8 @@ impl Workplace<'_> {
             return None;
         }
         let paths = touched.iter().map(|(kind, path)| (*kind == TouchKind::File).then(|| Path::new(path.as_os_str())));
-        let paths = Vec::from_iter(paths.collect::<Option<BTreeSet<_>>>()?);
+        let paths = paths.collect::<Option<BTreeSet<_>>>().filter(|paths| !self.has_drifted(earlier, paths))?;
+        let paths = Vec::from_iter(paths);
         let id_len = self.parents.first()?.len() / 2;
         let edits = Edits::among(self.root, &self.git_dir.join("index"), id_len, &earlier.listed, &paths)?;
         if first_size.is_none() {
@@ -244,9 +247,7 @@ impl Workplace<'_> {
     /// the index must be made anew instead.
     fn add_again(&self, earlier: &Work, listed: &[Entry], scopes: &BTreeSet<&Path>) -> Option<u64> {
         let first_size = earlier.first_size.filter(|_| !earlier.was_disturbed && !listed.is_empty())?;
-        // A tracked file that the private index has lost would not be added again if it is ignored.
-        let has_lost_file = earlier.listed.iter().any(|entry| entry.disk == 'D' && entry.is_within(scopes));
-        if has_lost_file || !self.is_reusable(first_size) {
+        if self.has_drifted(earlier, scopes) || !self.is_reusable(first_size) {
             return None;
         }
         // Git refuses a pathspec that matches nothing, so a path that has gone is covered by a directory above it.
@@ -254,6 +255,20 @@ impl Workplace<'_> {
         let entries = earlier.listed.iter().chain(listed).filter(|entry| entry.is_within(scopes));
         let paths: BTreeSet<_> = entries.filter_map(|entry| entry.path().ancestors().find(exists)).collect();
         self.add(&paths).ok().map(|()| first_size)
+    }
+
+    /// Returns whether `git add` could store anything else within `scopes` in the private index than in the real one. It goes
+    /// by what the index holds already.
+    fn has_drifted(&self, earlier: &Work, scopes: &BTreeSet<&Path>) -> bool {
+        earlier.listed.iter().any(|entry| match entry.disk {
+            // Git reads a missing attribute file from the index, and adds an ignored file only if that has it.
+            'D' => entry.is_within(scopes) || entry.path().ends_with(".gitattributes"),
+            // Under `core.fileMode=false`, a file's mode comes from the index.
+            'T' => entry.is_within(scopes),
+            // Git leaves line endings alone if the version in the index has CRLF.
+            'M' => entry.is_within(scopes) && may_have_crlf(&self.root.join(entry.path())),
+            _ => false,
+        })
     }
 
     /// Returns whether the private index is still there, and its objects have not outgrown their first size.
@@ -298,4 +313,11 @@ impl Workplace<'_> {
         let files = entries(&self.store.objects()).flat_map(|dir| entries(&dir.path()));
         files.filter_map(|file| file.metadata().ok()).map(|file| file.len().next_multiple_of(4096)).sum()
     }
+}
+
+/// Returns whether a regular file has a carriage return before its last byte.
+fn may_have_crlf(file: &Path) -> bool {
+    let Ok(Some(file)) = open_regular_file(file) else { return false };
+    let mut reader = BufReader::new(file);
+    reader.skip_until(b'\r').is_ok() && reader.fill_buf().is_ok_and(|rest| !rest.is_empty())
 }
