@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use super::floor::Names;
 use super::git::overview::costs;
 use super::git::truth::{items, text};
 use super::history::tree::Tree;
@@ -44,6 +45,8 @@ pub(super) fn files(rig: &Rig) -> Result<()> {
         let rig = &rig.apart(rig.program);
         let mut tree = Tree::open(rig, "the tree", &trees::distinct(rig, count)?)?;
         let (state, mut figures) = (Helper::unstarted(rig, &tree.root), Figures::new());
+        let reading = Names::of(&tree.root, &tree.source).time_manifest()?;
+        figures.push(("only reading and hashing each".into(), Unit::Seconds, reading));
         let first = once(rig, &mut figures, "first checkpoint", &state.command("checkpoint", &[]))?;
         tree.check_point(&serde_json::from_str(&first)?)?;
         figures.push(("disk for it".into(), Unit::Bytes, disk_usage(&rig.lab.top.join("state"))?));
