@@ -69,11 +69,10 @@ pub struct Listing {
     /// The fingerprints of the first files, in their order. `None` says nothing about a file.
     fingerprints: Vec<Option<Fingerprint>>,
     wants_stamp: bool,
-    /// The directory's stat from before it was listed, if a stamp is wanted and the stat can vouch for the names.
-    dir_stat: Option<Stat>,
     /// The sorted stamps that could confirm the names, while those are only expected.
     known_stamps: Option<Arc<[u64]>>,
-    stamp: Option<u64>,
+    /// The stamp of the finished listing, and the directory's ctime.
+    pub(crate) stamp: Option<(u64, i64)>,
 }
 
 impl Listing {
@@ -90,7 +89,6 @@ impl Listing {
             known_files,
             fingerprints: Vec::with_capacity(known_files),
             wants_stamp: false,
-            dir_stat: None,
             known_stamps: None,
             stamp: None,
         }
@@ -111,15 +109,15 @@ impl Listing {
         self.known_stamps = Some(Arc::clone(known));
     }
 
-    /// Returns whether the listing is finished without any work, because a stamp confirms the names that it came with.
+    /// Finishes the listing and returns true if a stamp confirms the names that it came with. Otherwise it forgets them.
     ///
     /// A worker calls this before it adds a name. `dir_stat` takes the directory's stat, but must give `None` unless the
     /// filesystem surely changes that with every name that comes or goes.
-    pub fn is_confirmed(&mut self, dir_stat: impl FnOnce() -> Option<Stat>) -> bool {
-        self.dir_stat = self.wants_stamp.then(dir_stat).flatten();
+    pub fn try_confirm(&mut self, dir_stat: impl FnOnce() -> Option<Stat>) -> bool {
         if let Some(known) = self.known_stamps.take() {
             self.sort();
-            self.stamp = self.compute_stamp().filter(|stamp| known.binary_search(stamp).is_ok());
+            self.add_stamp(dir_stat);
+            self.stamp.take_if(|(stamp, _)| known.binary_search(stamp).is_err());
             if self.stamp.is_none() {
                 self.clear();
             }
@@ -127,21 +125,21 @@ impl Listing {
         self.stamp.is_some()
     }
 
-    fn compute_stamp(&self) -> Option<u64> {
+    /// Makes the stamp of a finished listing, if one is wanted. `dir_stat` is as for [`Self::try_confirm`]. It comes after
+    /// the names, so that a change among them shows as a recent ctime.
+    pub fn add_stamp(&mut self, dir_stat: impl FnOnce() -> Option<Stat>) {
+        let is_whole = self.fault.is_none() && !self.had_long_name;
+        let Some(stat) = (self.wants_stamp && is_whole).then(dir_stat).flatten() else { return };
         let mut bytes = Vec::with_capacity(self.text.len() + self.files.len() + self.dirs.len() + size_of::<u64>());
-        bytes.extend(self.dir_stat?.fingerprint.0.get().to_le_bytes());
+        bytes.extend(stat.fingerprint.0.get().to_le_bytes());
         for (spans, end) in [(&self.files, 0), (&self.dirs, b'/')] {
             for span in spans {
                 bytes.extend_from_slice(&self.text[span.range()]);
                 bytes.push(end);
             }
         }
-        Digest::of(&bytes).as_bytes().first_chunk().copied().map(u64::from_le_bytes)
-    }
-
-    /// Returns the stamp of a finished listing, and the directory's ctime.
-    pub(crate) fn stamp(&self) -> Option<(u64, i64)> {
-        Some((self.stamp?, self.dir_stat?.changed_at))
+        self.stamp =
+            Digest::of(&bytes).as_bytes().first_chunk().map(|&stamp| (u64::from_le_bytes(stamp), stat.changed_at));
     }
 
     /// Adds a regular file or a symbolic link.
@@ -177,9 +175,6 @@ impl Listing {
     pub fn finish(&mut self, result: Result<(), Fault>) {
         self.fault = result.err();
         self.sort();
-        if self.dir_stat.is_some() && self.fault.is_none() && !self.had_long_name {
-            self.stamp = self.compute_stamp();
-        }
     }
 
     fn sort(&mut self) {

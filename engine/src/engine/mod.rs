@@ -5,7 +5,7 @@
 //! (`sweep`, `merge`). A round's changes go out as a batch (`batch`). Large and restless files leave the round and come
 //! back when they are hashed (`background`), and so do rules that wait for git (`git_waits`). `schedule` says when a
 //! round starts, and audits and polls run between the other rounds (`periodic`). `dir_state` has the life of a
-//! directory. A restart begins from a stored manifest (`restore`), and lists only what may have changed (`stamps`).
+//! directory. A restart begins from a stored manifest (`restore`), and leaves out most listings (`stamps`).
 //!
 //! Each step has a budget, and all work that grows with the tree stops when that is spent and goes on in the next step.
 

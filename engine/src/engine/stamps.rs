@@ -1,8 +1,9 @@
-//! Stamps, by which a restart knows a directory's names without listing it.
+//! Listing stamps, by which a restart knows a directory's names without listing it.
 //!
 //! A *stamp* is a hash of a directory's stat and of all the names that a listing found. A restart takes the names that the
 //! stored manifest has and the directory's present stat. If those give a known stamp, they are what a listing would find.
-//! So a stamp never goes out of date, and one that is lost or damaged only costs a listing.
+//! So a stamp that is old, lost or damaged only costs a listing. So does every directory with a name that the manifest
+//! lacks: an excluded one, or a subdirectory without source.
 //!
 //! Only a first scan makes or uses stamps. Audits, polls and rescans list every directory.
 
@@ -20,12 +21,14 @@ pub(super) struct Stamps {
     /// Those of an earlier engine, sorted.
     known: Arc<[u64]>,
     found: Vec<u64>,
+    /// Whether a known stamp may stand in for a listing.
+    is_trusted: bool,
 }
 
 impl Stamps {
     /// Makes the rest of the scan list every directory.
     pub(super) fn distrust(&mut self) {
-        self.known = Arc::default();
+        self.is_trusted = false;
     }
 }
 
@@ -33,12 +36,12 @@ impl<P: Platform> Engine<P> {
     /// Has the first scan make stamps, and lets it use those that [`Self::take_stamps`] gave an earlier engine.
     pub fn use_stamps(&mut self, mut known: Vec<u64>) {
         known.sort_unstable();
-        self.stamps = Some(Stamps { known: known.into(), found: Vec::new() });
+        self.stamps = Some(Stamps { is_trusted: !known.is_empty(), known: known.into(), found: Vec::new() });
     }
 
     /// Returns the stamps that the first scan has made, sorted, and how many of them were not known before.
     pub fn take_stamps(&mut self) -> (Vec<u64>, usize) {
-        let Some(Stamps { known, mut found }) = self.stamps.take() else { return Default::default() };
+        let Some(Stamps { known, mut found, .. }) = self.stamps.take() else { return Default::default() };
         found.sort_unstable();
         let new = found.iter().filter(|stamp| known.binary_search(stamp).is_err()).count();
         (found, new)
@@ -50,7 +53,7 @@ impl<P: Platform> Engine<P> {
         let (tree, dir) = (&self.tree, self.tree.dir(listing.dir));
         let names = dir.files().len() + dir.dirs().len();
         listing.ask_for_stamp();
-        if !stamps.known.is_empty() && names <= MAX_EXPECTED_NAMES {
+        if stamps.is_trusted && names <= MAX_EXPECTED_NAMES {
             dir.files().iter().for_each(|&file| listing.add_file(tree.file_name(file)));
             dir.dirs().iter().for_each(|&dir| listing.add_dir(tree.dir_name(dir)));
             listing.expect_stamp_among(&stamps.known);
@@ -60,7 +63,7 @@ impl<P: Platform> Engine<P> {
 
     /// Keeps the stamp of a listing that began after `began`, unless the directory could change again under the same stat.
     pub(super) fn keep_stamp(&mut self, listing: &Listing, began: Now) {
-        if let Some((stamps, (stamp, changed_at))) = self.stamps.as_mut().zip(listing.stamp())
+        if let Some((stamps, (stamp, changed_at))) = self.stamps.as_mut().zip(listing.stamp)
             && !began.is_racy(changed_at)
         {
             stamps.found.push(stamp);

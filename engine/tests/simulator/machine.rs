@@ -133,7 +133,7 @@ impl World {
         match job {
             Job::List(listing) => {
                 let dir = inside(listing.path());
-                if !listing.is_confirmed(|| self.find(&dir).ok().map(|ino| self.disk.stat(ino))) {
+                if !listing.try_confirm(|| self.find(&dir).ok().map(|ino| self.disk.stat(ino))) {
                     let result = self.open(&dir).and_then(|(_, node)| {
                         let Node::Dir(children) = node else { return Err(Fault::Absent) };
                         for (name, ino) in children {
@@ -146,6 +146,7 @@ impl World {
                         Ok(())
                     });
                     listing.finish(result);
+                    listing.add_stamp(|| self.find(&dir).ok().map(|ino| self.disk.stat(ino)));
                 }
                 while let Some(name) = listing.next_to_stat()
                     && !self.one_in(self.fault_odds)

@@ -13,7 +13,7 @@ use super::folder::StateFolder;
 
 const FILE: &str = "listings";
 const TITLE: &[u8] = b"treewake listings 1\n";
-/// The file is written again only if that saves this many listings, which cost more than the write.
+/// The file is written again only for this many new stamps. Fewer listings cost less than the write.
 const MIN_NEW_STAMPS: usize = 64;
 
 impl StateFolder {

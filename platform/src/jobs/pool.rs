@@ -24,7 +24,8 @@ const MAX_WORKERS_TO_HELP: usize = 4;
 const TIME_SLICE: Duration = Duration::from_millis(4);
 /// Reading a thread's CPU time is a system call, so while there is a backlog it is done once for this many jobs.
 const JOBS_PER_TIMING: usize = 32;
-/// The most directories that wait, open, to be listed. Growing a table of 64 descriptors makes all threads wait.
+/// The most directories that wait, open, to be listed. Linux's table of descriptors starts with 64 entries, and
+/// enlarging it holds up a process that has threads for milliseconds.
 const MAX_OPEN_DIRS: usize = 24;
 /// The stack size of every thread that lists or hashes.
 pub(crate) const THREAD_STACK: usize = 256 << 10;

@@ -94,7 +94,8 @@ impl Worker {
         match &mut task.job {
             Job::List(listing) => {
                 let dir = task.dir.take().map_or_else(|| self.root.open_inside(listing.path(), LISTING), Ok);
-                if !listing.is_confirmed(|| self.root.stat_if_vouching(dir.as_ref().ok()?.as_fd())) {
+                let dir_stat = || self.root.stat_if_vouching(dir.as_ref().ok()?.as_fd());
+                if !listing.try_confirm(dir_stat) {
                     let result =
                         dir.as_ref().map_err(|&errno| errno).and_then(|dir| self.list(dir.as_fd(), listing, limit));
                     if result == Err(Errno::CANCELED) && limit.is_reached() {
@@ -102,6 +103,7 @@ impl Worker {
                         return Outcome::Abandoned;
                     }
                     listing.finish(result.map_err(fault));
+                    listing.add_stamp(dir_stat);
                 }
                 let files = dir.map_or(0, |dir| self.stat_listed(dir.as_fd(), listing, limit));
                 self.root.advance(Progress { dirs: 1, files, bytes: 0 });
