@@ -7,26 +7,33 @@ use super::wide::WIDE;
 use super::{DirId, Flags, Tree};
 use crate::budget::{Budget, cost};
 use crate::entry::Digest;
+use crate::limits::MAX_NAME;
 
 /// BLAKE3 uses its widest vector code on inputs of 16 KiB, so children are gathered before they are hashed.
 const GATHER: usize = 16 << 10;
+/// An upper bound on the length of a child's line.
+const MAX_LINE: usize = MAX_NAME + 64;
 
 /// A hasher for a whole listing.
 #[derive(Default)]
 struct DigestBuilder {
     hasher: blake3::Hasher,
-    gathered: ArrayVec<u8, GATHER>,
+    gathered: ArrayVec<u8, { GATHER + MAX_LINE }>,
 }
 
 impl DigestBuilder {
-    #[inline]
-    fn write(&mut self, mut bytes: &[u8]) {
-        while self.gathered.try_extend_from_slice(bytes).is_err() {
-            let (fitting, rest) = bytes.split_at(self.gathered.remaining_capacity());
-            self.gathered.extend(fitting.iter().copied());
-            self.hasher.update(&self.gathered);
-            self.gathered.clear();
-            bytes = rest;
+    #[inline(always)]
+    fn add_line(&mut self, [mode, space, name, nul, hash]: [&[u8]; 5]) {
+        // The pieces are added one by one, and not in a loop, so that those of a fixed length need no call to copy them.
+        let mut add = |piece| self.gathered.try_extend_from_slice(piece).expect("room for one more line");
+        add(mode);
+        add(space);
+        add(name);
+        add(nul);
+        add(hash);
+        if self.gathered.len() >= GATHER {
+            self.hasher.update(&self.gathered[..GATHER]);
+            self.gathered.drain(..GATHER);
         }
     }
 
@@ -58,7 +65,7 @@ impl<S> Tree<S> {
     }
 
     /// Returns the pieces of a child's line in its directory's listing, if it has one: `MODE SP NAME NUL HASH`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn line(&self, child: Child) -> Option<[&[u8]; 5]> {
         let (mode, name, hash) = match child {
             Child::File(id) => (self.file(id).mode()?.as_str(), self.file_name(id), &self.file(id).hash),
@@ -71,8 +78,8 @@ impl<S> Tree<S> {
     fn hash_listing(&self, id: DirId, builder: &mut DigestBuilder) -> Option<Digest> {
         let mut position = Position::default();
         while let Some(child) = self.next_child(id, &mut position) {
-            for piece in self.line(child).into_iter().flatten() {
-                builder.write(piece);
+            if let Some(line) = self.line(child) {
+                builder.add_line(line);
             }
         }
         builder.finish()

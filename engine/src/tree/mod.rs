@@ -194,10 +194,12 @@ impl<S> Tree<S> {
         std::iter::successors(parent(&id), parent)
     }
 
+    #[inline]
     pub(crate) fn file_name(&self, id: FileId) -> &[u8] {
         self.names.get(self.file(id).name)
     }
 
+    #[inline]
     pub(crate) fn dir_name(&self, id: DirId) -> &[u8] {
         self.names.get(self.dir(id).name)
     }

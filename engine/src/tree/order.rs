@@ -132,6 +132,7 @@ impl<S> Tree<S> {
     }
 
     /// Returns the child at a position, in path order, and moves the position past it.
+    #[inline]
     pub(super) fn next_child(&self, dir: DirId, position: &mut Position) -> Option<Child> {
         let dir = self.dir(dir);
         let child = match (dir.files.get(position.files), dir.dirs.get(position.dirs)) {
