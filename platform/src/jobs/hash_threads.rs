@@ -107,7 +107,6 @@ impl HashThreads {
         let (paths, mut requests) = ring(2 * MAX_PATH);
         let (mut answers, results) = ring(2 * RECORD);
         let controls = Arc::<Controls>::default();
-        let mut buffer = Buffer::new(READ_BUFFER)?;
         let (root, waker, thread_controls) = (Arc::clone(&self.root), Arc::clone(&self.waker), Arc::clone(&controls));
         let serve = move || {
             let mut path = [0; MAX_PATH];
@@ -117,8 +116,12 @@ impl HashThreads {
                     thread::park();
                     continue;
                 };
-                let reading =
-                    hash_any(&root, path, &mut buffer, u64::MAX, || !thread_controls.cancel.load(Ordering::Relaxed));
+                // Each file gets a new buffer, so that a thread holds none while it sleeps.
+                let goes_on = || !thread_controls.cancel.load(Ordering::Relaxed);
+                let reading = match Buffer::new(READ_BUFFER) {
+                    Ok(mut buffer) => hash_any(&root, path, &mut buffer, u64::MAX, goes_on),
+                    Err(errno) => Reading::Failed(transient(errno)),
+                };
                 let (tag, record) = encode(reading);
                 answers.push(tag, &record);
                 if answers.needs_wake() {
