@@ -45,8 +45,8 @@ pub(super) fn files(rig: &Rig) -> Result<()> {
         let rig = &rig.apart(rig.program);
         let mut tree = Tree::open(rig, "the tree", &trees::distinct(rig, count)?)?;
         let (state, mut figures) = (Helper::unstarted(rig, &tree.root), Figures::new());
-        let reading = Names::of(&tree.root, &tree.source).time_manifest()?;
-        figures.push(("only reading and hashing each".into(), Unit::Seconds, reading));
+        // Both trees are read just before, since only the smaller would otherwise still be in the page cache.
+        Names::of(&tree.root, &tree.source).time_manifest()?;
         let first = once(rig, &mut figures, "first checkpoint", &state.command("checkpoint", &[]))?;
         tree.check_point(&serde_json::from_str(&first)?)?;
         figures.push(("disk for it".into(), Unit::Bytes, disk_usage(&rig.lab.top.join("state"))?));
