@@ -35,8 +35,8 @@ impl Store {
         let db = Connection::open_in_memory()?;
         db.set_prepared_statement_cache_capacity(128);
         db.execute_batch(include_str!("schema.sql"))?;
-        let (decompressor, lock_timeout) = Default::default();
-        Ok(Self { db, dir: dir.into(), decompressor, has_written: false.into(), lock_timeout })
+        let (decompressor, has_written, lock_timeout, cache_bytes) = Default::default();
+        Ok(Self { db, dir: dir.into(), decompressor, has_written, lock_timeout, cache_bytes })
     }
 
     /// Empties the store, which is much quicker than making a new one.
