@@ -203,8 +203,12 @@ fn a_helper_that_is_frozen_before_it_listens_is_stalled_and_can_be_stopped() {
     let helper = Talk::start(&mut command(&site, &slow, &["start", "--foreground", "--epoch", "1"]));
     eventually("it starts", || site.status()["health"] == "starting");
     assert_eq!(pid_of(&site.status()), helper.pid());
+    // A running tracer could take the helper's signal, and die before it has passed that on.
+    let tracer = crate::talk::pid(&status_line(helper.pid(), "TracerPid"));
+    kill_process(tracer, Signal::STOP).unwrap();
+    eventually("the tracer is frozen", || status_line(tracer, "State").starts_with('T'));
     kill_process(helper.pid(), Signal::STOP).unwrap();
-    kill_process(crate::talk::pid(&status_line(helper.pid(), "TracerPid")), Signal::KILL).unwrap();
+    kill_process(tracer, Signal::KILL).unwrap();
     eventually("it is stalled", || site.status()["health"] == "stalled");
     assert_eq!(site.ask("stop", &["--force"])["stopped"], true);
     assert_eq!(site.status()["health"], "stopped");
