@@ -57,6 +57,33 @@ fn refs_may_be_in_a_reftable() {
 }
 
 #[test]
+fn commits_are_counted_however_a_head_moves() {
+    let commit = "git commit -q --allow-empty -m $(git rev-parse HEAD)$(git branch --show-current)";
+    let damaged_child = r#"id=$(git commit-tree -p HEAD -m packed HEAD^{tree}); git reset -q $id; git repack -qad
+        file=../repo/.git/objects/$(echo $id | sed 's,..,&/,'); mkdir -p ${file%/*}; echo damaged >$file"#;
+    both_ways(|team| {
+        for (name, script, ahead, behind) in [
+            ("a", commit, 1, 0),
+            ("a", &format!("{commit}; {commit}"), 3, 0),
+            ("a", "git commit -q --allow-empty --amend -m other", 3, 0),
+            ("repo", &format!("{commit}; {commit}; {commit}"), 3, 3),
+            ("a", commit, 4, 3),
+            ("a", "git merge -q -m merge main~2", 5, 2),
+            ("a", "git reset -q main~2", 0, 2),
+            ("a", "git merge -q main~1", 0, 1),
+            ("a", commit, 1, 1),
+            ("a", &format!("{commit}; cd ../repo; git merge -q -m merge a"), 0, 2),
+            ("a", "git merge -q main", 0, 0),
+            ("a", damaged_child, 1, 0),
+        ] {
+            team.work(name, script);
+            let shown = &team.check().worktrees["a"];
+            assert_eq!((&shown["ahead"], &shown["behind"]), (&json!(ahead), &json!(behind)), "{script}");
+        }
+    });
+}
+
+#[test]
 fn a_rebase_adds_nothing() {
     both_ways(|team| {
         team.work("repo", "echo m | tee main >src/lib.rs; git add -A; git commit -qm m");
@@ -293,6 +320,11 @@ fn with_helpers_only_an_edited_worktree_starts_git() {
     }
     team.work("a", "rm src/other");
     assert_eq!(gits_started(), 1 + 3);
+    // A commit takes `status` and `diff-tree`, and no walk through the history.
+    team.work("c", "git merge -q main; echo c >only-in-c");
+    team.check();
+    team.work("c", "git add -A; git commit -qm c");
+    assert_eq!(gits_started(), 1 + 2);
 }
 
 #[test]

@@ -39,6 +39,11 @@ fn an_answer_follows_replaced_commits() {
         assert_eq!(team.check().worktrees["a"]["ahead"], 1);
         team.sh("git replace -d a");
         assert_eq!(team.check().worktrees["a"]["ahead"], 2);
+        // The head moves to its child, which has been given another parent beforehand.
+        team.sh("git tag child $(git commit-tree -p a -m child a^{tree}); git replace --graft child main");
+        team.check();
+        team.work("a", "git reset -q child");
+        assert_eq!(team.check().worktrees["a"]["ahead"], 1);
     });
 }
 

@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use treewake::Digest;
 
+use super::ancestry::only_parent;
 use super::listing;
 use super::merges::{Merge, read_verdict};
 use super::snapshot::{Difference, Snapshot};
@@ -16,7 +17,7 @@ use super::work::Entry;
 use crate::command::{fields_and_path, nul_terminated, records};
 use crate::fsmonitor::is_heeded;
 
-/// Reads bytes as the output of each git command that is parsed, and as a worktree's snapshot in the cache.
+/// Reads bytes as the output of each git command that is parsed, as a commit, and as a worktree's snapshot in the cache.
 pub fn fuzz_output(bytes: &[u8]) {
     let paths: BTreeSet<_> = records(bytes).filter(|path| !path.is_empty() && !path.ends_with(b"/")).take(8).collect();
     let paths = Vec::from_iter(paths);
@@ -25,6 +26,7 @@ pub fn fuzz_output(bytes: &[u8]) {
     check_status(bytes, &paths);
     check_difference(bytes, &paths);
     check_merges(bytes, &paths);
+    check_commit(bytes);
     check_snapshot(bytes);
     for path in paths {
         assert_eq!(is_heeded(&[b"a/", path, b"/b"].concat()), is_heeded(path));
@@ -94,6 +96,16 @@ fn check_merges(bytes: &[u8], paths: &[&[u8]]) {
     assert_eq!(read_verdict(&mut records, &merge), Some(vec![false; paths.len()]));
     // Output that was cut short must not pass for a verdict.
     assert_eq!(read_verdict(&mut records, &merge), None);
+}
+
+/// Whatever follows a commit's parents, it has only one if that is all that it names.
+fn check_commit(bytes: &[u8]) {
+    let id = "a1".repeat(20);
+    assert!(only_parent(&[b"commit ", bytes].concat()).is_none_or(|parent| matches!(parent.len(), 40 | 64)));
+    for count in 0..3 {
+        let start = format!("commit 1\0tree {id}\n{}author ", format!("parent {id}\n").repeat(count));
+        assert_eq!(only_parent(&[start.as_bytes(), bytes].concat()), (count == 1).then(|| id.clone()));
+    }
 }
 
 /// A snapshot that loads is saved and loaded unchanged, and does not load once it is cut short.

@@ -25,6 +25,7 @@ pub(super) struct Listing {
     pub(super) shared: SharedSettings,
     /// A digest of the grafts and the replace refs.
     pub(super) replacements: Digest,
+    has_replacements: bool,
     pub(super) checkouts: Vec<Checkout>,
 }
 
@@ -80,10 +81,11 @@ impl Listing {
             },
             (None, _) => ("HEAD".into(), git.resolve("main-worktree/HEAD".as_ref())?),
         };
-        let replacements = replacements_stamp(&common_dir);
+        let (replacements, has_replacements) = replacements_stamp(&common_dir);
         Ok(Self {
             shared: SharedSettings::read(&common_dir, replacements),
             replacements,
+            has_replacements,
             common_dir,
             against,
             against_id,
@@ -93,6 +95,11 @@ impl Listing {
 
     pub(super) fn objects(&self) -> PathBuf {
         self.common_dir.join("objects")
+    }
+
+    /// Returns whether git may give a commit other parents than its object names. A reftable may hold replace refs.
+    pub(super) fn may_override_parents(&self) -> bool {
+        self.has_replacements || ["shallow", "reftable"].iter().any(|name| self.common_dir.join(name).exists())
     }
 
     /// Takes in a change at `path` in the common directory, if that only moves the branch of a linked worktree, as a commit

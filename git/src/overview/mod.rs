@@ -1,10 +1,11 @@
 //! The overview of all worktrees of a repository.
 //!
 //! Git lists the worktrees (`listing`). The disk of each is put into a private index (`work`), and that is compared with its
-//! merge base (`snapshot`). Paths that two have changed are narrowed to real overlaps (`overlaps`), and git tries their merges
-//! (`merges`) on private commits (`commit`). Each result is cached with all that it depends on (`cache`), and a helper vouches
-//! for the disk, so that git is asked only about what has changed.
+//! merge base (`ancestry`, `snapshot`). Paths that two have changed are narrowed to real overlaps (`overlaps`), and git tries
+//! their merges (`merges`) on private commits (`commit`). Each result is cached with all that it depends on (`cache`), and a
+//! helper vouches for the disk, so that git is asked only about what has changed.
 
+mod ancestry;
 mod cache;
 mod commit;
 mod drivers;

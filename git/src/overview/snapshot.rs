@@ -9,12 +9,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use treewake::internal::Bytes;
-use treewake::{Digest, Error, ErrorKind, Result};
+use treewake::{Digest, Result};
 
+use super::ancestry::Ancestry;
 use super::cache::{self, Cache};
 use super::commit::Staged;
 use super::listing::{Checkout, Listing};
-use super::stamps::{index_stamp, stamp, submodule_stamps, unwatched_stamp};
+use super::stamps::{index_stamp, submodule_stamps, unwatched_stamp};
 use super::work::{Look, Work, Workplace};
 use crate::command::{Git, fields_and_path, records, text};
 use crate::objects::PrivateStore;
@@ -34,17 +35,6 @@ pub(super) struct Snapshot {
     /// The commit that stands for the worktree in a search for merge bases. That is its `HEAD`, which many share, unless it
     /// has none or is merging.
     pub(super) tip: String,
-}
-
-/// How a worktree's commits stand to the revision that it is compared with.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Ancestry {
-    /// A digest of the commits that this was worked out from.
-    inputs: Digest,
-    /// The merge base, unless the histories are unrelated.
-    pub(super) base: Option<String>,
-    pub(super) ahead: u64,
-    pub(super) behind: u64,
 }
 
 /// How a worktree's disk differs from its merge base.
@@ -91,15 +81,14 @@ impl Snapshot {
         look: Look<'_>,
     ) -> Result<Self> {
         let git_dir = checkout.git_dir.as_deref().map_err(Clone::clone)?;
-        let (root, common, parents) = (checkout.root.path(), &listing.common_dir, checkout.parents());
+        let (root, parents) = (checkout.root.path(), checkout.parents());
         let git = Git::at(root).setting("lfs.storage", store.path.join("lfs"));
         let private = store.attach(git.clone(), [listing.objects()]);
 
         let settings = listing.shared.stamp_for(root, git_dir);
         let work_inputs =
             key(&(&parents, &settings, index_stamp(&git_dir.join("index")), submodule_stamps(root, git_dir)));
-        let ancestry_inputs =
-            key(&(&parents, &listing.against_id, stamp(&common.join("shallow")), listing.replacements));
+        let ancestry_inputs = Ancestry::inputs(listing, &parents);
         let touched = look(earlier.as_ref().and_then(|earlier| earlier.work.position()));
         let unwatched = touched.as_ref().and_then(|touched| unwatched_stamp(root, touched));
         let is_current = |work: &Work| work.is_current(work_inputs, touched.as_ref(), unwatched);
@@ -124,8 +113,7 @@ impl Snapshot {
                 work
             }
         };
-        let ancestry = ancestry.filter(|ancestry| ancestry.inputs == ancestry_inputs);
-        let ancestry = ancestry.map_or_else(|| Ancestry::new(&git, listing, checkout, ancestry_inputs), Ok)?;
+        let ancestry = Ancestry::update(ancestry, &git, listing, checkout, ancestry_inputs)?;
         let inputs = key(&(&ancestry.base, &work.tree, &settings));
         difference.take_if(|difference| difference.inputs != inputs);
         let new_difference = || {
@@ -162,35 +150,6 @@ impl Snapshot {
     pub(super) fn file(&self, path: &OsStr) -> Option<&FileDifference> {
         let files = &self.difference.files;
         files.get(files.binary_search_by_key(&path, |file| file.path.as_os_str()).ok()?)
-    }
-}
-
-impl Ancestry {
-    fn new(git: &Git, listing: &Listing, checkout: &Checkout, inputs: Digest) -> Result<Self> {
-        let count = |commit: &str| Ok(git.line(&["rev-list", "--count", commit])?.parse().unwrap_or_default());
-        let (against, head) = match (&listing.against_id, &checkout.head) {
-            (Some(against), Some(head)) => (against, head),
-            (against, head) => {
-                let [behind, ahead] = [against, head].map(|commit| commit.as_deref().map_or(Ok(0), count));
-                return Ok(Self { inputs, base: None, ahead: ahead?, behind: behind? });
-            }
-        };
-        if against == head {
-            return Ok(Self { inputs, base: Some(head.clone()), ahead: 0, behind: 0 });
-        }
-        let counts = git.line(&["rev-list", "--left-right", "--count", &format!("{against}...{head}")])?;
-        let (behind, ahead) = counts.split_once('\t').unwrap_or_default();
-        let base = match (behind, ahead) {
-            ("0", _) => Some(against.clone()),
-            (_, "0") if checkout.merge_heads.is_empty() => Some(head.clone()),
-            // Given several heads, git finds the base that their merge will have. So a merge in progress adds nothing.
-            _ => git.line_if_any(&[vec!["merge-base".into(), against.clone()], checkout.parents()].concat())?,
-        };
-        if base.is_none() && listing.common_dir.join("shallow").exists() {
-            let message = "the clone is too shallow to hold a merge base; fetch more with `git fetch --deepen 100`";
-            return Err(Error::new(ErrorKind::GitFailed, message));
-        }
-        Ok(Self { inputs, base, ahead: ahead.parse().unwrap_or_default(), behind: behind.parse().unwrap_or_default() })
     }
 }
 
