@@ -101,7 +101,8 @@ pub(super) fn open<S: Store>(store: &S, name: &str, kind: &str, checked: bool) -
 
 /// Verifies a small file's checksum, and returns its body.
 pub fn read(store: &impl Store, name: &str, kind: &str) -> Result<Vec<u8>> {
-    let mut body = Vec::new();
-    open(store, name, kind, true)?.read_to_end(&mut body).map_err(StoreError::on(name))?;
+    let mut file = open(store, name, kind, true)?;
+    let mut body = Vec::with_capacity(file.capacity());
+    file.read_to_end(&mut body).map_err(StoreError::on(name))?;
     Ok(body)
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use treewake::internal::shown;
 use treewake::{Digest, Error, ErrorKind, Result, Root};
 
+use super::parallel;
 use super::stamps::{SharedSettings, replacements_stamp};
 use crate::command::{Git, is_object_id, records, text, unknown_revision};
 use crate::dirs::{self, read_small};
@@ -67,9 +68,9 @@ impl Listing {
             main.path = root.path().into();
         }
         let is_bare = main.is_bare;
-        let checkouts =
-            listed.into_iter().filter(|listed| !listed.is_bare).map(|listed| Checkout::new(listed, &common_dir));
-        let checkouts = checkouts.collect::<Result<Vec<_>>>()?;
+        listed.retain(|listed| !listed.is_bare);
+        let checkouts = parallel::map(listed.into_iter(), |listed| Checkout::new(listed, &common_dir));
+        let checkouts = checkouts.into_iter().collect::<Result<Vec<_>>>()?;
         let (against, against_id) = match (against, checkouts.first()) {
             (Some(given), _) => {
                 (text(given.as_bytes()), Some(git.resolve(given)?.ok_or_else(|| unknown_revision(given))?))

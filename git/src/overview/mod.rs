@@ -77,7 +77,9 @@ impl OverviewOptions {
 /// compared with, or another file that git sees has changed. One without a helper costs a `git status` each time.
 pub fn overview(root: &Root, options: &OverviewOptions) -> Result<Overview> {
     let listing = Listing::read(root, options.against.as_deref())?;
-    let cache = Cache::open(options.home().as_ref(), &listing)?;
+    // Otherwise each call to a helper would look for the state directory again.
+    let options = OverviewOptions { home: options.home(), ..options.clone() };
+    let cache = Cache::open(options.home.as_ref(), &listing)?;
     let worktrees: Vec<_> = listing.checkouts.iter().map(|checkout| options.worktree(checkout)).collect();
     let statuses: Vec<_> = statuses(&worktrees)?.into_iter().map(Result::ok).collect();
     let work_out = || {

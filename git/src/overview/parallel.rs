@@ -1,4 +1,4 @@
-//! Spreading independent jobs, which mostly wait for git or a helper, over a few threads.
+//! Spreading independent jobs, which mostly wait for git, a helper or the filesystem, over a few threads.
 
 use std::num::NonZeroUsize;
 use std::sync::{Mutex, PoisonError};
