@@ -88,7 +88,9 @@ pub(super) fn open<S: Store>(store: &S, name: &str, kind: &str, checked: bool) -
         let (start, end) = (title(kind).len() as u64, file.seek(SeekFrom::End(0))?.saturating_sub(CHECKSUM));
         if checked {
             file.rewind()?;
-            if hash_stream(file.by_ref().take(end))?.1 != file.get_digest()? {
+            // BLAKE3 uses its widest vector code only on large pieces.
+            let covered = BufReader::with_capacity(READ_BUFFER.min(end as usize), file.by_ref().take(end));
+            if hash_stream(covered)?.1 != file.get_digest()? {
                 return Err(invalid());
             }
         }
