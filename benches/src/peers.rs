@@ -75,9 +75,10 @@ impl Kind {
                 let script = "exec inotifywait -mr -e modify,attrib,create,delete,move --format 'path %w%f' @./.git @./target . 2>&1";
                 (on_path("inotifywait").map(|_: OsString| ["sh", "-c", script].map(OsString::from).into())?, &[], &[])
             }
+            // Without an origin, it would obey the ignore file of a repository that the tree happens to lie in.
             Self::Watchexec => (
                 vec![peer("bin/watchexec")?.into()],
-                &["--only-emit-events", "--emit-events-to=json-stdio"],
+                &["--project-origin=.", "--only-emit-events", "--emit-events-to=json-stdio"],
                 &["--debounce", "0ms"],
             ),
             Self::Notify => (vec![peer("bin/notify-peer")?.into()], &[], &[]),
