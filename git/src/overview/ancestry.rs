@@ -69,10 +69,11 @@ impl Ancestry {
         Ok(Self { inputs, base, ahead, behind })
     }
 
-    /// Returns how far `head` is behind and ahead, if it is one new commit on top of the head that this is about. That is
-    /// the usual way for a head to move, and it needs no walk through the history.
+    /// Returns how far `head` is behind and ahead, if its only parent is the head that `self` was worked out for, and
+    /// nothing else has changed. That is the usual way for a head to move, and it needs no walk through the history.
     fn counts_after_commit(&self, listing: &Listing, head: &str) -> Option<(u64, u64)> {
-        // A head that is only behind may have been fast-forwarded to a commit that the other side has.
+        // A head that is only behind may have been fast-forwarded to a commit that the other side has. Any other
+        // head is the other side's own or is missing from its history, so its child is missing from that too.
         if (self.ahead == 0 && self.behind > 0) || listing.may_override_parents() {
             return None;
         }
@@ -94,7 +95,8 @@ fn read_loose_object(objects: &Path, id: &str) -> Option<Vec<u8>> {
     decompress_to_vec_zlib_with_limit(&read_small(&objects.join(dir).join(name))?, MAX_COMMIT).ok()
 }
 
-/// Returns the parent of an object that is a commit with exactly one. Its first line has the header and the tree.
+/// Returns the parent of a commit that has exactly one. The object's first line is `commit SIZE NUL tree ID`, and the
+/// parents follow.
 pub(super) fn only_parent(object: &[u8]) -> Option<String> {
     let mut lines = object.strip_prefix(b"commit ")?.split(|&byte| byte == b'\n').skip(1);
     let parent = text(lines.next()?.strip_prefix(b"parent ")?);
