@@ -41,6 +41,13 @@ impl Span {
     }
 }
 
+fn sort_names(spans: &mut Vec<Span>, text: &[u8]) {
+    let name = |span: &Span| &text[span.range()];
+    spans.sort_unstable_by_key(name);
+    // A name that is removed and made again during a listing can come up twice.
+    spans.dedup_by_key(|span| name(span));
+}
+
 /// How much of a directory a visit sweeps. Each reach includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reach {
@@ -115,7 +122,8 @@ impl Listing {
     /// filesystem surely changes that with every name that comes or goes.
     pub fn try_confirm(&mut self, dir_stat: impl FnOnce() -> Option<Stat>) -> bool {
         if let Some(known) = self.known_stamps.take() {
-            self.sort();
+            // The tree has its files in this order already.
+            sort_names(&mut self.dirs, &self.text);
             self.add_stamp(dir_stat);
             self.stamp.take_if(|(stamp, _)| known.binary_search(stamp).is_err());
             if self.stamp.is_none() {
@@ -174,16 +182,8 @@ impl Listing {
     /// Ends the listing and sorts it, which is done here to keep it off the engine's thread.
     pub fn finish(&mut self, result: Result<(), Fault>) {
         self.fault = result.err();
-        self.sort();
-    }
-
-    fn sort(&mut self) {
-        let name = |span: &Span| &self.text[span.range()];
-        for spans in [&mut self.files, &mut self.dirs] {
-            spans.sort_unstable_by_key(name);
-            // A name that is removed and made again during a listing can come up twice.
-            spans.dedup_by_key(|span| name(span));
-        }
+        sort_names(&mut self.files, &self.text);
+        sort_names(&mut self.dirs, &self.text);
     }
 
     /// Returns the name of the next file that is worth a stat, once the listing is finished. A worker may stop at any

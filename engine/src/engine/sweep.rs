@@ -24,7 +24,7 @@ use crate::time::Now;
 use crate::tree::{DirId, FileId};
 
 /// With this many jobs queued for each worker, none runs dry while the engine's thread does a job of its own.
-const JOBS_PER_WORKER: usize = 8;
+const JOBS_PER_WORKER: usize = 12;
 
 /// The work that the current round has queued, in the order in which it is taken.
 #[derive(Default)]
