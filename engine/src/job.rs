@@ -122,7 +122,7 @@ impl Listing {
     /// filesystem surely changes that with every name that comes or goes.
     pub fn try_confirm(&mut self, dir_stat: impl FnOnce() -> Option<Stat>) -> bool {
         if let Some(known) = self.known_stamps.take() {
-            // The tree has its files in this order already.
+            // The expected files come sorted by name, and the directories as if each name ended in a slash.
             sort_names(&mut self.dirs, &self.text);
             self.add_stamp(dir_stat);
             self.stamp.take_if(|(stamp, _)| known.binary_search(stamp).is_err());

@@ -24,9 +24,8 @@ pub(super) struct Listing {
     /// That revision's commit, unless it is a branch that has none yet.
     pub(super) against_id: Option<String>,
     pub(super) shared: SharedSettings,
-    /// A digest of the grafts and the replace refs.
-    pub(super) replacements: Digest,
-    has_replacements: bool,
+    /// A digest of the grafts and the replace refs, if there are any.
+    pub(super) replacements: Option<Digest>,
     pub(super) checkouts: Vec<Checkout>,
 }
 
@@ -82,11 +81,10 @@ impl Listing {
             },
             (None, _) => ("HEAD".into(), git.resolve("main-worktree/HEAD".as_ref())?),
         };
-        let (replacements, has_replacements) = replacements_stamp(&common_dir);
+        let replacements = replacements_stamp(&common_dir);
         Ok(Self {
             shared: SharedSettings::read(&common_dir, replacements),
             replacements,
-            has_replacements,
             common_dir,
             against,
             against_id,
@@ -100,7 +98,7 @@ impl Listing {
 
     /// Returns whether git may give a commit other parents than its object names. A reftable may hold replace refs.
     pub(super) fn may_override_parents(&self) -> bool {
-        self.has_replacements || ["shallow", "reftable"].iter().any(|name| self.common_dir.join(name).exists())
+        self.replacements.is_some() || ["shallow", "reftable"].iter().any(|name| self.common_dir.join(name).exists())
     }
 
     /// Takes in a change at `path` in the common directory, if that only moves the branch of a linked worktree, as a commit

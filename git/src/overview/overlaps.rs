@@ -68,9 +68,10 @@ pub(super) fn find(listing: &Listing, cache: &Cache, sides: &[Side<'_>]) -> Resu
     let file = cache.shared(FILE);
     let mut memo = Memo { earlier: cache::load(&file).unwrap_or_default(), needed: Answers::default() };
     // Each answer is about commits, and so holds only while the same ones are replaced.
-    if memo.get(listing.replacements).is_none() {
+    let replacements = key(&listing.replacements);
+    if memo.get(replacements).is_none() {
         memo.earlier = Answers::default();
-        memo.set(listing.replacements, String::new());
+        memo.set(replacements, String::new());
     }
     let mut finder = Finder { listing, cache, sides, memo };
     finder.find_bases(&mut pairs)?;

@@ -47,7 +47,7 @@ pub(super) struct SharedSettings {
 }
 
 impl SharedSettings {
-    pub(super) fn read(common_dir: &Path, replacements: Digest) -> Self {
+    pub(super) fn read(common_dir: &Path, replacements: Option<Digest>) -> Self {
         let (settings, user) = (Settings::shared(common_dir), user_dir());
         let files = [
             common_dir.join("info/attributes"),
@@ -81,9 +81,9 @@ fn bears_on_overview(key: &[u8], _value: &[u8]) -> bool {
     !key.starts_with(b"branch.") && (!key.starts_with(b"remote.") || key.ends_with(b".url"))
 }
 
-/// Returns a digest of the grafts and the replace refs, which give a commit's id another meaning, and whether there are
-/// any. It misses those in a reftable.
-pub(super) fn replacements_stamp(common_dir: &Path) -> (Digest, bool) {
+/// Returns a digest of the grafts and the replace refs, which give a commit's id another meaning, if there are any. It
+/// misses those in a reftable.
+pub(super) fn replacements_stamp(common_dir: &Path) -> Option<Digest> {
     let loose: BTreeSet<_> = children(&common_dir.join("refs/replace")).map(|file| stamp(&file)).collect();
     let packed = open_regular_file(&common_dir.join("packed-refs")).ok().flatten().map(BufReader::new);
     let mut digests = Vec::new();
@@ -95,7 +95,7 @@ pub(super) fn replacements_stamp(common_dir: &Path) -> (Digest, bool) {
         }
     }
     let grafts = stamp(&common_dir.join("info/grafts"));
-    (key(&(&loose, &digests, grafts)), !loose.is_empty() || !digests.is_empty() || grafts.is_some())
+    (!loose.is_empty() || !digests.is_empty() || grafts.is_some()).then(|| key(&(loose, digests, grafts)))
 }
 
 /// Returns stamps that change when the `HEAD` or the index of a submodule does, at any depth.
