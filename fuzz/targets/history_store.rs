@@ -141,6 +141,7 @@ fn check_points(store: &Store, points: &[Point; 2], gaps: &[Gap], dirs: &BTreeSe
         unless_damaged(store.usage(TIMELINE), is_sound).map(|usage| usage.points),
     );
     assert!(!is_sound || rest == (Some(points[1].clone()), Some(gaps.into()), Some(dirs.clone()), Some(2)));
+    assert!(store.file_count(&points[1]) == Some(0) || !is_sound);
 }
 
 fn put_point(store: &Store, files: &Files, name: Option<&str>, gaps: &[Gap]) -> Result<Point> {

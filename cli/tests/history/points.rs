@@ -179,6 +179,21 @@ fn a_filtered_history_lists_the_points_at_which_a_matching_path_changed() {
 }
 
 #[test]
+fn at_the_oldest_point_every_matching_file_was_added() {
+    with_and_without_helper(|site| {
+        let oldest = |arguments: &[&str]| site.history(arguments).pop().map(|mut point| point["changed"].take());
+        let added = |files: usize| Some(serde_json::json!({"added": files, "modified": 0, "removed": 0}));
+        let files = site.source().len();
+        site.mark("first");
+        site.sh("echo new >new; ln -s new link");
+        site.mark("second");
+        assert_eq!((oldest(&[]), oldest(&["--glob", "lib.rs"])), (added(files), added(1)));
+        site.ask("forget", &["--point", "first"]);
+        assert_eq!(oldest(&[]), added(files + 2));
+    });
+}
+
+#[test]
 fn changes_takes_a_point_and_resets_for_one_that_names_nothing() {
     with_and_without_helper(|site| {
         site.sh("echo before >notes");

@@ -49,6 +49,18 @@ fn a_new_checkpoint_shares_its_objects() {
 }
 
 #[test]
+fn its_files_are_counted_and_its_points_forgotten_although_it_has_no_file_counts() {
+    let site = site();
+    let added_at_oldest = || {
+        let oldest: serde_json::Value = site.run("history", &[ROOT]).out.lines().last().unwrap().parse().unwrap();
+        (oldest["name"].clone(), oldest["changed"]["added"].clone())
+    };
+    assert_eq!(added_at_oldest(), (json!("first"), json!(205)));
+    assert_eq!(site.run("forget", &[ROOT, "--point", "first"]).code, Some(0));
+    assert_eq!(added_at_oldest(), (json!(null), json!(205)));
+}
+
+#[test]
 fn a_later_format_is_refused_and_left_as_it_is() {
     let site = Site::with("echo one >file");
     site.checkpoint("first");

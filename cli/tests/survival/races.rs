@@ -55,8 +55,9 @@ fn a_checkpoint_stores_again_what_is_collected_after_it_has_found_it() {
     let calls = tracer.calls("openat");
     let last_read = calls.iter().rfind(|call| call.line.contains("\"z\"")).expect("a read of the new file");
     let ran = tracer.interrupt(last_read, || {
+        assert_eq!(site.number("SELECT sum(files) FROM file_counts"), 1);
         site.ask("forget", &["../other", "--history"]);
-        assert_eq!(site.number("SELECT count(*) FROM objects"), 0);
+        assert_eq!(site.number("SELECT count(*) + (SELECT count(*) FROM file_counts) FROM objects"), 0);
     });
     assert_eq!(ran.code, Some(0), "{}", ran.err);
     site.assert_exports("last", &source);

@@ -115,7 +115,7 @@ impl<'a> Capture<'a> {
                 // With a lease, what this attempt has stored cannot be lost again.
                 self.flush()?;
             }
-            let token = (present.head.token.to_string(), digest == present.head.digest);
+            let token = (present.head.token.to_string(), (digest == present.head.digest).then_some(present.head.files));
             if let Some(point) = self.add_point(new, digest, token, &gaps)? {
                 return Ok(Captured { point, skipped: self.skipped(gaps) });
             }
@@ -189,7 +189,7 @@ impl<'a> Capture<'a> {
         &mut self,
         new: &NewPoint<'_>,
         digest: Digest,
-        token: (String, bool),
+        token: (String, Option<u64>),
         gaps: &[Gap],
     ) -> Result<Option<Point>> {
         let (store, limit) = (self.store, self.limits.store);

@@ -13,13 +13,14 @@ use crate::error::{Error, Result};
 use crate::tree::node::{Child, Node, digest_of, for_each_node, is_source_name};
 use crate::tree::{Comparison, ManifestComparer};
 
-const TABLES: [(&str, &[&str]); 6] = [
+const TABLES: [(&str, &[&str]); 7] = [
     ("objects", &["key", "refs", "data", "complete", "lease"]),
     ("chunks", &["bytes"]),
     ("timelines", &["root", "nonce", "is_full", "undo_dirs"]),
     ("points", &["id", "timeline", "kind", "time", "name", "note", "digest", "token", "is_at_token", "git_head"]),
     ("gaps", &["point", "path", "kind"]),
     ("generation", &["number"]),
+    ("file_counts", &["files"]),
 ];
 
 impl Body {
@@ -94,7 +95,7 @@ impl Store {
     /// Adds a point of a stored tree.
     pub fn fuzz_put_point(&self, new: &NewPoint<'_>, digest: Digest, gaps: &[Gap]) -> Result<Point> {
         self.refer_to(Key::Directory(digest))?;
-        self.insert_point(new, digest, ("token".into(), true), gaps)
+        self.insert_point(new, digest, ("token".into(), Some(0)), gaps)
     }
 
     /// Deletes a point and collects all garbage. Returns the number of objects that are left.

@@ -4,6 +4,7 @@
 //! counts right. Files are read and compressed between transactions, never inside one.
 
 mod collect;
+mod counts;
 #[cfg(fuzzing)]
 mod fuzzing;
 mod lease;

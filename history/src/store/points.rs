@@ -297,14 +297,16 @@ impl Store {
     }
 
     /// Adds a point whose top directory is stored and has been given its reference. Call this in a transaction.
+    ///
+    /// `files_at_token` is the number of the ledger's files at `token`, or `None` if the ledger has another digest there.
     pub(crate) fn insert_point(
         &self,
         new: &NewPoint<'_>,
         digest: Digest,
-        (token, is_at_token): (String, bool),
+        (token, files_at_token): (String, Option<u64>),
         gaps: &[Gap],
     ) -> Result<Point> {
-        let timeline = self.timeline_id(new.timeline)?;
+        let (timeline, is_at_token) = (self.timeline_id(new.timeline)?, files_at_token.is_some());
         self.execute("UPDATE points SET name = NULL WHERE timeline = ? AND name = ?", params![timeline, new.name])?;
         let id = loop {
             let id = format!("{:012x}", random_number() >> 16);
@@ -318,6 +320,9 @@ impl Store {
             params![id, timeline, kind.as_str(), time, name, note, digest.as_bytes(), token, is_at_token, git_head],
         )?;
         let seq = self.db.last_insert_rowid();
+        if let Some(files) = files_at_token {
+            self.add_file_count(seq, files)?;
+        }
         for gap in gaps {
             self.execute("INSERT OR IGNORE INTO gaps VALUES (?, ?, ?)", params![seq, gap.path, gap.kind.as_str()])?;
         }
@@ -346,6 +351,7 @@ impl Store {
             self.revoke_receipt(seq)?;
             self.execute("DELETE FROM points WHERE seq = ?", [seq])?;
             self.execute("DELETE FROM gaps WHERE point = ?", [seq])?;
+            self.drop_file_count(seq)?;
             self.drop_reference(Key::Directory(Digest::from_bytes(digest)))?;
         }
         Ok(())

@@ -48,6 +48,9 @@ CREATE UNIQUE INDEX named_points ON points (timeline, name) WHERE name IS NOT NU
 -- The paths of which a point may not show what was there.
 CREATE TABLE gaps (point INTEGER NOT NULL, path BLOB NOT NULL, kind TEXT NOT NULL, PRIMARY KEY (point, path)) WITHOUT ROWID;
 
+-- The number of files in a point's source. A point may have no row, and a store may lack the table.
+CREATE TABLE file_counts (point INTEGER PRIMARY KEY, files INTEGER NOT NULL);
+
 -- It rises whenever damage is found, so that the next captures check every directory again.
 CREATE TABLE generation (number INTEGER NOT NULL);
 INSERT INTO generation VALUES (1);

@@ -157,7 +157,12 @@ fn list_timeline(
     visit: &mut impl FnMut(Point) -> ControlFlow<()>,
 ) -> treewake_history::Result<ControlFlow<()>> {
     let mut show = |point: treewake_history::Point, before: Option<Digest>| {
-        let changed = count_changes(store, before, point.digest, &query.filter)?;
+        // Counting the oldest point's files would read every directory.
+        let all_files = if before.is_none() && query.filter.is_empty() { store.file_count(&point) } else { None };
+        let changed = match all_files {
+            Some(added) => Some(ChangeCounts { added, ..ChangeCounts::default() }),
+            None => count_changes(store, before, point.digest, &query.filter)?,
+        };
         if !query.filter.is_empty() && changed == Some(ChangeCounts::default()) {
             return Ok(ControlFlow::Continue(()));
         }
