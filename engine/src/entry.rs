@@ -25,18 +25,21 @@ impl Digest {
         &self.0
     }
 
-    /// Writes the hex digits into a buffer. BLAKE3's own conversion is so slow that it shows in the time of a manifest.
-    fn write_hex<'a>(&self, buffer: &'a mut [u8; 64]) -> &'a str {
-        for (pair, byte) in buffer.as_chunks_mut().0.iter_mut().zip(self.0) {
-            *pair = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    /// Returns the hex digits as ASCII. BLAKE3's own conversion is so slow that it shows in the time of a manifest.
+    #[doc(hidden)]
+    pub fn hex_digits(&self) -> [u8; 64] {
+        const DIGITS: &[u8; 16] = b"0123456789abcdef";
+        let mut digits = [0; 64];
+        for (pair, &byte) in digits.as_chunks_mut().0.iter_mut().zip(&self.0) {
+            *pair = [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]];
         }
-        str::from_utf8(buffer).unwrap_or_default()
+        digits
     }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.write_hex(&mut [0; 64]))
+        f.pad(str::from_utf8(&self.hex_digits()).unwrap_or_default())
     }
 }
 
@@ -62,7 +65,7 @@ impl FromStr for Digest {
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.write_hex(&mut [0; 64]))
+        serializer.serialize_str(str::from_utf8(&self.hex_digits()).unwrap_or_default())
     }
 }
 

@@ -116,6 +116,11 @@ impl Listing {
         self.known_stamps = Some(Arc::clone(known));
     }
 
+    /// Returns whether the listing comes with the names that it expects, until [`Self::try_confirm`] has checked them.
+    pub fn expects_names(&self) -> bool {
+        self.known_stamps.is_some()
+    }
+
     /// Finishes the listing and returns true if a stamp confirms the names that it came with. Otherwise it forgets them.
     ///
     /// A worker calls this before it adds a name. `dir_stat` takes the directory's stat, but must give `None` unless the

@@ -62,6 +62,16 @@ impl PathBuffer {
         self.bytes.extend_from_slice(name);
     }
 
+    /// Calls `call` with the relative path of `name` in this directory.
+    #[inline]
+    pub(crate) fn with_child<T>(&mut self, name: &[u8], call: impl FnOnce(&[u8]) -> T) -> T {
+        let len = self.bytes.len();
+        self.push(name);
+        let result = call(self.relative());
+        self.bytes.truncate(len);
+        result
+    }
+
     /// Removes the last name, unless the path is the root.
     pub(crate) fn pop(&mut self) {
         self.bytes.truncate(parent(&self.bytes).map_or(0, <[u8]>::len).max(self.root_len));

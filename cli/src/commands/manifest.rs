@@ -1,6 +1,7 @@
 //! `treewake manifest` lists the source with its hashes.
 
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 
 use clap::Args;
 use treewake::{File, ManifestOptions, Mode, Root};
@@ -82,11 +83,17 @@ fn print_sum(console: &mut Console, File { path: name, entry, .. }: File<'_>) ->
     if console.is_terminal {
         return writeln!(console.out, "{}  {}", console.palette.paint(DIM, entry.hash), path(name));
     }
-    let name = name.to_str().map_or_else(|| name.to_string_lossy(), Into::into);
-    if name == "-" {
+    let bytes = name.as_os_str().as_bytes();
+    // Nearly every line needs no escape, and formatting it would take several times as long as copying it.
+    if bytes.is_ascii() && memchr::memchr3(b'\\', b'\n', b'\r', bytes).is_none() {
         // To `b3sum`, a bare `-` means standard input.
-        writeln!(console.out, "{}  ./-", entry.hash)
-    } else if memchr::memchr2(b'\\', b'\n', name.as_bytes()).is_some() || name.ends_with('\r') {
+        let bytes = if bytes == b"-" { b"./-" } else { bytes };
+        return [&entry.hash.hex_digits(), &b"  "[..], bytes, b"\n"]
+            .iter()
+            .try_for_each(|piece| console.out.write_all(piece));
+    }
+    let name = name.to_string_lossy();
+    if name.contains(['\\', '\n']) || name.ends_with('\r') {
         let escaped = name.replace('\\', r"\\").replace('\n', r"\n");
         let (start, end) = escaped.strip_suffix('\r').map_or((&*escaped, ""), |start| (start, r"\r"));
         writeln!(console.out, r"\{}  {start}{end}", entry.hash)

@@ -34,7 +34,10 @@ impl Paths {
 
     /// Like [`Self::child`], but quicker, for a directory whose relative path is at hand.
     pub(super) fn child_of_path(&mut self, dir: &[u8], name: &[u8]) -> &PathBuffer {
-        self.0.reset(dir.len()).copy_from_slice(dir);
+        self.0.reset(0);
+        if !dir.is_empty() {
+            self.0.push(dir);
+        }
         self.0.push(name);
         &self.0
     }

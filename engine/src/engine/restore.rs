@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::sweep::Reach;
+use crate::budget::Budget;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::ledger::Restore;
@@ -10,7 +11,7 @@ use crate::platform::Platform;
 use crate::time::Now;
 use crate::tree::{CachedStat, DirId};
 
-/// Git's answers are looked for once for this many rows. A manifest with fewer is restored before git could answer.
+/// Git's answers are looked for once for this many rows.
 const ROWS_PER_LOOK: usize = 1024;
 
 impl<P: Platform> Engine<P> {
@@ -19,8 +20,8 @@ impl<P: Platform> Engine<P> {
     /// Meanwhile git is asked for the root's configuration and a large index is parsed, both on other threads.
     pub fn restore<T>(&mut self, now: Now, read: impl FnOnce(Restore<'_>) -> T) -> Result<T, Error> {
         let mut last_dir = (Vec::new(), DirId::ROOT);
-        let (mut outcome, mut rows) = (Ok(()), 0_usize);
         self.now = now;
+        let (mut outcome, mut rows) = (self.advance_root_rules(), 0_usize);
         let result = read(&mut |path, entry, cached_stat| {
             rows += 1;
             if outcome.is_ok() && rows.is_multiple_of(ROWS_PER_LOOK) {
@@ -52,6 +53,7 @@ impl<P: Platform> Engine<P> {
             path.is_empty() || wanted.strip_prefix(path).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
         };
         while !holds_wanted(path) {
+            self.tree.make_first_digest(*dir, &mut Budget::unlimited());
             path.truncate(parent(path).map_or(0, <[u8]>::len));
             *dir = self.tree.dir(*dir).parent();
         }

@@ -15,6 +15,7 @@ use crate::job::Listing;
 use crate::limits::MAX_EXPECTED_NAMES;
 use crate::platform::Platform;
 use crate::time::Now;
+use crate::tree::DirId;
 
 /// The stamps of a first scan that is under way.
 pub(super) struct Stamps {
@@ -47,17 +48,23 @@ impl<P: Platform> Engine<P> {
         (found, new)
     }
 
-    /// Asks for a listing's stamp, and gives it the names that the tree has in case they are still right.
+    /// Returns whether a directory's listing is to come with the names that the tree has, in case they are still right.
+    pub(super) fn expects_names(&self, dir: DirId) -> bool {
+        let dir = self.tree.dir(dir);
+        let is_trusted = !self.ready && self.stamps.as_ref().is_some_and(|stamps| stamps.is_trusted);
+        is_trusted && dir.files().len() + dir.dirs().len() <= MAX_EXPECTED_NAMES
+    }
+
+    /// Asks for a listing's stamp, and gives it the names that it expects.
     pub(super) fn ask_for_stamp(&mut self, listing: &mut Listing) {
         let Some(stamps) = self.stamps.as_ref().filter(|_| !self.ready) else { return };
-        let (tree, dir) = (&self.tree, self.tree.dir(listing.dir));
-        let names = dir.files().len() + dir.dirs().len();
         listing.ask_for_stamp();
-        if stamps.is_trusted && names <= MAX_EXPECTED_NAMES {
+        if self.expects_names(listing.dir) {
+            let (tree, dir) = (&self.tree, self.tree.dir(listing.dir));
             dir.files().iter().for_each(|&file| listing.add_file(tree.file_name(file)));
             dir.dirs().iter().for_each(|&dir| listing.add_dir(tree.dir_name(dir)));
             listing.expect_stamp_among(&stamps.known);
-            self.budget.spend(names * cost::LOOK);
+            self.budget.spend((dir.files().len() + dir.dirs().len()) * cost::LOOK);
         }
     }
 

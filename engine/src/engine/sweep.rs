@@ -19,7 +19,7 @@ use crate::error::Error;
 pub(super) use crate::job::Reach;
 use crate::job::{Job, Listing, Prior, Reads, Request};
 use crate::limits::{FILES_PER_JOB, MAX_STATS_PER_LISTING};
-use crate::platform::{Fault, Platform, WatchFault, WatchMode};
+use crate::platform::{Fault, Platform, WatchFault, WatchHints, WatchMode};
 use crate::time::Now;
 use crate::tree::{DirId, FileId};
 
@@ -143,16 +143,27 @@ impl<P: Platform> Engine<P> {
                     self.advance_merge(merge)?;
                 }
             }
-            Job::Read(reads) => {
-                for (file, reading) in reads.answers() {
-                    if !self.tree.file(file).is_gone() {
-                        self.apply_reading(file, reading, began);
-                    }
-                    self.budget.spend(cost::NODE);
-                }
-            }
+            Job::Read(reads) => self.apply_reads(&reads, began),
         }
         Ok(())
+    }
+
+    fn apply_reads(&mut self, reads: &Reads, began: Now) {
+        let mut last_dir = None;
+        for (id, reading) in reads.answers() {
+            let file = self.tree.file(id);
+            let (dir, is_gone) = (file.parent(), file.is_gone());
+            // A directory's files come together, so one without subdirectories is probably complete after them.
+            if let Some(left) = last_dir.replace(dir).filter(|&left| left != dir)
+                && self.tree.dir(left).dirs().is_empty()
+            {
+                self.tree.make_first_digest(left, &mut self.budget);
+            }
+            if !is_gone {
+                self.apply_reading(id, reading, began);
+            }
+            self.budget.spend(cost::NODE);
+        }
     }
 
     /// Watches a directory, and returns the job that lists it.
@@ -169,11 +180,13 @@ impl<P: Platform> Engine<P> {
         self.budget.spend(cost::SYSTEM_CALLS);
         let old_mode = self.tree.state(dir).watch_mode();
         let known_files = self.files_to_stat_with_listing(dir);
+        let was_watched = matches!(old_mode, Some(WatchMode::Watch(_)));
+        let hints = WatchHints { was_watched, expects_names: self.expects_names(dir) };
         let path = self.paths.dir(&self.tree, dir);
         let watched = if path.is_too_long() {
             Err(WatchFault::Path(Fault::TooLong))
         } else {
-            self.platform.watch(path.relative(), matches!(old_mode, Some(WatchMode::Watch(_))))
+            self.platform.watch(path.relative(), hints)
         };
         let mode = match watched {
             Ok(mode) => mode,

@@ -81,11 +81,19 @@ pub enum Event<'a> {
     Rewatch,
 }
 
+/// What lets a platform save work in watching a directory.
+#[derive(Clone, Copy, Debug)]
+pub struct WatchHints {
+    /// Whether the directory has a watch. If not, a platform that is out of watches need not open it.
+    pub was_watched: bool,
+    /// Whether the job that follows comes with the names that it expects, so that it will probably list none.
+    pub expects_names: bool,
+}
+
 /// The watches of a platform. They are counted: each one that is given out must be released with [`Events::unwatch`].
 pub trait Events {
-    /// Watches a directory inside the root, or says that it must be polled. Unless the directory `was_watched`, a
-    /// platform that is out of watches need not open it.
-    fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault>;
+    /// Watches a directory inside the root, or says that it must be polled.
+    fn watch(&mut self, path: &[u8], hints: WatchHints) -> Result<WatchMode, WatchFault>;
 
     /// Watches a path that the rules or the root's identity depend on. `None` means that it must be polled.
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault>;

@@ -18,7 +18,7 @@ mod git;
 mod jobs;
 
 pub use self::churn::{ChurnCounter, ChurnWatches, ChurnWork};
-pub use self::events::{Event, Events, Hint, Interest, WatchFault, WatchId, WatchMode};
+pub use self::events::{Event, Events, Hint, Interest, WatchFault, WatchHints, WatchId, WatchMode};
 pub use self::files::{Fault, Files, Fingerprint, Kind, Place, Reading, Stat};
 pub(crate) use self::git::Answer;
 pub use self::git::{Composer, FinishedGit, Git, GitAnswers, GitCommand, GitEnvironment, GitFault, GitJob, GitJobId};

@@ -1,7 +1,5 @@
 //! Directory digests, recomputed only along the paths that changed.
 
-use arrayvec::ArrayVec;
-
 use super::order::{Child, Position};
 use super::wide::WIDE;
 use super::{DirId, Flags, Tree};
@@ -9,43 +7,8 @@ use crate::budget::{Budget, cost};
 use crate::entry::Digest;
 use crate::limits::MAX_NAME;
 
-/// BLAKE3 uses its widest vector code on inputs of 16 KiB, so children are gathered before they are hashed.
-const GATHER: usize = 16 << 10;
-/// An upper bound on the length of a child's line.
-const MAX_LINE: usize = MAX_NAME + 64;
-
-/// A hasher for a whole listing.
-#[derive(Default)]
-struct DigestBuilder {
-    hasher: blake3::Hasher,
-    gathered: ArrayVec<u8, { GATHER + MAX_LINE }>,
-}
-
-impl DigestBuilder {
-    #[inline(always)]
-    fn add_line(&mut self, [mode, space, name, nul, hash]: [&[u8]; 5]) {
-        // The pieces are added one by one, and not in a loop, so that those of a fixed length need no call to copy them.
-        let mut add = |piece| self.gathered.try_extend_from_slice(piece).expect("room for one more line");
-        add(mode);
-        add(space);
-        add(name);
-        add(nul);
-        add(hash);
-        if self.gathered.len() >= GATHER {
-            self.hasher.update(&self.gathered[..GATHER]);
-            self.gathered.drain(..GATHER);
-        }
-    }
-
-    /// Returns the digest, unless there was no child. The builder is then ready for another directory.
-    fn finish(&mut self) -> Option<Digest> {
-        self.hasher.update(&self.gathered);
-        let digest = (self.hasher.count() > 0).then(|| Digest::from_bytes(self.hasher.finalize().into()));
-        self.gathered.clear();
-        self.hasher.reset();
-        digest
-    }
-}
+/// An upper bound on the length of the listing of a directory that is not wide.
+pub(super) const MAX_NARROW_LISTING: usize = WIDE * (MAX_NAME + 64);
 
 impl<S> Tree<S> {
     /// Returns the manifest's digest, as of the last [`Tree::settle`].
@@ -74,50 +37,72 @@ impl<S> Tree<S> {
         Some([mode.as_bytes(), b" ", name, b"\0", hash.as_bytes()])
     }
 
-    /// Hashes the whole listing of a directory.
-    fn hash_listing(&self, id: DirId, builder: &mut DigestBuilder) -> Option<Digest> {
-        let mut position = Position::default();
+    /// Hashes the whole listing of a directory, unless that is empty.
+    fn hash_listing(&mut self, id: DirId) -> Option<Digest> {
+        let (mut listing, mut position) = (std::mem::take(&mut self.listing), Position::default());
+        listing.clear();
         while let Some(child) = self.next_child(id, &mut position) {
-            if let Some(line) = self.line(child) {
-                builder.add_line(line);
-            }
+            let Some([mode, space, name, nul, hash]) = self.line(child) else { continue };
+            // The pieces are added one by one, and not in a loop, so that those of a fixed length need no call to copy them.
+            listing.extend_from_slice(mode);
+            listing.extend_from_slice(space);
+            listing.extend_from_slice(name);
+            listing.extend_from_slice(nul);
+            listing.extend_from_slice(hash);
         }
-        builder.finish()
+        self.listing = listing;
+        (!self.listing.is_empty()).then(|| Digest::of(&self.listing))
     }
 
     /// Brings digests up to date, children first, until the budget is spent. Returns whether all of them are.
     pub(super) fn refresh_digests(&mut self, budget: &mut Budget) -> bool {
-        let mut builder = DigestBuilder::default();
         while let Some(&id) = self.stale.last() {
-            if budget.is_spent() {
+            if budget.is_spent() || !self.refresh_last_stale(id, budget) {
                 return false;
             }
-            let dir = self.dir_mut(id);
-            let (children, wide) = (dir.files.len() + dir.dirs.len(), dir.wide.take());
-            let mut digest = None;
-            if children >= WIDE {
-                let mut wide = wide.unwrap_or_default();
-                if !self.refresh_wide(id, &mut wide, budget) {
-                    self.dir_mut(id).wide = Some(wide);
-                    return false;
-                }
-                digest = wide.digest();
-                if digest.is_some() {
-                    self.dir_mut(id).wide = Some(wide);
-                }
+        }
+        true
+    }
+
+    /// Works out the first digest of a directory that has just been filled, if no other must come before it.
+    ///
+    /// Its children are then still in the processor's cache, and the other threads still have work. A later edit only
+    /// makes the digest out of date again.
+    pub(crate) fn make_first_digest(&mut self, id: DirId, budget: &mut Budget) {
+        let dir = self.dir(id);
+        let is_narrow = dir.files.len() + dir.dirs.len() < WIDE;
+        if is_narrow && dir.digest.is_none() && self.stale.last() == Some(&id) {
+            self.refresh_last_stale(id, budget);
+        }
+    }
+
+    /// Works on the digest of `id`, which is the last of the stale directories. Returns whether it is now up to date.
+    fn refresh_last_stale(&mut self, id: DirId, budget: &mut Budget) -> bool {
+        let dir = self.dir_mut(id);
+        let (children, wide) = (dir.files.len() + dir.dirs.len(), dir.wide.take());
+        let mut digest = None;
+        if children >= WIDE {
+            let mut wide = wide.unwrap_or_default();
+            if !self.refresh_wide(id, &mut wide, budget) {
+                self.dir_mut(id).wide = Some(wide);
+                return false;
             }
-            if digest.is_none() {
-                digest = self.hash_listing(id, &mut builder);
-                budget.spend(cost::NODE + children * cost::LOOK);
+            digest = wide.digest();
+            if digest.is_some() {
+                self.dir_mut(id).wide = Some(wide);
             }
-            self.stale.pop();
-            let dir = self.dir_mut(id);
-            dir.flags.remove(Flags::STALE);
-            let old = std::mem::replace(&mut dir.digest, digest);
-            let parent = dir.parent;
-            if id != DirId::ROOT {
-                self.note_line(parent, Child::Dir(id), old.is_some() != digest.is_some());
-            }
+        }
+        if digest.is_none() {
+            digest = self.hash_listing(id);
+            budget.spend(cost::NODE + children * cost::LOOK);
+        }
+        self.stale.pop();
+        let dir = self.dir_mut(id);
+        dir.flags.remove(Flags::STALE);
+        let old = std::mem::replace(&mut dir.digest, digest);
+        let parent = dir.parent;
+        if id != DirId::ROOT {
+            self.note_line(parent, Child::Dir(id), old.is_some() != digest.is_some());
         }
         true
     }

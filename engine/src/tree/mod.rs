@@ -115,6 +115,8 @@ pub struct Tree<S> {
     sort: Sort,
     /// The directories whose digests are out of date. Each comes after its parent.
     stale: Vec<DirId>,
+    /// The buffer in which a listing is hashed. It has room for any, but only the pages that are used take memory.
+    listing: Vec<u8>,
     /// The directories with removed children, by depth.
     with_gone: BinaryHeap<(u16, DirId)>,
     freeing: Option<Freeing>,
@@ -134,6 +136,7 @@ impl<S: Default> Default for Tree<S> {
             logging: false,
             log: Vec::with_capacity(MAX_BATCH),
             stale: Vec::with_capacity(1),
+            listing: Vec::with_capacity(digest::MAX_NARROW_LISTING),
             with_gone: BinaryHeap::new(),
             sort: Sort::new(),
             freeing: None,

@@ -172,10 +172,7 @@ impl<S> Tree<S> {
                 Some(Child::File(id)) => {
                     let file = self.file(id);
                     if let Some(entry) = file.entry() {
-                        path.push(self.file_name(id));
-                        let visited = visit(path.relative(), entry, file.cached_stat());
-                        path.pop();
-                        visited?;
+                        path.with_child(self.file_name(id), |path| visit(path, entry, file.cached_stat()))?;
                     }
                 }
                 None => {

@@ -130,6 +130,9 @@ fn random_edits_give_net_changes_in_path_order() {
                 tree.remove_file(file);
                 model.remove(&path);
             }
+            if random.u8(..4) == 0 {
+                tree.make_first_digest(tree.file(file).parent(), &mut Budget::unlimited());
+            }
         }
         settle(&mut tree, any_size(&mut random));
         let mut expected: Vec<_> = before.keys().chain(model.keys()).cloned().collect();
@@ -142,6 +145,27 @@ fn random_edits_give_net_changes_in_path_order() {
         assert_eq!(listed(&tree), model.clone().into_iter().collect::<Vec<_>>());
         assert_eq!((tree.digest(), tree.entries()), (built(&model).digest(), model.len()));
     }
+}
+
+#[test]
+fn a_first_digest_is_made_early_only_after_those_below_it_and_yields_to_later_edits() {
+    let model = Model::from(["a/b/f", "a/b/g", "a/h"].map(|path| (path.into(), entry(0))));
+    let (mut tree, mut budget) = (Tree::default(), Budget::unlimited());
+    let fill = |tree: &mut Tree<()>, path: &str| {
+        let file = file_at(tree, path.as_bytes());
+        tree.set_entry(file, Some(entry(0)));
+        tree.file(file).parent()
+    };
+    let (inner, outer) = (fill(&mut tree, "a/b/f"), fill(&mut tree, "a/h"));
+    tree.make_first_digest(outer, &mut budget);
+    assert!(tree.dir(outer).digest.is_none());
+    for dir in [inner, outer] {
+        tree.make_first_digest(dir, &mut budget);
+        assert!(tree.dir(dir).digest.is_some());
+    }
+    fill(&mut tree, "a/b/g");
+    tree.settle();
+    assert_eq!(tree.digest(), built(&model).digest());
 }
 
 #[test]

@@ -12,7 +12,7 @@ use treewake_engine::job::{Job, Prior};
 use treewake_engine::limits::MAX_PATH;
 use treewake_engine::platform::{
     ChurnCounter, ChurnWatches, Event, Events, Fault, Files, Interest, Jobs, Kind, Place, Reading, Stat, WatchFault,
-    WatchId, WatchMode,
+    WatchHints, WatchId, WatchMode,
 };
 
 use crate::disk::{Disk, Ino, Node};
@@ -256,7 +256,7 @@ impl Files for Machine {
 }
 
 impl Events for Machine {
-    fn watch(&mut self, path: &[u8], _: bool) -> Result<WatchMode, WatchFault> {
+    fn watch(&mut self, path: &[u8], _: WatchHints) -> Result<WatchMode, WatchFault> {
         if self.covering == Covering::Fsevents
             && let Some(stream) = &mut self.world().kernel.fsevents
         {

@@ -6,7 +6,8 @@ mod shortage;
 use std::time::Duration;
 
 use treewake_engine::platform::{
-    ChurnCounter, ChurnWatches, ChurnWork, Event, Events, Fault, Interest, Place, WatchFault, WatchId, WatchMode,
+    ChurnCounter, ChurnWatches, ChurnWork, Event, Events, Fault, Interest, Place, WatchFault, WatchHints, WatchId,
+    WatchMode,
 };
 
 pub use self::shortage::{Refusal, RefusalCause, Shortage, WatchError};
@@ -53,8 +54,8 @@ pub struct WatchOptions {
 }
 
 impl Events for System {
-    fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault> {
-        self.watch_manager.as_mut().map_or(Ok(WatchMode::Poll), |manager| manager.watch(path, was_watched))
+    fn watch(&mut self, path: &[u8], hints: WatchHints) -> Result<WatchMode, WatchFault> {
+        self.watch_manager.as_mut().map_or(Ok(WatchMode::Poll), |manager| manager.watch(path, hints))
     }
 
     fn watch_outside(&mut self, path: &[u8], interest: Interest) -> Result<Option<WatchId>, Fault> {

@@ -71,6 +71,8 @@ pub(super) struct Service<'a> {
     clients: Clients<'a>,
     /// The requests that have been received and not yet taken.
     requests: VecDeque<(ClientId, Vec<u8>)>,
+    /// Whether any request has been taken since the start-up ended.
+    was_asked: bool,
     life: &'a Lock,
     stop: StopTriggers,
     idle: Option<IdleTimer>,
@@ -104,6 +106,7 @@ impl<'a> Service<'a> {
             stop: StopTriggers { signal, owner, reason: None },
             idle: launch.idle_exit.map(IdleTimer::new),
             requests: VecDeque::new(),
+            was_asked: false,
             ending: None,
             poll_at: Duration::ZERO,
             heartbeat_at: None,
@@ -133,7 +136,12 @@ impl<'a> Service<'a> {
     }
 
     /// Serves clients until the helper is to end, and then records what is pending.
-    pub(super) fn run(&mut self) -> Result<()> {
+    pub(super) fn run(&mut self, is_detached: bool) -> Result<()> {
+        // Whoever spawned the helper is waiting for its first answer, so that comes before giving memory back.
+        self.was_asked = false;
+        while is_detached && !self.was_asked && self.stop.reason.is_none() {
+            self.turn(None, &mut |_| {})?;
+        }
         treewake_platform::release_startup_code();
         while self.stop.reason.is_none() {
             self.turn(None, &mut |_| {})?;

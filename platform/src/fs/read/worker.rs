@@ -26,7 +26,8 @@ const NAMES_PER_CHECK: usize = 256;
 /// A job, as the workers pass it around.
 pub(crate) struct Task {
     pub(crate) job: Job,
-    /// The directory to list, if it is still open from when it was watched.
+    /// The directory to list, if it is still open from when it was watched. For a listing that expects its names, it is
+    /// open only for lookups, which is cheaper.
     pub(crate) dir: Option<OwnedFd>,
 }
 
@@ -93,9 +94,14 @@ impl Worker {
     pub(crate) fn run(&mut self, task: &mut Task, limit: Limit<'_>) -> Outcome {
         match &mut task.job {
             Job::List(listing) => {
-                let dir = task.dir.take().map_or_else(|| self.root.open_inside(listing.path(), LISTING), Ok);
-                let dir_stat = || self.root.stat_if_vouching(dir.as_ref().ok()?.as_fd());
-                if !listing.try_confirm(dir_stat) {
+                let is_for_lookups = task.dir.is_some() && listing.expects_names();
+                let mut dir = task.dir.take().map_or_else(|| self.root.open_inside(listing.path(), LISTING), Ok);
+                let stat_of = |dir: &Result<OwnedFd, _>| self.root.stat_if_vouching(dir.as_ref().ok()?.as_fd());
+                if !listing.try_confirm(|| stat_of(&dir)) {
+                    if is_for_lookups {
+                        drop(dir);
+                        dir = self.root.open_inside(listing.path(), LISTING);
+                    }
                     let result =
                         dir.as_ref().map_err(|&errno| errno).and_then(|dir| self.list(dir.as_fd(), listing, limit));
                     if result == Err(Errno::CANCELED) && limit.is_reached() {
@@ -103,7 +109,7 @@ impl Worker {
                         return Outcome::Abandoned;
                     }
                     listing.finish(result.map_err(fault));
-                    listing.add_stamp(dir_stat);
+                    listing.add_stamp(|| stat_of(&dir));
                 }
                 let files = dir.map_or(0, |dir| self.stat_listed(dir.as_fd(), listing, limit));
                 self.root.advance(Progress { dirs: 1, files, bytes: 0 });

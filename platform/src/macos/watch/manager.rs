@@ -10,7 +10,7 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use treewake_engine::Error;
 use treewake_engine::platform::{
-    ChurnCounter, ChurnWatches, Event, Fault, Hint, Interest, Kind, Place, WatchFault, WatchId, WatchMode,
+    ChurnCounter, ChurnWatches, Event, Fault, Hint, Interest, Kind, Place, WatchFault, WatchHints, WatchId, WatchMode,
 };
 use treewake_shims::Exclusions;
 
@@ -104,7 +104,7 @@ impl WatchManager {
     }
 
     /// Covers a source directory with the stream, or says that it must be polled.
-    pub(crate) fn watch(&mut self, path: &[u8], _: bool) -> Result<WatchMode, WatchFault> {
+    pub(crate) fn watch(&mut self, path: &[u8], _: WatchHints) -> Result<WatchMode, WatchFault> {
         let dir = self.root.open_inside(path, LOOKUP_ONLY).map_err(|errno| WatchFault::Path(fault(errno)))?;
         let device = self.root.stat_open(dir.as_fd()).map_err(WatchFault::Path)?.device;
         let is_foreign = device != self.root.device();

@@ -12,7 +12,8 @@ use std::time::Duration;
 use rustix::fs::FileType;
 use treewake_engine::Error;
 use treewake_engine::platform::{
-    ChurnCounter, ChurnWatches, ChurnWork, Event, Fault, Hint, Interest, Place, WatchFault, WatchId, WatchMode,
+    ChurnCounter, ChurnWatches, ChurnWork, Event, Fault, Hint, Interest, Place, WatchFault, WatchHints, WatchId,
+    WatchMode,
 };
 
 use super::churn::ChurnWatcher;
@@ -49,7 +50,7 @@ pub(crate) struct WatchManager {
     is_budget_spent: bool,
     /// Whether no source directory has asked for a watch yet.
     is_first: bool,
-    /// The directory that was watched last, open for its listing. It is never the root.
+    /// The directory that was watched last, open for its job. It is never the root.
     open_dir: Option<OwnedFd>,
     open_dir_path: Vec<u8>,
     /// The device of the last source directory in this sweep, and what is known of its filesystem.
@@ -107,17 +108,18 @@ impl WatchManager {
     }
 
     /// Watches a source directory, or says that it must be polled.
-    pub(crate) fn watch(&mut self, path: &[u8], was_watched: bool) -> Result<WatchMode, WatchFault> {
+    pub(crate) fn watch(&mut self, path: &[u8], hints: WatchHints) -> Result<WatchMode, WatchFault> {
         self.open_dir = None;
-        if self.is_budget_spent && !was_watched {
+        if self.is_budget_spent && !hints.was_watched {
             return Ok(WatchMode::Poll);
         }
         let root = Arc::clone(&self.root);
         let is_first = std::mem::take(&mut self.is_first);
         // The root's first listing waits for git, and a directory that cannot be listed may still be polled.
-        let listable = if path.is_empty() { None } else { root.open_inside(path, LISTING).ok() };
-        let is_listable = listable.is_some();
-        let opened = listable.map_or_else(|| root.open_inside(path, LOOKUP_ONLY), Ok);
+        let flags = if hints.expects_names { LOOKUP_ONLY } else { LISTING };
+        let for_job = if path.is_empty() { None } else { root.open_inside(path, flags).ok() };
+        let suits_job = for_job.is_some();
+        let opened = for_job.map_or_else(|| root.open_inside(path, LOOKUP_ONLY), Ok);
         let dir = opened.map_err(|errno| WatchFault::Path(fault(errno)))?;
         let (location, full_path) = (Location::of(dir.as_fd()), [root.path(), b"/", path]);
         let filesystem = self.filesystem_at(dir.as_fd(), location);
@@ -126,7 +128,7 @@ impl WatchManager {
             Ok(watch) => {
                 self.mount_tops.note(location, &full_path);
                 path.clone_into(&mut self.open_dir_path);
-                self.open_dir = is_listable.then_some(dir);
+                self.open_dir = suits_job.then_some(dir);
                 return Ok(WatchMode::Watch(watch));
             }
             Err(WatchError::Path(fault)) => return Err(WatchFault::Path(fault)),
@@ -146,7 +148,7 @@ impl WatchManager {
         Ok(WatchMode::Poll)
     }
 
-    /// Hands over the directory at `path`, open for listing, if that was the last to be watched.
+    /// Hands over the directory at `path`, open for its job, if that was the last to be watched.
     pub(crate) fn take_open_dir(&mut self, path: &[u8]) -> Option<OwnedFd> {
         self.open_dir.take().filter(|_| self.open_dir_path == path)
     }
