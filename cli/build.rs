@@ -1,14 +1,18 @@
-//! Has the linker lay out a release binary as `layout.ld` says.
+//! Has the linker lay out a release binary as `event-path.ld` and `layout.ld` say.
 
 use std::env;
 
 fn main() {
-    println!("cargo::rerun-if-changed=layout.ld");
     let variable = |name| env::var(name).unwrap_or_default();
-    // Rust's own linker and GNU's read the script. One that the user has chosen may not.
+    // Rust's own linker and GNU's read the scripts. One that the user has chosen may not.
     let flags = variable("CARGO_ENCODED_RUSTFLAGS");
     let is_own_choice = env::var_os("RUSTC_LINKER").is_some() || flags.contains("link");
-    if variable("TARGET").ends_with("-linux-gnu") && variable("PROFILE") == "release" && !is_own_choice {
-        println!("cargo::rustc-link-arg-bins=-T{}/layout.ld", variable("CARGO_MANIFEST_DIR"));
+    let applies = variable("TARGET").ends_with("-linux-gnu") && variable("PROFILE") == "release" && !is_own_choice;
+    // A function goes where the first script that names it says.
+    for script in ["event-path.ld", "layout.ld"] {
+        println!("cargo::rerun-if-changed={script}");
+        if applies {
+            println!("cargo::rustc-link-arg-bins=-T{}/{script}", variable("CARGO_MANIFEST_DIR"));
+        }
     }
 }
