@@ -1,6 +1,7 @@
 //! The `tenfold` group: history, the hook and the overview at ten times the usual size, each beside the usual size.
 
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -20,9 +21,14 @@ use crate::trees::{self, NARROW, SMALL, disk_usage};
 /// The figures of one size, each with its name.
 type Figures = Vec<(String, Unit, f64)>;
 
+/// Names the usual size and ten times that.
+fn size_names(usual: usize, what: &str) -> [String; 2] {
+    [usual, 10 * usual].map(|size| format!("{} {what}", Unit::Count.show(size as f64)))
+}
+
 /// Measures the usual size and ten times that, and adds a row for each figure.
 fn compare(rig: &Rig, usual: usize, what: &str, mut measure: impl FnMut(usize) -> Result<Figures>) -> Result<()> {
-    let [small, large] = [usual, 10 * usual].map(|size| format!("{} {what}", Unit::Count.show(size as f64)));
+    let [small, large] = size_names(usual, what);
     for ((_, _, at_usual), (name, unit, at_tenfold)) in measure(usual)?.into_iter().zip(measure(10 * usual)?) {
         rig.add(Row::new(format!("{large}: {name}"), unit, at_tenfold).beside(&small, at_usual));
     }
@@ -32,30 +38,64 @@ fn compare(rig: &Rig, usual: usize, what: &str, mut measure: impl FnMut(usize) -
 /// Runs a command once, notes its time and its peak RSS, and returns its output.
 fn once(rig: &Rig, figures: &mut Figures, name: &str, command: &Command) -> Result<String> {
     rig.show_step(name);
-    let began = std::time::Instant::now();
+    let began = Instant::now();
     let (peak, output) = peak_of(rig, command)?;
     figures.push((name.into(), Unit::Seconds, began.elapsed().as_secs_f64()));
     figures.push(("its peak RSS".into(), Unit::Bytes, peak));
     Ok(output)
 }
 
+/// A tree whose files all differ, in a lab of its own.
+struct DistinctTree<'a> {
+    rig: &'a Rig<'a>,
+    tree: Tree<'a>,
+    /// The peak RSS of its latest first checkpoint.
+    first_peak: f64,
+}
+
+impl<'a> DistinctTree<'a> {
+    fn new(rig: &'a Rig<'a>, files: usize) -> Result<Self> {
+        Ok(Self { rig, tree: Tree::open(rig, "the tree", &trees::distinct(rig, files)?)?, first_peak: f64::NAN })
+    }
+
+    /// Deletes all state, and returns the seconds that a checkpoint then takes.
+    fn time_first_checkpoint(&mut self) -> Result<f64> {
+        let (rig, root) = (self.rig, &self.tree.root);
+        rig.show_step("first checkpoint");
+        rig.lab.sh_in(&rig.lab.top, "rm -rf state; sync -f .");
+        // Both trees are read just before, since only the smaller would otherwise still be in the page cache.
+        Names::of(root, &self.tree.source).time_manifest()?;
+        let began = Instant::now();
+        let (peak, point) = peak_of(rig, rig.treewake().args(["checkpoint", "--json"]).arg(root))?;
+        let seconds = began.elapsed().as_secs_f64();
+        self.first_peak = peak;
+        self.tree.check_point(&serde_json::from_str(&point)?).map(|()| seconds)
+    }
+}
+
 /// Measures history and the hook on a tree whose files all differ.
 pub(super) fn files(rig: &Rig) -> Result<()> {
-    compare(rig, rig.scaled(80_000).max(NARROW), "files", |count| {
-        let rig = &rig.apart(rig.program);
-        let mut tree = Tree::open(rig, "the tree", &trees::distinct(rig, count)?)?;
-        let (state, mut figures) = (Helper::unstarted(rig, &tree.root), Figures::new());
-        // Both trees are read just before, since only the smaller would otherwise still be in the page cache.
-        Names::of(&tree.root, &tree.source).time_manifest()?;
-        let first = once(rig, &mut figures, "first checkpoint", &state.command("checkpoint", &[]))?;
-        tree.check_point(&serde_json::from_str(&first)?)?;
-        figures.push(("disk for it".into(), Unit::Bytes, disk_usage(&rig.lab.top.join("state"))?));
+    let (usual, rigs) = (rig.scaled(80_000).max(NARROW), [(); 2].map(|()| rig.apart(rig.program)));
+    let (mut small, mut large) = (DistinctTree::new(&rigs[0], usual)?, DistinctTree::new(&rigs[1], 10 * usual)?);
+    let [at_usual, at_tenfold] =
+        in_turns(rig.scaled(7), [&mut || small.time_first_checkpoint(), &mut || large.time_first_checkpoint()])?;
+    let [usual_name, tenfold_name] = size_names(usual, "files");
+    rig.add(
+        Row::new(format!("{tenfold_name}: first checkpoint"), Unit::Seconds, at_tenfold).beside(&usual_name, at_usual),
+    );
+    compare(rig, usual, "files", |count| {
+        let DistinctTree { rig, tree, first_peak } = if count == usual { &mut small } else { &mut large };
+        let state = Helper::unstarted(rig, &tree.root);
+        let mut figures = vec![
+            ("its peak RSS".into(), Unit::Bytes, *first_peak),
+            ("disk for it".into(), Unit::Bytes, disk_usage(&rig.lab.top.join("state"))?),
+        ];
 
         let session = Session::start(rig, &tree.root)?;
         let [unchanged] = in_turns(21, [&mut || session.call("PreToolUse")])?;
         // One check at the end does for all, because a digest of this many files takes the rig long.
         let [edited] = in_turns(11, [&mut || tree.edit(1).and_then(|_| session.call("PreToolUse"))])?;
-        session.call_after_edit(&mut tree)?;
+        session.call_after_edit(tree)?;
         let mut checkpoint = || tree.edit(1).and_then(|_| Ok(timed_output(&mut state.command("checkpoint", &[]))?.0));
         let [checkpoint] = in_turns(11, [&mut checkpoint])?;
         figures.push(("`hook`, nothing changed".into(), Unit::Seconds, unchanged.median()));
