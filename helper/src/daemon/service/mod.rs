@@ -30,6 +30,8 @@ use crate::wire::{Launch, Report, ScanDepth, StateId};
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A client that waits for the helper hears from it this often.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a new helper waits for a request from whoever spawned it, who may have given up.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_millis(200);
 /// How long a helper that is stopping waits to record what is pending. The next helper finds the rest.
 const LAST_BARRIER_TIMEOUT: Duration = Duration::from_secs(1);
 /// The engine counts as busy while it has a timer that is due within this time.
@@ -139,8 +141,9 @@ impl<'a> Service<'a> {
     pub(super) fn run(&mut self, is_detached: bool) -> Result<()> {
         // Whoever spawned the helper is waiting for its first answer, so that comes before giving memory back.
         self.was_asked = false;
-        while is_detached && !self.was_asked && self.stop.reason.is_none() {
-            self.turn(None, &mut |_| {})?;
+        let deadline = clock::elapsed() + FIRST_REQUEST_TIMEOUT;
+        while is_detached && !self.was_asked && self.stop.reason.is_none() && clock::elapsed() < deadline {
+            self.turn(Some(deadline), &mut |_| {})?;
         }
         treewake_platform::release_startup_code();
         while self.stop.reason.is_none() {
