@@ -92,7 +92,7 @@ pub(crate) fn serve(
                 in_phase(Phase::Beacon);
                 let opening = admission.opening(service.recorder.took_baseline);
                 report(Report::Ready(opening), Some(&service.recorder.ledger_state()?));
-                service.run(stderr == Stderr::Unused)
+                service.run()
             });
             let ending = service.finish(&served);
             // This comes before the service is dropped, since closing the engine's queues takes a while.

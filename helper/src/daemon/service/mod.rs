@@ -30,8 +30,6 @@ use crate::wire::{Launch, Report, ScanDepth, StateId};
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A client that waits for the helper hears from it this often.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a new helper waits for a request from whoever spawned it, who may have given up.
-const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_millis(200);
 /// How long a helper that is stopping waits to record what is pending. The next helper finds the rest.
 const LAST_BARRIER_TIMEOUT: Duration = Duration::from_secs(1);
 /// The engine counts as busy while it has a timer that is due within this time.
@@ -73,8 +71,6 @@ pub(super) struct Service<'a> {
     clients: Clients<'a>,
     /// The requests that have been received and not yet taken.
     requests: VecDeque<(ClientId, Vec<u8>)>,
-    /// Whether any request has been taken since the start-up ended.
-    was_asked: bool,
     life: &'a Lock,
     stop: StopTriggers,
     idle: Option<IdleTimer>,
@@ -108,7 +104,6 @@ impl<'a> Service<'a> {
             stop: StopTriggers { signal, owner, reason: None },
             idle: launch.idle_exit.map(IdleTimer::new),
             requests: VecDeque::new(),
-            was_asked: false,
             ending: None,
             poll_at: Duration::ZERO,
             heartbeat_at: None,
@@ -138,13 +133,7 @@ impl<'a> Service<'a> {
     }
 
     /// Serves clients until the helper is to end, and then records what is pending.
-    pub(super) fn run(&mut self, is_detached: bool) -> Result<()> {
-        // Whoever spawned the helper is waiting for its first answer, so that comes before giving memory back.
-        self.was_asked = false;
-        let deadline = clock::elapsed() + FIRST_REQUEST_TIMEOUT;
-        while is_detached && !self.was_asked && self.stop.reason.is_none() && clock::elapsed() < deadline {
-            self.turn(Some(deadline), &mut |_| {})?;
-        }
+    pub(super) fn run(&mut self) -> Result<()> {
         treewake_platform::release_startup_code();
         while self.stop.reason.is_none() {
             self.turn(None, &mut |_| {})?;

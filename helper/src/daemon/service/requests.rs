@@ -18,7 +18,6 @@ impl Service<'_> {
     /// this stays first in the queue.
     pub(super) fn take_requests(&mut self) -> Result<()> {
         while let Some((client, line)) = self.requests.pop_front() {
-            self.was_asked = true;
             self.take_request(client, &line).inspect_err(|_| self.requests.push_front((client, line)))?;
         }
         Ok(())
