@@ -1,4 +1,4 @@
-//! Has the linker lay out a release binary as `event-path.ld` and `layout.ld` say.
+//! Has the linker lay out a release binary as `hot-code.ld` and `layout.ld` say.
 
 use std::env;
 
@@ -9,7 +9,7 @@ fn main() {
     let is_own_choice = env::var_os("RUSTC_LINKER").is_some() || flags.contains("link");
     let applies = variable("TARGET").ends_with("-linux-gnu") && variable("PROFILE") == "release" && !is_own_choice;
     // A function goes where the first script that names it says.
-    for script in ["event-path.ld", "layout.ld"] {
+    for script in ["hot-code.ld", "layout.ld"] {
         println!("cargo::rerun-if-changed={script}");
         if applies {
             println!("cargo::rustc-link-arg-bins=-T{}/{script}", variable("CARGO_MANIFEST_DIR"));
