@@ -10,7 +10,7 @@ use crate::tree::node::Node;
 
 /// A batch is written once it holds a number of bytes between these. The larger one bounds memory and other writers' wait.
 const MIN_BATCH_BYTES: u64 = 1 << 20;
-const MAX_BATCH_BYTES: u64 = 8 << 20;
+const MAX_BATCH_BYTES: u64 = 24 << 20;
 /// About what an object's rows take besides its chunks.
 const ROW_BYTES: u64 = 128;
 const COMPRESSION_LEVEL: i32 = 1;

@@ -17,8 +17,8 @@ const MIN_RESERVE: u64 = 512 << 10;
 const MAX_RESERVE: u64 = 4 << 20;
 /// Emptying a log that is left behind makes the database grow by no more than this, so the reserve suffices for that.
 pub(super) const MAX_IDLE_GROWTH: u64 = MIN_RESERVE / 2;
-/// A disk with less free room than this is nearly full.
-const LOW_ROOM: u64 = 32 << 20;
+/// A disk with less free room than this is nearly full. It is four times a capture's largest batch.
+const LOW_ROOM: u64 = 96 << 20;
 /// What a step of deleting, or a point's own rows, may add to the log.
 const STEP_BYTES: u64 = 256 << 10;
 
