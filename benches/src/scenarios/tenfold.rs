@@ -15,7 +15,7 @@ use crate::Rig;
 use crate::helper::Helper;
 use crate::probe::{Sample, peak_of};
 use crate::report::{Row, Unit};
-use crate::timing::{in_turns, percentile, timed_output};
+use crate::timing::{Samples, in_turns, percentile, timed_output};
 use crate::trees::{self, NARROW, SMALL, disk_usage};
 
 /// The figures of one size, each with its name.
@@ -51,11 +51,14 @@ struct DistinctTree<'a> {
     tree: Tree<'a>,
     /// The peak RSS of its latest first checkpoint.
     first_peak: f64,
+    /// The seconds that the floor of a manifest took before each first checkpoint.
+    floor: Vec<f64>,
 }
 
 impl<'a> DistinctTree<'a> {
     fn new(rig: &'a Rig<'a>, files: usize) -> Result<Self> {
-        Ok(Self { rig, tree: Tree::open(rig, "the tree", &trees::distinct(rig, files)?)?, first_peak: f64::NAN })
+        let tree = Tree::open(rig, "the tree", &trees::distinct(rig, files)?)?;
+        Ok(Self { rig, tree, first_peak: f64::NAN, floor: Vec::new() })
     }
 
     /// Deletes all state, and returns the seconds that a checkpoint then takes.
@@ -64,7 +67,9 @@ impl<'a> DistinctTree<'a> {
         rig.show_step("first checkpoint");
         rig.lab.sh_in(&rig.lab.top, "rm -rf state; sync -f .");
         // Both trees are read just before, since only the smaller would otherwise still be in the page cache.
-        Names::of(root, &self.tree.source).time_manifest()?;
+        let names = Names::of(root, &self.tree.source);
+        names.time_manifest()?;
+        self.floor.push(names.time_manifest()?);
         let began = Instant::now();
         let (peak, point) = peak_of(rig, rig.treewake().args(["checkpoint", "--json"]).arg(root))?;
         let seconds = began.elapsed().as_secs_f64();
@@ -80,11 +85,15 @@ pub(super) fn files(rig: &Rig) -> Result<()> {
     let [at_usual, at_tenfold] =
         in_turns(rig.scaled(7), [&mut || small.time_first_checkpoint(), &mut || large.time_first_checkpoint()])?;
     let [usual_name, tenfold_name] = size_names(usual, "files");
-    rig.add(
-        Row::new(format!("{tenfold_name}: first checkpoint"), Unit::Seconds, at_tenfold).beside(&usual_name, at_usual),
-    );
+    let [floor_at_usual, floor_at_tenfold] = [&small, &large].map(|tree| Samples(tree.floor.clone()));
+    for (name, at_usual, at_tenfold) in [
+        ("only reading and hashing them", floor_at_usual, floor_at_tenfold),
+        ("first checkpoint", at_usual, at_tenfold),
+    ] {
+        rig.add(Row::new(format!("{tenfold_name}: {name}"), Unit::Seconds, at_tenfold).beside(&usual_name, at_usual));
+    }
     compare(rig, usual, "files", |count| {
-        let DistinctTree { rig, tree, first_peak } = if count == usual { &mut small } else { &mut large };
+        let DistinctTree { rig, tree, first_peak, .. } = if count == usual { &mut small } else { &mut large };
         let state = Helper::unstarted(rig, &tree.root);
         let mut figures = vec![
             ("its peak RSS".into(), Unit::Bytes, *first_peak),
