@@ -92,39 +92,54 @@ impl ProcessGroup {
             }
         }
         let state = if self.has_ended { None } else { self.leader.state() };
-        if self.was_interrupted(state) {
-            return Some(GroupEvent::Signalled(Signal::INT));
+        match state {
+            Some(ChildState::Ended(status)) => return Some(self.finish(status)),
+            _ if self.was_interrupted() => return Some(GroupEvent::Signalled(Signal::INT)),
+            Some(ChildState::Stopped(signal)) => self.handle_stop(signal),
+            None => {}
         }
-        match state? {
-            ChildState::Ended(status) => return Some(self.finish(status)),
-            ChildState::Stopped(Signal::TTIN | Signal::TTOU) if self.is_in_foreground() => {
+        None
+    }
+
+    /// Does what job control asks for when the command has been stopped by `signal`.
+    fn handle_stop(&mut self, signal: Signal) {
+        match signal {
+            Signal::TTIN | Signal::TTOU if self.is_in_foreground() => {
                 if self.saved_modes.is_none() {
                     self.saved_modes = self.terminal.as_ref().and_then(Terminal::modes);
                 }
                 self.resume();
             }
-            ChildState::Stopped(signal @ (Signal::TTIN | Signal::TTOU)) => self.follow_stop(signal),
-            ChildState::Stopped(_) if self.group_has_terminal() => self.follow_stop(Signal::TSTP),
+            Signal::TTIN | Signal::TTOU => self.follow_stop(signal),
+            _ if self.group_has_terminal() => self.follow_stop(Signal::TSTP),
             // This is not job control, so whoever stopped the command will continue it.
-            ChildState::Stopped(_) => {}
+            _ => {}
         }
-        None
     }
 
-    /// Returns whether the group got a Ctrl-C that is to be reported. `state` is the leader's.
-    fn was_interrupted(&mut self, state: Option<ChildState>) -> bool {
-        let is_wanted = self.options.reports_interrupts && self.saved_modes.is_some();
-        // A command that handles Ctrl-C may exit before the watchdog has run.
-        if is_wanted && matches!(state, Some(ChildState::Ended(_))) {
-            return self.leader.sync_watchdog();
-        }
-        self.leader.check_watchdog() && is_wanted
+    /// Returns whether a Ctrl-C that reaches the group is to be reported.
+    fn wants_interrupts(&self) -> bool {
+        self.options.reports_interrupts && self.saved_modes.is_some()
+    }
+
+    /// Returns whether the watchdog has acted on a Ctrl-C that is to be reported.
+    fn was_interrupted(&mut self) -> bool {
+        self.leader.check_watchdog() && self.wants_interrupts()
+    }
+
+    /// Does what [`Self::was_interrupted`] does, but waits for the watchdog, since a Ctrl-C can end the command before
+    /// that has run. Take the terminal back first, so that any later Ctrl-C comes to this process.
+    fn was_interrupted_at_all(&mut self) -> bool {
+        if self.wants_interrupts() { self.leader.sync_watchdog() } else { self.was_interrupted() }
     }
 
     /// Takes the terminal back from a command that has ended, and returns the event for its end.
     fn finish(&mut self, status: ExitStatus) -> GroupEvent {
         self.has_ended = true;
         let had_terminal = self.take_terminal_back(self.options.reports_interrupts || status.signal().is_some());
+        if self.was_interrupted_at_all() {
+            return GroupEvent::Signalled(Signal::INT);
+        }
         if had_terminal && status.signal() == Some(Signal::INT.as_raw()) {
             note_withheld_interrupt();
             if self.options.reports_interrupts {
@@ -188,14 +203,24 @@ impl ProcessGroup {
     /// Does what [`Self::end`] does, with `first` in place of SIGTERM. Returns whether the group meanwhile got a Ctrl-C
     /// that is to be reported.
     pub fn end_with(mut self, first: Signal) -> bool {
-        for (signal, time) in [(first, self.options.grace), (Signal::KILL, KILL_TIMEOUT)] {
-            self.signal(signal);
-            if self.leader.group_ends_by(clock::elapsed().saturating_add(time)) {
-                break;
+        let mut was_interrupted = self.was_interrupted();
+        let mut is_gone = false;
+        if first != Signal::KILL {
+            self.signal(first);
+            // The watchdog takes these two for the terminal's, so a new one has to listen for that.
+            if self.options.reports_interrupts && matches!(first, Signal::INT | Signal::QUIT) {
+                self.leader.sync_watchdog();
             }
+            is_gone = self.leader.group_ends_by(clock::elapsed().saturating_add(self.options.grace));
         }
-        // The watchdog cannot tell these two signals from the terminal's.
-        !matches!(first, Signal::INT | Signal::QUIT) && self.was_interrupted(None)
+        // This comes before the SIGKILL, which ends the watchdog too.
+        self.take_terminal_back(true);
+        was_interrupted |= self.was_interrupted_at_all();
+        if !is_gone {
+            self.signal(Signal::KILL);
+            self.leader.group_ends_by(clock::elapsed() + KILL_TIMEOUT);
+        }
+        was_interrupted
     }
 }
 

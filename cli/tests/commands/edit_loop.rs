@@ -2,14 +2,14 @@
 
 use std::process::Command;
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use treewake_testkit::Lab;
+use treewake_testkit::{Lab, Terminal};
 
 use crate::helpers::{Site, await_end, kill, ops};
 use crate::queries::both_ways;
 use crate::support::{BINARY, Ran, command, run};
-use crate::talk::{Talk, is_alive, shell};
+use crate::talk::{Talk, eventually, is_alive, pid, shell, status_line};
 
 /// Returns a `run` on the cursor `c`.
 fn job(lab: &Lab, flags: &[&str], words: &[&str]) -> Command {
@@ -200,6 +200,51 @@ fn clear_wipes_a_terminal_before_each_run_and_ctrl_c_ends_a_restart() {
     terminal.expect("asked");
     terminal.send("\x03");
     terminal.expect("status 0");
+}
+
+/// Starts a restarting watch on a terminal, with a command that survives `signal` once and ends on Ctrl-C. Returns the
+/// terminal and the command's pid.
+fn watch_of_a_slow_quitter(lab: &Lab, signal: &str) -> (Terminal, Pid) {
+    let mut terminal = shell(lab);
+    let script = format!("trap \"trap - {signal}; echo asked\" {signal}; echo up $$ .; while :; do read a; done");
+    terminal.send(&format!("treewake watch -r --signal {signal} --grace 1h -- sh -c '{script}'; echo status $?\n"));
+    terminal.expect("up ");
+    let command = pid(&terminal.expect(" ."));
+    (terminal, command)
+}
+
+/// Returns the other member of the group of a command that has no children.
+fn watchdog_of(command: Pid) -> Option<Pid> {
+    let pids = treewake_platform::process::inspect::pids().expect("all processes");
+    let mut others = pids.into_iter().filter_map(|pid| Pid::from_raw(pid as i32)).filter(|&pid| pid != command);
+    others.find(|&pid| status_line(pid, "NSpgid") == command.to_string() && status_line(pid, "Name") == "sh")
+}
+
+#[test]
+fn ctrl_c_during_a_restart_counts_even_if_the_command_ends_before_the_watchdog_runs() {
+    let lab = Lab::repo();
+    let (mut terminal, command) = watch_of_a_slow_quitter(&lab, "TERM");
+    let watchdog = watchdog_of(command).expect("a watchdog");
+    lab.sh("echo 1 >a");
+    terminal.expect("asked");
+    // The watch follows its signal with a SIGCONT, which may still be to come.
+    eventually("the watchdog was stopped", || {
+        kill_process(watchdog, Signal::STOP).is_ok() && status_line(watchdog, "State").starts_with('T')
+    });
+    terminal.send("\x03");
+    assert!(!terminal.expect("status 0").contains("up"));
+}
+
+#[test]
+fn ctrl_c_is_told_from_the_sigint_that_restarts_the_command() {
+    let lab = Lab::repo();
+    let (mut terminal, command) = watch_of_a_slow_quitter(&lab, "INT");
+    let first = watchdog_of(command).expect("a watchdog");
+    lab.sh("echo 1 >a");
+    terminal.expect("asked");
+    eventually("the group was guarded again", || watchdog_of(command).is_some_and(|watchdog| watchdog != first));
+    terminal.send("\x03");
+    assert!(!terminal.expect("status 0").contains("up"));
 }
 
 #[test]
