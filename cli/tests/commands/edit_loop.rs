@@ -206,7 +206,7 @@ fn clear_wipes_a_terminal_before_each_run_and_ctrl_c_ends_a_restart() {
 /// terminal and the command's pid.
 fn watch_of_a_slow_quitter(lab: &Lab, signal: &str) -> (Terminal, Pid) {
     let mut terminal = shell(lab);
-    let script = format!("trap \"trap - {signal}; echo asked\" {signal}; echo up $$ .; while :; do read a; done");
+    let script = format!("trap \"trap - {signal}; echo asked\" {signal}; echo up $$ .; read a; read b");
     terminal.send(&format!("treewake watch -r --signal {signal} --grace 1h -- sh -c '{script}'; echo status $?\n"));
     terminal.expect("up ");
     let command = pid(&terminal.expect(" ."));
