@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::entry::Digest;
 use crate::limits::MAX_NAME;
 use crate::platform::{Fault, Fingerprint, Kind, Reading, Stat};
+use crate::rules::Markers;
 use crate::tree::{DirId, FileId};
 
 /// The room that is made for each name of a job, in bytes.
@@ -67,6 +68,7 @@ pub struct Listing {
     /// Whether a name was left out because it is longer than [`MAX_NAME`].
     pub(crate) had_long_name: bool,
     pub(crate) fault: Option<Fault>,
+    pub(crate) markers: Markers,
     path: Vec<u8>,
     text: Vec<u8>,
     files: Vec<Span>,
@@ -89,6 +91,7 @@ impl Listing {
             reach,
             had_long_name: false,
             fault: None,
+            markers: Markers::default(),
             path: path.to_vec(),
             text: Vec::with_capacity(known_files * USUAL_NAME),
             files: Vec::with_capacity(known_files),
@@ -159,6 +162,7 @@ impl Listing {
     #[inline]
     pub fn add_file(&mut self, name: &[u8]) {
         if self.admits(name) {
+            self.markers.note_file(name);
             self.files.push(Span::append(&mut self.text, name));
         }
     }
@@ -166,6 +170,7 @@ impl Listing {
     /// Adds a directory.
     pub fn add_dir(&mut self, name: &[u8]) {
         if self.admits(name) {
+            self.markers.note_dir(name);
             self.dirs.push(Span::append(&mut self.text, name));
         }
     }
@@ -182,6 +187,7 @@ impl Listing {
         self.files.clear();
         self.dirs.clear();
         self.had_long_name = false;
+        self.markers = Markers::default();
     }
 
     /// Ends the listing and sorts it, which is done here to keep it off the engine's thread.
@@ -227,16 +233,8 @@ impl Listing {
         self.dirs.get(index).map(|span| &self.text[span.range()])
     }
 
-    pub(crate) fn has_file(&self, name: &[u8]) -> bool {
-        self.holds(&self.files, name)
-    }
-
     pub(crate) fn has_dir(&self, name: &[u8]) -> bool {
-        self.holds(&self.dirs, name)
-    }
-
-    fn holds(&self, spans: &[Span], name: &[u8]) -> bool {
-        spans.binary_search_by(|span| self.text[span.range()].cmp(name)).is_ok()
+        self.dirs.binary_search_by(|span| self.text[span.range()].cmp(name)).is_ok()
     }
 }
 

@@ -32,8 +32,9 @@ pub(crate) const REMOVAL_BATCH_DIVISOR: usize = 8;
 pub(crate) const FILES_PER_JOB: usize = 128;
 /// The most files that the job which lists their directory also stats.
 pub(crate) const MAX_STATS_PER_LISTING: usize = 256;
-/// A directory with more names than this is listed even if it has a stamp, since copying them would take a step too long.
-pub(crate) const MAX_EXPECTED_NAMES: usize = 4096;
+/// The most names of a directory that one step copies or looks up. A larger directory is listed even if it has a stamp, and
+/// its files are judged one by one.
+pub(crate) const MAX_NAMES_AT_ONCE: usize = 4096;
 /// The work that each part of a step may do, in units of about 100 ns. The parts are giving memory back, ingress, and
 /// the round.
 pub(crate) const STEP_BUDGET: usize = 20_000;

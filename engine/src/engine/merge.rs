@@ -11,9 +11,9 @@ use super::sweep::Reach;
 use crate::budget::cost;
 use crate::error::Error;
 use crate::job::Listing;
+use crate::limits::MAX_NAMES_AT_ONCE;
 use crate::platform::{Fault, Platform};
-use crate::rules::Markers;
-use crate::tree::FileId;
+use crate::tree::{DirId, FileId};
 
 /// The stages of a merge, in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +38,8 @@ pub(super) struct Merge {
     next_known: usize,
     /// Whether the known files and subdirectories were let in by the rules that are still in force.
     is_judged: bool,
+    /// Whether the known files are sure to be source, for that reason or because git tracks them all.
+    admits_known_files: bool,
     /// Whether the files that have an entry are queued for a stat now, and not left to later rounds.
     checks_known_files: bool,
     /// Whether the directory has appeared since the first scan.
@@ -69,7 +71,7 @@ impl<P: Platform> Engine<P> {
         // The visit that failed may have been a deep one.
         let was_failing = self.problems.has(Subject::Dir(dir));
         self.problems.clear(Subject::Dir(dir));
-        let changed = self.enter(dir, Markers::among(|name| listing.has_file(name), |name| listing.has_dir(name)))?;
+        let changed = self.enter(dir, listing.markers)?;
         if !self.tree.state(dir).is_open() {
             return Ok(());
         }
@@ -91,9 +93,29 @@ impl<P: Platform> Engine<P> {
             self.tree.expect_files(dir, listing.file_count());
         }
         let is_judged = self.tree.state_mut(dir).start_judging(self.rules_version);
-        self.sweep.merge =
-            Some(Merge { listing, reach, stage, next_listed: 0, next_known: 0, is_judged, checks_known_files, is_new });
+        self.sweep.merge = Some(Merge {
+            listing,
+            reach,
+            stage,
+            next_listed: 0,
+            next_known: 0,
+            is_judged,
+            admits_known_files: is_judged || self.are_known_files_tracked(dir),
+            checks_known_files,
+            is_new,
+        });
         Ok(())
+    }
+
+    /// Returns true if the index lets in all the known files of a directory, which spares a restart most of its verdicts.
+    fn are_known_files_tracked(&mut self, dir: DirId) -> bool {
+        let (tree, files) = (&self.tree, self.tree.dir(dir).files());
+        if files.is_empty() || files.len() > MAX_NAMES_AT_ONCE {
+            return false;
+        }
+        self.budget.spend(files.len() * cost::LOOK);
+        let names = files.iter().map(|&file| tree.file_name(file));
+        self.rules.admits_as_tracked(tree.state(dir).scope(), self.paths.child(tree, dir, b""), names)
     }
 
     /// Takes a merge further, until the budget is spent, the batch is full or a removal must come first. It is put back
@@ -134,9 +156,9 @@ impl<P: Platform> Engine<P> {
             return Ok(());
         };
         merge.next_listed += 1;
-        // This is most of a sweep: a known file, under the rules that let it in.
+        // This is most of a sweep: a known file, which needs no new verdict.
         if let Some(file) = same
-            && merge.is_judged
+            && merge.admits_known_files
             && self.tree.file(file).entry().is_some()
         {
             merge.next_known += 1;

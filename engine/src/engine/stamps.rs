@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::Engine;
 use crate::budget::cost;
 use crate::job::Listing;
-use crate::limits::MAX_EXPECTED_NAMES;
+use crate::limits::MAX_NAMES_AT_ONCE;
 use crate::platform::Platform;
 use crate::time::Now;
 use crate::tree::DirId;
@@ -52,7 +52,7 @@ impl<P: Platform> Engine<P> {
     pub(super) fn expects_names(&self, dir: DirId) -> bool {
         let dir = self.tree.dir(dir);
         let is_trusted = !self.ready && self.stamps.as_ref().is_some_and(|stamps| stamps.is_trusted);
-        is_trusted && dir.files().len() + dir.dirs().len() <= MAX_EXPECTED_NAMES
+        is_trusted && dir.files().len() + dir.dirs().len() <= MAX_NAMES_AT_ONCE
     }
 
     /// Asks for a listing's stamp, and gives it the names that it expects.

@@ -54,6 +54,19 @@ impl Tracked {
         self.exactly(path).is_some()
     }
 
+    /// Returns whether `dir` followed by each of `names` is a tracked path. It is quickest if the names are sorted.
+    pub(crate) fn contains_all<'n>(&self, dir: &[u8], mut names: impl Iterator<Item = &'n [u8]>) -> bool {
+        let (mut previous, mut records): (&[u8], &[u8]) = (b"", b"");
+        names.all(|name| {
+            let is_next = read_record(&mut records).is_some_and(|record| match record.shared.checked_sub(dir.len()) {
+                Some(shared) => previous.get(..shared).and_then(|start| name.strip_prefix(start)) == Some(record.rest),
+                None => record.rest.strip_prefix(&dir[record.shared..]) == Some(name),
+            });
+            previous = name;
+            is_next || self.find(dir, name).inspect(|found| records = &self.records[found.next..]).is_some()
+        })
+    }
+
     pub(crate) fn is_submodule(&self, path: &[u8]) -> bool {
         self.exactly(path).is_some_and(|found| found.is_submodule)
     }
@@ -74,11 +87,17 @@ impl Tracked {
             Some(Record { is_submodule, .. }) => {
                 Found { shared: path.len(), len: path.len(), is_submodule, next: self.records.len() - records.len() }
             }
-            None => self.seek(path, b"").filter(|found| found.shared == path.len() && found.len == path.len())?,
+            None => self.find(path, b"")?,
         };
         path.clone_into(&mut last_hit.path);
         last_hit.next = found.next;
         Some(found)
+    }
+
+    /// Searches for the path that is `head` followed by `tail`.
+    fn find(&self, head: &[u8], tail: &[u8]) -> Option<Found> {
+        let len = head.len() + tail.len();
+        self.seek(head, tail).filter(|found| found.shared == len && found.len == len)
     }
 
     /// Finds the first path that is not before the key, which is `head` followed by `tail`. This does not allocate.
@@ -276,6 +295,23 @@ mod tests {
                 let dir = format!("{key}/");
                 prop_assert_eq!(tracked.has_below(key.as_bytes()), paths.keys().any(|path| path.starts_with(&dir)));
             }
+        }
+
+        #[test]
+        fn a_run_of_lookups_agrees_with_a_map(
+            paths in btree_map("(a/|a/b/|ab)?[ab./]{1,4}", any::<bool>(), 0..120),
+            dir in "(a/|a/b/)?",
+            skipped in vec(any::<usize>(), 0..4),
+            other in proptest::option::of("[ab.]{1,4}"),
+        ) {
+            let mut names: Vec<_> = paths.keys().filter_map(|path| path.strip_prefix(&dir)).collect();
+            for index in skipped {
+                names = names.iter().enumerate().filter(|(at, _)| *at != index % 40).map(|(_, name)| *name).collect();
+            }
+            names.extend(other.as_deref());
+            names.sort_unstable();
+            let expected = names.iter().all(|name| paths.contains_key(&format!("{dir}{name}")));
+            prop_assert_eq!(built(&paths).contains_all(dir.as_bytes(), names.iter().map(|name| name.as_bytes())), expected);
         }
 
         #[test]

@@ -218,7 +218,7 @@ mod tests {
         }
 
         #[test]
-        fn the_fast_shapes_agree_with_the_glob(line in r"[ab*?\[\]\\:!^-]{1,8}", name in r"[ab\[\]\\-]{1,5}") {
+        fn the_fast_shapes_agree_with_the_glob(line in r"[ab.*?\[\]\\:!^-]{1,8}", name in r"[ab.\[\]\\-]{1,5}") {
             let line = line.trim_start_matches('!');
             let slow = super::super::glob::matches(line.as_bytes(), name.as_bytes(), false);
             prop_assert_eq!(ignores(line.as_bytes(), name.as_bytes(), false), slow);

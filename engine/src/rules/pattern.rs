@@ -11,8 +11,13 @@ enum Shape {
     Literal,
     /// The body is a star and then a literal, and is matched against a name.
     Suffix,
-    /// The body is any other glob, and starts with this many literal bytes.
-    Glob(u32),
+    /// The body is any other glob.
+    Glob {
+        /// The number of literal bytes that it starts with.
+        prefix_len: u32,
+        /// Whether every match has a dot, which rules out most directories.
+        needs_dot: bool,
+    },
 }
 
 /// One parsed line of an ignore file, or one glob of the policy.
@@ -66,7 +71,11 @@ impl Pattern {
         let shape = match body.iter().position(is_special) {
             None => Shape::Literal,
             Some(0) if !anchored && body[0] == b'*' && !body[1..].iter().any(is_special) => Shape::Suffix,
-            Some(literal) => Shape::Glob(literal as u32),
+            Some(prefix_len) => {
+                let mut needs_dot = false;
+                glob::for_each_literal(body, |literal| needs_dot |= literal.contains(&b'.'));
+                Shape::Glob { prefix_len: prefix_len as u32, needs_dot }
+            }
         };
         let last_byte = last_byte_of(body).filter(|byte| !is_special(&byte.get()) && !b"]/".contains(&byte.get()));
         let body = (start as u32, end as u32);
@@ -90,9 +99,10 @@ impl Pattern {
         match self.shape {
             Shape::Literal => same(body, text),
             Shape::Suffix => text.len().checked_sub(body.len() - 1).is_some_and(|at| same(&body[1..], &text[at..])),
-            Shape::Glob(literal) => {
-                let start = ..literal as usize;
+            Shape::Glob { prefix_len, needs_dot } => {
+                let start = ..prefix_len as usize;
                 text.get(start).is_some_and(|text| same(&body[start], text))
+                    && (!needs_dot || text.contains(&b'.'))
                     && glob::matches(body, text, subject.ignore_case)
             }
         }

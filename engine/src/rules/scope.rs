@@ -29,7 +29,7 @@ pub(super) fn kind_at(files: &mut impl Files, path: &[u8]) -> Result<Option<Kind
 }
 
 /// Which of the names that rules come from are in a directory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Markers {
     pub(crate) git: bool,
     pub(super) ignore_file: bool,
@@ -37,13 +37,17 @@ pub(crate) struct Markers {
 }
 
 impl Markers {
-    /// Finds the markers in a listing, given tests for the name of a file and of a directory.
-    pub(crate) fn among(has_file: impl Fn(&[u8]) -> bool, has_dir: impl Fn(&[u8]) -> bool) -> Self {
-        Self {
-            git: has_file(b".git") || has_dir(b".git"),
-            ignore_file: has_file(IGNORE_FILE),
-            build_manifest: BUILD_MANIFESTS.into_iter().any(has_file),
-        }
+    /// Takes note of a file in the directory.
+    #[inline]
+    pub(crate) fn note_file(&mut self, name: &[u8]) {
+        self.git |= name == b".git";
+        self.ignore_file |= name == IGNORE_FILE;
+        self.build_manifest |= BUILD_MANIFESTS.contains(&name);
+    }
+
+    /// Takes note of a subdirectory.
+    pub(crate) fn note_dir(&mut self, name: &[u8]) {
+        self.git |= name == b".git";
     }
 
     /// Finds the markers with stats, without listing the directory.
@@ -56,16 +60,18 @@ impl Markers {
         dir: &mut PathBuffer,
         mut kind_at: impl FnMut(&[u8]) -> Result<Option<Kind>, Fault>,
     ) -> Result<Self, Error> {
-        let mut found = Vec::new();
+        let mut markers = Self::default();
         for name in [b".git", IGNORE_FILE].into_iter().chain(BUILD_MANIFESTS) {
             dir.push(name);
             let kind = kind_at(dir.relative());
             dir.pop();
-            found.extend(kind.map_err(|fault| Error::unreadable(dir.absolute(), fault))?.map(|kind| (name, kind)));
+            match kind.map_err(|fault| Error::unreadable(dir.absolute(), fault))? {
+                Some(Kind::File(_)) => markers.note_file(name),
+                Some(Kind::Directory) => markers.note_dir(name),
+                Some(Kind::Other) | None => {}
+            }
         }
-        let kind_of = |wanted: &[u8]| found.iter().find(|(name, _)| *name == wanted).map(|(_, kind)| *kind);
-        let has_file = |name: &[u8]| matches!(kind_of(name), Some(Kind::File(_)));
-        Ok(Self::among(has_file, |name| kind_of(name) == Some(Kind::Directory)))
+        Ok(markers)
     }
 
     /// Returns whether an event on this name can change its directory's scope.
