@@ -1,5 +1,6 @@
 //! The jobs of a sweep. The engine fills in the questions, and one of the platform's workers the answers.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -78,8 +79,8 @@ pub struct Listing {
     /// The fingerprints of the first files, in their order. `None` says nothing about a file.
     fingerprints: Vec<Option<Fingerprint>>,
     wants_stamp: bool,
-    /// The sorted stamps that could confirm the names, while those are only expected.
-    known_stamps: Option<Arc<[u64]>>,
+    /// The stamps that could confirm the names, while those are only expected.
+    known_stamps: Option<Arc<HashSet<u64>>>,
     /// The stamp of the finished listing, and the directory's ctime.
     pub(crate) stamp: Option<(u64, i64)>,
 }
@@ -115,7 +116,7 @@ impl Listing {
     }
 
     /// Notes that the names so far are only expected, and are right if their stamp is among `known`.
-    pub(crate) fn expect_stamp_among(&mut self, known: &Arc<[u64]>) {
+    pub(crate) fn expect_stamp_among(&mut self, known: &Arc<HashSet<u64>>) {
         self.known_stamps = Some(Arc::clone(known));
     }
 
@@ -133,7 +134,7 @@ impl Listing {
             // The expected files come sorted by name, and the directories as if each name ended in a slash.
             sort_names(&mut self.dirs, &self.text);
             self.add_stamp(dir_stat);
-            self.stamp.take_if(|(stamp, _)| known.binary_search(stamp).is_err());
+            self.stamp.take_if(|(stamp, _)| !known.contains(stamp));
             if self.stamp.is_none() {
                 self.clear();
             }

@@ -27,8 +27,10 @@ impl<P: Platform> Engine<P> {
             if outcome.is_ok() && rows.is_multiple_of(ROWS_PER_LOOK) {
                 outcome = self.advance_root_rules();
             }
-            if outcome.is_ok() {
-                outcome = self.restore_one(&mut last_dir, path, entry, cached_stat);
+            if outcome.is_ok()
+                && let Err(error) = self.restore_one(&mut last_dir, path, entry, cached_stat)
+            {
+                outcome = Err(error);
             }
         });
         self.tree.settle();
@@ -48,6 +50,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Moves from the directory `dir` at `path` to the one at `wanted`, by way of the deepest that holds both.
+    #[inline(never)]
     fn change_dir(&mut self, path: &mut Vec<u8>, dir: &mut DirId, wanted: &[u8]) -> Result<(), Error> {
         let holds_wanted = |path: &[u8]| {
             path.is_empty() || wanted.strip_prefix(path).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
@@ -66,6 +69,7 @@ impl<P: Platform> Engine<P> {
 
     /// Restores one entry, or a removal. The first argument remembers the last directory, since neighbours come
     /// together.
+    #[inline(always)]
     fn restore_one(
         &mut self,
         (dir_path, dir): &mut (Vec<u8>, DirId),

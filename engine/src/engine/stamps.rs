@@ -7,6 +7,7 @@
 //!
 //! Only a first scan makes or uses stamps. Audits, polls and rescans list every directory.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Engine;
@@ -19,8 +20,8 @@ use crate::tree::DirId;
 
 /// The stamps of a first scan that is under way.
 pub(super) struct Stamps {
-    /// Those of an earlier engine, sorted.
-    known: Arc<[u64]>,
+    /// Those of an earlier engine.
+    known: Arc<HashSet<u64>>,
     found: Vec<u64>,
     /// Whether a known stamp may stand in for a listing.
     is_trusted: bool,
@@ -35,16 +36,16 @@ impl Stamps {
 
 impl<P: Platform> Engine<P> {
     /// Has the first scan make stamps, and lets it use those that [`Self::take_stamps`] gave an earlier engine.
-    pub fn use_stamps(&mut self, mut known: Vec<u64>) {
-        known.sort_unstable();
-        self.stamps = Some(Stamps { is_trusted: !known.is_empty(), known: known.into(), found: Vec::new() });
+    pub fn use_stamps(&mut self, known: Vec<u64>) {
+        let known = Arc::new(HashSet::from_iter(known));
+        self.stamps = Some(Stamps { is_trusted: !known.is_empty(), known, found: Vec::new() });
     }
 
     /// Returns the stamps that the first scan has made, sorted, and how many of them were not known before.
     pub fn take_stamps(&mut self) -> (Vec<u64>, usize) {
         let Some(Stamps { known, mut found, .. }) = self.stamps.take() else { return Default::default() };
         found.sort_unstable();
-        let new = found.iter().filter(|stamp| known.binary_search(stamp).is_err()).count();
+        let new = found.iter().filter(|stamp| !known.contains(stamp)).count();
         (found, new)
     }
 

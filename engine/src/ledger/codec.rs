@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use crate::entry::{Digest, Entry, Mode};
 use crate::limits::{MAX_NAME, MAX_PATH};
+use crate::path::file_name;
 
 const MODES: [Mode; 3] = [Mode::File, Mode::Executable, Mode::Symlink];
 
@@ -69,9 +70,12 @@ pub(super) trait Get: Read {
 
 impl<R: Read + ?Sized> Get for R {}
 
+fn is_name(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..") && name.len() <= MAX_NAME
+}
+
 /// Checks that a stored path stays inside the root. A checksum only proves that the bytes are as someone wrote them.
 pub(super) fn check_path(path: &[u8]) -> io::Result<()> {
-    let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && name.len() <= MAX_NAME;
     if path.len() <= MAX_PATH && path.split(|&byte| byte == b'/').all(is_name) { Ok(()) } else { Err(invalid()) }
 }
 
@@ -94,13 +98,12 @@ impl PathEncoder {
 /// Reads what [`PathEncoder`] wrote. `path` holds the previous path, and is replaced by the next.
 pub(super) fn read_next_path(input: &mut impl Read, path: &mut Vec<u8>) -> io::Result<()> {
     path.truncate(u16::from_le_bytes(input.get_array()?).into());
-    // The directories that it shares with the previous path have been checked already.
-    let checked = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
+    let shared = path.len();
     input.get_bytes(path)?;
-    if path.len() > MAX_PATH {
-        return Err(invalid());
-    }
-    check_path(&path[checked..])
+    // Most paths share all their directories with the previous one, and those have been checked already.
+    let name = file_name(path);
+    let has_known_dirs = path.len() - name.len() <= shared;
+    if has_known_dirs && is_name(name) && path.len() <= MAX_PATH { Ok(()) } else { check_path(path) }
 }
 
 /// A writer that hashes all the bytes that pass through it.

@@ -8,7 +8,7 @@ use super::envelope::{self, Body, EnvelopeWriter};
 use super::head::Head;
 use super::staging::{StagedFile, discard};
 use super::{Result, Store, StoreError};
-use crate::entry::Entry;
+use crate::entry::{Digest, Entry, Mode};
 use crate::limits::MAX_PATH;
 use crate::platform::Fingerprint;
 use crate::tree::CachedStat;
@@ -65,49 +65,63 @@ pub(super) struct Snapshot<S: Store> {
     name: String,
     body: Body<S>,
     pub(super) head: Head,
-    path: Vec<u8>,
-    row: Option<(Entry, Option<CachedStat>)>,
+    row: Row,
+    has_ended: bool,
 }
 
 impl<S: Store> Snapshot<S> {
     pub(super) fn open(store: &S, name: &str) -> Result<Self> {
         let mut body = envelope::open(store, name, KIND, true)?;
         let head = Head::read(&mut body).map_err(StoreError::on(name))?;
-        let mut snapshot = Self { name: name.into(), body, head, path: Vec::new(), row: None };
+        let row = Row { path: Vec::new(), entry: Entry::new(Mode::File, 0, Digest::from_bytes([0; 32])), cached_stat: None };
+        let mut snapshot = Self { name: name.into(), body, head, row, has_ended: false };
         snapshot.advance().map(|()| snapshot)
     }
 
     /// Returns the current row, or `None` after the last one.
     pub(super) fn row(&self) -> Option<(&[u8], Entry, Option<CachedStat>)> {
-        self.row.map(|(entry, cached_stat)| (&self.path[..], entry, cached_stat))
+        (!self.has_ended).then_some((&self.row.path, self.row.entry, self.row.cached_stat))
     }
 
     pub(super) fn advance(&mut self) -> Result<()> {
-        self.row = self.read_row().map_err(StoreError::on(&self.name))?;
-        Ok(())
+        self.read_row().map_err(StoreError::on(&self.name))
     }
 
-    fn read_row(&mut self) -> io::Result<Option<(Entry, Option<CachedStat>)>> {
+    fn read_row(&mut self) -> io::Result<()> {
         let buffered = self.body.fill_buf()?;
         match buffered.len() {
-            0 => Ok(None),
+            0 => self.has_ended = true,
             // Most rows are whole in the buffer, and a slice is read several times faster than a stream.
             len @ MAX_ROW_LEN.. => {
                 let mut rest = buffered;
-                let (row, left) = (parse_row(&mut rest, &mut self.path)?, rest.len());
+                self.row.read_next(&mut rest)?;
+                let left = rest.len();
                 self.body.consume(len - left);
-                Ok(Some(row))
             }
-            _ => parse_row(&mut self.body, &mut self.path).map(Some),
+            _ => self.row.read_next(&mut self.body)?,
         }
+        Ok(())
     }
 }
 
-/// Reads one row. `path` holds the previous row's path, and is replaced by this row's.
-fn parse_row(input: &mut impl Read, path: &mut Vec<u8>) -> io::Result<(Entry, Option<CachedStat>)> {
-    read_next_path(input, path)?;
-    let entry = input.get_entry()?.ok_or_else(invalid)?;
-    let [tag @ (1 | 2)] = input.get_array()? else { return Ok((entry, None)) };
-    let fingerprint = Fingerprint(NonZeroU64::new(input.get_u64()?).ok_or_else(invalid)?);
-    Ok((entry, Some(CachedStat { fingerprint, inode: u32::from_le_bytes(input.get_array()?), linked: tag == 2 })))
+/// One file of a snapshot.
+struct Row {
+    path: Vec<u8>,
+    entry: Entry,
+    cached_stat: Option<CachedStat>,
+}
+
+impl Row {
+    /// Replaces this row with the one that follows it.
+    fn read_next(&mut self, input: &mut impl Read) -> io::Result<()> {
+        read_next_path(input, &mut self.path)?;
+        self.entry = input.get_entry()?.ok_or_else(invalid)?;
+        self.cached_stat = None;
+        if let [tag @ (1 | 2)] = input.get_array()? {
+            let fingerprint = Fingerprint(NonZeroU64::new(input.get_u64()?).ok_or_else(invalid)?);
+            let inode = u32::from_le_bytes(input.get_array()?);
+            self.cached_stat = Some(CachedStat { fingerprint, inode, linked: tag == 2 });
+        }
+        Ok(())
+    }
 }

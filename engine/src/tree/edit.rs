@@ -69,13 +69,16 @@ impl<S: Default> Tree<S> {
     }
 
     fn add_name(&mut self, name: &[u8]) -> Result<Name, Error> {
-        if self.files.len() + self.dirs.len() >= MAX_NODES {
-            return Err(Error::TooManyFiles);
+        if self.files.len() + self.dirs.len() < MAX_NODES
+            && let Some(name) = self.names.add(name)
+        {
+            return Ok(name);
         }
-        self.names.add(name).ok_or(Error::TooManyFiles)
+        Err(Error::TooManyFiles)
     }
 
     /// Records what a file holds.
+    #[inline]
     pub fn set_entry(&mut self, id: FileId, entry: Option<Entry>) {
         let old = self.file(id).entry();
         if old == entry {

@@ -137,6 +137,7 @@ impl<'a, S> Reader<'a, S> {
 
 impl<S> Tree<S> {
     /// Notes that a child's line has changed or, with `moves`, has come or gone.
+    #[inline]
     pub(super) fn note_line(&mut self, dir: DirId, child: Child, moves: bool) {
         let Some(mut wide) = self.dir_mut(dir).wide.take() else { return };
         let leaves = &wide.leaves[..wide.valid];

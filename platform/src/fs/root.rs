@@ -47,6 +47,13 @@ pub(crate) struct Root {
     has_exact_dir_times: bool,
     /// The device and inode of each file that this process writes its output to.
     own_outputs: Vec<(u64, u64)>,
+    counters: Counters,
+}
+
+/// The shared form of [`Progress`]. Every worker writes to it, so it has a cache line apart from what they all read.
+#[derive(Default)]
+#[repr(align(64))]
+struct Counters {
     files: AtomicU64,
     dirs: AtomicU64,
     bytes: AtomicU64,
@@ -68,9 +75,7 @@ impl Root {
             opens_in_one_call: probe.is_ok(),
             uses_no_atime: AtomicBool::new(true),
             own_outputs,
-            files: AtomicU64::new(0),
-            dirs: AtomicU64::new(0),
-            bytes: AtomicU64::new(0),
+            counters: Counters::default(),
         })
     }
 
@@ -167,13 +172,14 @@ impl Root {
 
     /// Adds to the counters of work done.
     pub(crate) fn advance(&self, by: Progress) {
-        self.files.fetch_add(by.files, Ordering::Relaxed);
-        self.dirs.fetch_add(by.dirs, Ordering::Relaxed);
-        self.bytes.fetch_add(by.bytes, Ordering::Relaxed);
+        self.counters.files.fetch_add(by.files, Ordering::Relaxed);
+        self.counters.dirs.fetch_add(by.dirs, Ordering::Relaxed);
+        self.counters.bytes.fetch_add(by.bytes, Ordering::Relaxed);
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        let [files, dirs, bytes] = [&self.files, &self.dirs, &self.bytes].map(|count| count.load(Ordering::Relaxed));
+        let Counters { files, dirs, bytes } = &self.counters;
+        let [files, dirs, bytes] = [files, dirs, bytes].map(|count| count.load(Ordering::Relaxed));
         Progress { files, dirs, bytes }
     }
 }
