@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::entry::Digest;
 use crate::limits::MAX_NAME;
 use crate::platform::{Fault, Fingerprint, Kind, Reading, Stat};
-use crate::rules::Markers;
+use crate::rules::{IGNORE_FILE, Markers};
 use crate::tree::{DirId, FileId};
 
 /// The room that is made for each name of a job, in bytes.
@@ -133,13 +133,31 @@ impl Listing {
         if let Some(known) = self.known_stamps.take() {
             // The expected files come sorted by name, and the directories as if each name ended in a slash.
             sort_names(&mut self.dirs, &self.text);
-            self.add_stamp(dir_stat);
-            self.stamp.take_if(|(stamp, _)| !known.contains(stamp));
-            if self.stamp.is_none() {
+            let stat = dir_stat();
+            let is_known = |listing: &mut Self| {
+                listing.add_stamp(|| stat);
+                listing.stamp.is_some_and(|(stamp, _)| known.contains(&stamp))
+            };
+            let is_confirmed = is_known(self) || (self.expect_ignore_file() && is_known(self));
+            if !is_confirmed {
+                self.stamp = None;
                 self.clear();
+            } else if self.known_files > 0 {
+                self.known_files = self.files.len();
             }
         }
         self.stamp.is_some()
+    }
+
+    /// Adds `.gitignore` to the expected files, and returns false if it is among them. The manifest lacks one that a
+    /// pattern such as `.*` ignores.
+    fn expect_ignore_file(&mut self) -> bool {
+        let Err(index) = self.files.binary_search_by(|span| self.text[span.range()].cmp(IGNORE_FILE)) else {
+            return false;
+        };
+        self.add_file(IGNORE_FILE);
+        self.files[index..].rotate_right(1);
+        true
     }
 
     /// Makes the stamp of a finished listing, if one is wanted. `dir_stat` is as for [`Self::try_confirm`]. It comes after

@@ -3,7 +3,7 @@
 //! A *stamp* is a hash of a directory's stat and of all the names that a listing found. A restart takes the names that the
 //! stored manifest has and the directory's present stat. If those give a known stamp, they are what a listing would find.
 //! So a stamp that is old, lost or damaged only costs a listing. So does every directory with a name that the manifest
-//! lacks: an excluded one, or a subdirectory without source.
+//! lacks: an excluded one other than `.gitignore`, or a subdirectory without source.
 //!
 //! Only a first scan makes or uses stamps. Audits, polls and rescans list every directory.
 

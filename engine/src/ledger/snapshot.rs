@@ -73,7 +73,8 @@ impl<S: Store> Snapshot<S> {
     pub(super) fn open(store: &S, name: &str) -> Result<Self> {
         let mut body = envelope::open(store, name, KIND, true)?;
         let head = Head::read(&mut body).map_err(StoreError::on(name))?;
-        let row = Row { path: Vec::new(), entry: Entry::new(Mode::File, 0, Digest::from_bytes([0; 32])), cached_stat: None };
+        let row =
+            Row { path: Vec::new(), entry: Entry::new(Mode::File, 0, Digest::from_bytes([0; 32])), cached_stat: None };
         let mut snapshot = Self { name: name.into(), body, head, row, has_ended: false };
         snapshot.advance().map(|()| snapshot)
     }

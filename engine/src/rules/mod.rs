@@ -24,7 +24,7 @@ use self::pattern::{Pattern, Subject};
 use self::pattern_list::PatternList;
 pub use self::policy::Policy;
 pub use self::scope::is_rules_file;
-pub(crate) use self::scope::{Markers, Scope};
+pub(crate) use self::scope::{IGNORE_FILE, Markers, Scope};
 use crate::churn::Category;
 use crate::git::{Index, Questions, Repo, with_git_spelling};
 use crate::path::{PathBuffer, below};

@@ -11,7 +11,7 @@ use crate::path::PathBuffer;
 use crate::platform::{Fault, Files, Kind, Place};
 use crate::tree::DirId;
 
-pub(super) const IGNORE_FILE: &[u8] = b".gitignore";
+pub(crate) const IGNORE_FILE: &[u8] = b".gitignore";
 
 /// Returns whether a file of this name bears on what is source: it is `.gitignore`, or makes a `target` beside it a
 /// build directory.

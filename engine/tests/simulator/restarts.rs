@@ -76,6 +76,40 @@ fn a_name_that_was_excluded_is_found_once_the_rules_let_it_in() {
 }
 
 #[test]
+fn an_ignored_ignore_file_needs_no_listing_and_still_applies() {
+    let rig = scanned(0, LONG, |rig| {
+        three_directories(rig);
+        rig.write("a/.gitignore", ".*");
+        rig.write("c/.gitignore", ".*");
+    });
+    rig.write("a/.gitignore", ".*\nb/");
+    rig.write("c/.gitignore", "");
+    let (rig, listed) = restarted(rig, false);
+    assert_eq!(listed, [""; 0]);
+    assert_eq!(Vec::from_iter(rig.believed().keys()), ["a/f", "c/.gitignore", "c/f"]);
+}
+
+#[test]
+fn a_tracked_file_leaves_at_a_restart_if_the_index_or_the_policy_no_longer_lets_it_in() {
+    let track = |rig: &Rig, paths: &[&str]| {
+        rig.edit(|disk| work::write_index(disk, ROOT, paths.iter().map(|&path| (path.into(), false)).collect()));
+    };
+    let rig = scanned(0, LONG, |rig| {
+        three_directories(rig);
+        ["a/f.o", "c/f.o"].into_iter().for_each(|path| rig.write(path, "built"));
+        rig.write(".gitignore", "*.o");
+        rig.edit(|disk| work::init_repository(disk, ROOT));
+        track(rig, &["a/b/f", "a/f", "a/f.o", "c/f", "c/f.o"]);
+    });
+    rig.write("c/new.o", "built");
+    track(&rig, &["a/b/f", "a/f", "c/f", "c/f.o"]);
+    let mut rig = restarted(rig, false).0;
+    assert_eq!(Vec::from_iter(rig.believed().keys()), [".gitignore", "a/b/f", "a/f", "c/f", "c/f.o"]);
+    rig.settings.policy.exclude(b"c/f").unwrap();
+    assert_eq!(Vec::from_iter(restarted(rig, false).0.believed().keys()), [".gitignore", "a/b/f", "a/f", "c/f.o"]);
+}
+
+#[test]
 fn restarts_are_exact_whatever_happens_between_them() {
     for_seeds(200, |seed| {
         let edit = |rig: &Rig, count| {

@@ -22,7 +22,8 @@ const MAX_STEPS: usize = 1_000_000;
 pub(crate) struct Rig {
     world: Rc<RefCell<World>>,
     pub(crate) engine: Engine<Machine>,
-    settings: Settings,
+    /// The settings of this engine, and of the one that a restart makes.
+    pub(crate) settings: Settings,
     pub(crate) elapsed: Duration,
     /// What a reader of the stream believes, which is nothing until the first scan ends.
     believed: Option<Source>,
