@@ -103,10 +103,7 @@ impl Tracked {
     /// Finds the first path that is not before the key, which is `head` followed by `tail`. This does not allocate.
     fn seek(&self, head: &[u8], tail: &[u8]) -> Option<Found> {
         let is_before = |&start: &usize| {
-            read_record(&mut &self.records[start..]).is_some_and(|first| {
-                let (start, end) = first.rest.split_at(first.rest.len().min(head.len()));
-                start.cmp(head).then_with(|| end.cmp(tail)).is_lt()
-            })
+            read_record(&mut &self.records[start..]).is_some_and(|first| compare(first.rest, head, tail, 0).1.is_lt())
         };
         let block = self.blocks.partition_point(is_before).saturating_sub(1);
         let mut records = &self.records[*self.blocks.get(block)?..];
