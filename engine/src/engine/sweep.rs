@@ -25,6 +25,8 @@ use crate::tree::{DirId, FileId};
 
 /// With this many jobs queued for each worker, none runs dry while the engine's thread does a job of its own.
 const JOBS_PER_WORKER: usize = 12;
+/// New jobs are made once each worker has only this many left. Making several in a row finds more in the caches.
+const REFILL_AT: usize = 8;
 
 /// The work that the current round has queued, in the order in which it is taken.
 #[derive(Default)]
@@ -109,6 +111,9 @@ impl<P: Platform> Engine<P> {
             self.sweep.dirs.sort_unstable_by_key(|&dir| Reverse(self.tree.dir(dir).depth()));
         }
         let workers = self.platform.workers();
+        if self.sweep.outstanding > REFILL_AT * workers {
+            return Ok(());
+        }
         while self.sweep.outstanding < JOBS_PER_WORKER * workers && !self.budget.is_spent() && !self.is_removing() {
             // Small jobs are made only when no listing is to come, or a worker would otherwise idle.
             let waiting = self.sweep.files.len();

@@ -47,9 +47,10 @@ struct Queues {
 
 impl Queues {
     /// Takes the job that the engine's thread does next. Listings go first: they are short and lead to more jobs, so a
-    /// thread that is left with only those runs dry while the engine's thread reads.
+    /// thread that is left with only those runs dry while the engine's thread reads. It takes the newest, whose directory it
+    /// has just watched and still has in its cache.
     fn take_for_engine(&mut self) -> Option<Task> {
-        let listing = self.queued.iter().position(|task| matches!(task.job, Job::List(_)));
+        let listing = self.queued.iter().rposition(|task| matches!(task.job, Job::List(_)));
         self.queued.remove(listing.unwrap_or(0))
     }
 }
