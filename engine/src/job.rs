@@ -69,6 +69,7 @@ pub struct Listing {
     /// Whether a name was left out because it is longer than [`MAX_NAME`].
     pub(crate) had_long_name: bool,
     pub(crate) fault: Option<Fault>,
+    /// Which of the names that rules come from are among those so far.
     pub(crate) markers: Markers,
     path: Vec<u8>,
     text: Vec<u8>,
@@ -143,6 +144,7 @@ impl Listing {
                 self.stamp = None;
                 self.clear();
             } else if self.known_files > 0 {
+                // An added `.gitignore` must not count as a file too many, which would leave out the stats.
                 self.known_files = self.files.len();
             }
         }

@@ -38,7 +38,7 @@ pub(super) struct Merge {
     next_known: usize,
     /// Whether the known files and subdirectories were let in by the rules that are still in force.
     is_judged: bool,
-    /// Whether the known files are sure to be source, for that reason or because git tracks them all.
+    /// Whether the known files are sure to be source, because `is_judged` holds or git tracks them all.
     admits_known_files: bool,
     /// Whether the files that have an entry are queued for a stat now, and not left to later rounds.
     checks_known_files: bool,

@@ -23,9 +23,10 @@ use crate::platform::{Fault, Platform, WatchFault, WatchHints, WatchMode};
 use crate::time::Now;
 use crate::tree::{DirId, FileId};
 
-/// With this many jobs queued for each worker, none runs dry while the engine's thread does a job of its own.
+/// The most jobs that are queued for each worker.
 const JOBS_PER_WORKER: usize = 12;
-/// New jobs are made once each worker has only this many left. Making several in a row finds more in the caches.
+/// New jobs are made, several in a row, once each worker has only this many left. That is enough for none to run dry while the
+/// engine's thread does a job of its own.
 const REFILL_AT: usize = 8;
 
 /// The work that the current round has queued, in the order in which it is taken.
