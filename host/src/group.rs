@@ -189,10 +189,16 @@ impl ProcessGroup {
             return false;
         }
         terminal.set_foreground(None);
-        if restores_modes && let Some(modes) = &self.saved_modes {
-            terminal.restore(modes);
+        if restores_modes {
+            self.restore_modes();
         }
         true
+    }
+
+    fn restore_modes(&self) {
+        if let Some((terminal, modes)) = self.terminal.as_ref().zip(self.saved_modes.as_ref()) {
+            terminal.restore(modes);
+        }
     }
 
     /// Sends the group SIGTERM, and SIGKILL after the grace period. Returns when the group is gone.
@@ -207,18 +213,20 @@ impl ProcessGroup {
         let mut is_gone = false;
         if first != Signal::KILL {
             self.signal(first);
-            // The watchdog takes these two for the terminal's, so a new one has to listen for that.
-            if self.options.reports_interrupts && matches!(first, Signal::INT | Signal::QUIT) {
-                self.leader.sync_watchdog();
-            }
             is_gone = self.leader.group_ends_by(clock::elapsed().saturating_add(self.options.grace));
         }
-        // This comes before the SIGKILL, which ends the watchdog too.
-        self.take_terminal_back(true);
-        was_interrupted |= self.was_interrupted_at_all();
+        let had_terminal = self.take_terminal_back(false);
+        // The watchdog cannot tell the terminal's signals from ours, nor from those that the command passes on to its group.
+        if !matches!(first, Signal::INT | Signal::QUIT) {
+            // This comes before the SIGKILL, which ends the watchdog too.
+            was_interrupted |= self.was_interrupted_at_all();
+        }
         if !is_gone {
             self.signal(Signal::KILL);
             self.leader.group_ends_by(clock::elapsed() + KILL_TIMEOUT);
+        }
+        if had_terminal {
+            self.restore_modes();
         }
         was_interrupted
     }

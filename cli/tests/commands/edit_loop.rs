@@ -4,7 +4,7 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use treewake_testkit::{Lab, Terminal};
+use treewake_testkit::Lab;
 
 use crate::helpers::{Site, await_end, kill, ops};
 use crate::queries::both_ways;
@@ -202,17 +202,6 @@ fn clear_wipes_a_terminal_before_each_run_and_ctrl_c_ends_a_restart() {
     terminal.expect("status 0");
 }
 
-/// Starts a restarting watch on a terminal, with a command that survives `signal` once and ends on Ctrl-C. Returns the
-/// terminal and the command's pid.
-fn watch_of_a_slow_quitter(lab: &Lab, signal: &str) -> (Terminal, Pid) {
-    let mut terminal = shell(lab);
-    let script = format!("trap \"trap - {signal}; echo asked\" {signal}; echo up $$ .; read a; read b");
-    terminal.send(&format!("treewake watch -r --signal {signal} --grace 1h -- sh -c '{script}'; echo status $?\n"));
-    terminal.expect("up ");
-    let command = pid(&terminal.expect(" ."));
-    (terminal, command)
-}
-
 /// Returns the other member of the group of a command that has no children.
 fn watchdog_of(command: Pid) -> Option<Pid> {
     let pids = treewake_platform::process::inspect::pids().expect("all processes");
@@ -223,8 +212,11 @@ fn watchdog_of(command: Pid) -> Option<Pid> {
 #[test]
 fn ctrl_c_during_a_restart_counts_even_if_the_command_ends_before_the_watchdog_runs() {
     let lab = Lab::repo();
-    let (mut terminal, command) = watch_of_a_slow_quitter(&lab, "TERM");
-    let watchdog = watchdog_of(command).expect("a watchdog");
+    let mut terminal = shell(&lab);
+    let script = "trap \"trap - TERM; echo asked\" TERM; echo up $$ .; read a; read b";
+    terminal.send(&format!("treewake watch -r --grace 1h -- sh -c '{script}'; echo status $?\n"));
+    terminal.expect("up ");
+    let watchdog = watchdog_of(pid(&terminal.expect(" ."))).expect("a watchdog");
     lab.sh("echo 1 >a");
     terminal.expect("asked");
     // The watch follows its signal with a SIGCONT, which may still be to come.
@@ -236,15 +228,21 @@ fn ctrl_c_during_a_restart_counts_even_if_the_command_ends_before_the_watchdog_r
 }
 
 #[test]
-fn ctrl_c_is_told_from_the_sigint_that_restarts_the_command() {
+fn a_command_that_passes_its_restart_signal_on_to_its_group_does_not_end_the_watch() {
     let lab = Lab::repo();
-    let (mut terminal, command) = watch_of_a_slow_quitter(&lab, "INT");
-    let first = watchdog_of(command).expect("a watchdog");
+    let mut terminal = shell(&lab);
+    let script = "trap \"echo asked; read a; trap - INT; kill -INT 0\" INT; echo up $$ .; read a; read b";
+    terminal.send(&format!("treewake watch -r --signal INT --grace 1h -- sh -c '{script}'; echo status $?\n"));
+    terminal.expect("up ");
+    terminal.expect(" .");
     lab.sh("echo 1 >a");
     terminal.expect("asked");
-    eventually("the group was guarded again", || watchdog_of(command).is_some_and(|watchdog| watchdog != first));
+    terminal.send("\n");
+    terminal.expect("up ");
+    terminal.send("\n\n");
+    terminal.expect("waiting for changes");
     terminal.send("\x03");
-    assert!(!terminal.expect("status 0").contains("up"));
+    terminal.expect("status 0");
 }
 
 #[test]

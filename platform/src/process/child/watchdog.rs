@@ -11,7 +11,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, setpgid};
 
 /// A line on the pipe dismisses the watchdog, and the pipe's end sets it off. `$1` is the grace period in seconds.
 ///
@@ -50,7 +50,8 @@ impl Watchdog {
         // Nothing in the environment may configure the shell, and it must keep no directory or stream of ours in use.
         shell.env_clear().env("PATH", path).current_dir("/");
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let ignore_signals = move || {
+        let group = Pid::from_raw(group as i32).ok_or(io::ErrorKind::InvalidInput)?;
+        let join_group = move || {
             for signal in 1..=MAX_SIGNAL {
                 let is_reported = options.reports_interrupts && matches!(signal, libc::SIGINT | libc::SIGQUIT);
                 // The shell needs SIGCHLD to wait for `sleep`.
@@ -59,10 +60,11 @@ impl Watchdog {
                     unsafe { libc::signal(signal, libc::SIG_IGN) };
                 }
             }
-            Ok(())
+            // This comes last, since a stop signal to the group would otherwise hold up the exec, and the spawn with it.
+            Ok(setpgid(None, Some(group))?)
         };
         // SAFETY: the closure makes only async-signal-safe calls, and allocates nothing.
-        unsafe { shell.process_group(group as i32).pre_exec(ignore_signals) };
+        unsafe { shell.pre_exec(join_group) };
         shell.spawn().map(Self)
     }
 
