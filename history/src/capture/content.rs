@@ -29,14 +29,7 @@ impl Capture<'_> {
     /// Stores the contents of the files among a directory's `items`, or notes why not.
     pub(super) fn keep_files(&mut self, prefix: &[u8], items: &[Item]) -> Result<()> {
         for items in items.chunks(READ_AHEAD) {
-            let mut missing: Vec<(Vec<u8>, &Entry)> = Vec::new();
-            for (name, child) in items {
-                if let Child::File(entry) = child
-                    && !self.batch.has_content(Key::File(entry.hash))?
-                {
-                    missing.push(([prefix, name].concat(), entry));
-                }
-            }
+            let missing = self.store.read(|| self.missing_files(prefix, items))?;
             if missing.len() > 1 {
                 let wanted = missing.iter().filter(|(_, entry)| entry.size <= self.limits.file);
                 self.disk.read_ahead(wanted.map(|(path, _)| &path[..]));
@@ -50,6 +43,19 @@ impl Capture<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Returns the path and the entry of each file among `items` whose content is neither stored nor queued.
+    fn missing_files<'i>(&self, prefix: &[u8], items: &'i [Item]) -> Result<Vec<(Vec<u8>, &'i Entry)>> {
+        let mut missing = Vec::new();
+        for (name, child) in items {
+            if let Child::File(entry) = child
+                && !self.batch.has_content(Key::File(entry.hash))?
+            {
+                missing.push(([prefix, name].concat(), entry));
+            }
+        }
+        Ok(missing)
     }
 
     /// Stores a content that the store lacks, or notes why not.

@@ -185,6 +185,12 @@ impl Store {
         Ok(result)
     }
 
+    /// Runs many lookups under one lock. `work` must be short and must not write, since the log cannot be emptied meanwhile.
+    pub(crate) fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Deferred)?;
+        work()
+    }
+
     /// Runs `work` with every commit synced before it returns. That makes all earlier commits durable too.
     pub(crate) fn durably<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
