@@ -68,7 +68,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// Restores one entry, or a removal. The first argument remembers the last directory, since neighbours come
-    /// together.
+    /// together. It is inlined, and [`Self::change_dir`] is not, so that no row's entry is copied for a call.
     #[inline(always)]
     fn restore_one(
         &mut self,

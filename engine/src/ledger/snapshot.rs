@@ -105,7 +105,7 @@ impl<S: Store> Snapshot<S> {
     }
 }
 
-/// One file of a snapshot.
+/// One file of a snapshot. It is overwritten in place, since returning each row slows a large load.
 struct Row {
     path: Vec<u8>,
     entry: Entry,
