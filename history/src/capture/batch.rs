@@ -1,11 +1,12 @@
 //! Gathers compressed objects in memory, and writes each batch of them in one short transaction.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use treewake_engine::Digest;
 use zstd::zstd_safe::CParameter;
 
 use crate::error::{Error, Result};
-use crate::store::{Key, Lease, Store};
+use crate::store::{ContentFilter, Key, Lease, Object, Store};
 use crate::tree::node::Node;
 
 /// A batch is written once it holds a number of bytes between these. The larger one bounds memory and other writers' wait.
@@ -18,10 +19,19 @@ const COMPRESSION_LEVEL: i32 = 1;
 enum Write {
     /// The next chunk of the content that is being read.
     Chunk(Vec<u8>),
-    /// The chunks since the last of these are a whole content, which has this key. With `None` they are worthless.
-    EndContent(Option<Key>),
+    /// The chunks since the last of these are a whole content, which has this hash. With `None` they are worthless.
+    EndContent(Option<Digest>),
     /// A directory's node, compressed, and the objects that it refers to.
     Node(Key, Vec<u8>, Vec<Key>),
+}
+
+/// What one transaction knows of its own rows, which saves looking them up.
+#[derive(Default)]
+struct Added {
+    /// The highest id that an object has ever had, unless that must be read again.
+    last_id: Option<i64>,
+    /// The new contents that no node has referred to yet.
+    contents: HashMap<Key, Object>,
 }
 
 /// The objects of one capture on their way into the store.
@@ -30,7 +40,9 @@ pub(super) struct Batch<'a> {
     compressor: Option<zstd::bulk::Compressor<'static>>,
     writes: Vec<Write>,
     /// The contents in `writes`.
-    queued: HashSet<Key>,
+    queued: HashSet<Digest>,
+    /// The way to the contents in the store.
+    pub(super) stored: ContentFilter,
     /// The bytes in `writes`.
     pub(super) queued_bytes: u64,
     /// The bytes in earlier batches.
@@ -54,6 +66,7 @@ impl<'a> Batch<'a> {
             compressor: None,
             writes: Vec::new(),
             queued: HashSet::new(),
+            stored: ContentFilter::default(),
             queued_bytes: 0,
             written_bytes: 0,
             objects: 0,
@@ -71,8 +84,8 @@ impl<'a> Batch<'a> {
     }
 
     /// Returns true if a content is stored or queued.
-    pub(super) fn has_content(&self, key: Key) -> Result<bool> {
-        Ok(self.queued.contains(&key) || self.store.is_complete(key)?)
+    pub(super) fn has_content(&mut self, hash: Digest) -> Result<bool> {
+        Ok(self.queued.contains(&hash) || self.stored.is_stored(self.store, hash)?)
     }
 
     fn compress(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
@@ -98,9 +111,9 @@ impl<'a> Batch<'a> {
     }
 
     /// Ends the content whose chunks were just added. With `None` they are thrown away.
-    pub(super) fn end_content(&mut self, key: Option<Key>) {
-        self.queued.extend(key);
-        self.add_row(Write::EndContent(key));
+    pub(super) fn end_content(&mut self, hash: Option<Digest>) {
+        self.queued.extend(hash);
+        self.add_row(Write::EndContent(hash));
     }
 
     pub(super) fn add_node(&mut self, key: Key, node: &Node) -> Result<()> {
@@ -127,18 +140,24 @@ impl<'a> Batch<'a> {
 
     /// Writes what is queued. Call this in a transaction.
     pub(super) fn write(&mut self) -> Result<()> {
-        let mut chunks = Vec::new();
+        let (mut chunks, mut added) = (Vec::new(), Added::default());
         for write in std::mem::take(&mut self.writes) {
             match write {
                 Write::Chunk(frame) => chunks.push(frame),
-                Write::EndContent(key) => self.write_content(key, std::mem::take(&mut chunks))?,
-                Write::Node(key, frame, children) => self.write_node(key, &frame, &children)?,
+                Write::EndContent(hash) => {
+                    if !self.try_write_new_content(hash, &chunks, &mut added)? {
+                        self.write_content(hash.map(Key::File), &chunks)?;
+                        added.last_id = None;
+                    }
+                    chunks.clear();
+                }
+                Write::Node(key, frame, children) => self.write_node(key, &frame, &children, &mut added)?,
             }
         }
         if !chunks.is_empty() {
             self.extend_partial(&chunks)?;
         }
-        self.queued.clear();
+        self.queued.drain().for_each(|hash| self.stored.add(hash));
         self.written_bytes += std::mem::take(&mut self.queued_bytes);
         Ok(())
     }
@@ -161,7 +180,19 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn write_content(&mut self, key: Option<Key>, chunks: Vec<Vec<u8>>) -> Result<()> {
+    /// Stores a content with one search of the index, and returns true, if it has no row yet and all its chunks are at hand.
+    fn try_write_new_content(&self, hash: Option<Digest>, chunks: &[Vec<u8>], added: &mut Added) -> Result<bool> {
+        let (Some(hash), None) = (hash, self.partial) else { return Ok(false) };
+        let id = added.last_id.map_or_else(|| self.store.last_object_id(), Ok)?.saturating_add(1);
+        if !self.store.add_new_content(id, hash, self.lease.as_ref())? {
+            return Ok(false);
+        }
+        added.last_id = Some(id);
+        added.contents.insert(Key::File(hash), Object { id, data: Some(id), is_complete: true });
+        (0..).zip(chunks).try_for_each(|(index, frame)| self.store.add_chunk(id, index, frame)).map(|()| true)
+    }
+
+    fn write_content(&mut self, key: Option<Key>, chunks: &[Vec<u8>]) -> Result<()> {
         let store = self.store;
         let existing = key.map(|key| store.find(key)).transpose()?.flatten();
         if existing.is_some_and(|object| object.data.is_none()) {
@@ -175,23 +206,26 @@ impl<'a> Batch<'a> {
         let object = existing.map_or_else(|| store.add_object(key, self.lease.as_ref()), Ok)?;
         let (data, first_index) = partial.unwrap_or((object.id, 0));
         for (index, frame) in (first_index..).zip(chunks) {
-            store.add_chunk(data, index, &frame)?;
+            store.add_chunk(data, index, frame)?;
         }
         store.set_data(object.id, Some(data))?;
         // The chunks now belong to the row that has the key.
         partial.map_or(Ok(()), |(id, _)| store.delete_object(id, None))
     }
 
-    fn write_node(&mut self, key: Key, frame: &[u8], children: &[Key]) -> Result<()> {
+    fn write_node(&mut self, key: Key, frame: &[u8], children: &[Key], added: &mut Added) -> Result<()> {
         let store = self.store;
+        added.last_id = None;
         let object = store.find(key)?.map_or_else(|| store.add_object(Some(key), self.lease.as_ref()), Ok)?;
         if object.is_complete {
             return Ok(());
         }
         let mut is_complete = true;
         for &child_key in children {
+            let child =
+                added.contents.remove(&child_key).map_or_else(|| store.find(child_key), |child| Ok(Some(child)))?;
             // A child that is not kept still gets a row, which counts its references until a later capture fills it.
-            let child = store.find(child_key)?.map_or_else(|| store.add_object(Some(child_key), None), Ok)?;
+            let child = child.map_or_else(|| store.add_object(Some(child_key), None), Ok)?;
             self.has_lost_objects |= !child.is_complete && !self.omitted.contains(&child_key);
             is_complete &= child.is_complete;
             if object.data.is_none() {

@@ -29,7 +29,8 @@ impl Capture<'_> {
     /// Stores the contents of the files among a directory's `items`, or notes why not.
     pub(super) fn keep_files(&mut self, prefix: &[u8], items: &[Item]) -> Result<()> {
         for items in items.chunks(READ_AHEAD) {
-            let missing = self.store.read(|| self.missing_files(prefix, items))?;
+            let store = self.store;
+            let missing = store.read(|| self.missing_files(prefix, items))?;
             if missing.len() > 1 {
                 let wanted = missing.iter().filter(|(_, entry)| entry.size <= self.limits.file);
                 self.disk.read_ahead(wanted.map(|(path, _)| &path[..]));
@@ -37,7 +38,7 @@ impl Capture<'_> {
             // Several of the files may be equal.
             let mut tried = HashSet::new();
             for (path, entry) in missing {
-                if tried.insert(entry.hash) || !self.batch.has_content(Key::File(entry.hash))? {
+                if tried.insert(entry.hash) || !self.batch.has_content(entry.hash)? {
                     self.keep_file(&path, entry)?;
                 }
             }
@@ -46,11 +47,12 @@ impl Capture<'_> {
     }
 
     /// Returns the path and the entry of each file among `items` whose content is neither stored nor queued.
-    fn missing_files<'i>(&self, prefix: &[u8], items: &'i [Item]) -> Result<Vec<(Vec<u8>, &'i Entry)>> {
+    fn missing_files<'i>(&mut self, prefix: &[u8], items: &'i [Item]) -> Result<Vec<(Vec<u8>, &'i Entry)>> {
+        self.batch.stored.refresh(self.store)?;
         let mut missing = Vec::new();
         for (name, child) in items {
             if let Child::File(entry) = child
-                && !self.batch.has_content(Key::File(entry.hash))?
+                && !self.batch.has_content(entry.hash)?
             {
                 missing.push(([prefix, name].concat(), entry));
             }
@@ -99,7 +101,7 @@ impl Capture<'_> {
             self.progress.bytes += wanted;
             self.report_progress()?;
         };
-        self.batch.end_content(if omission.is_none() { Some(Key::File(entry.hash)) } else { None });
+        self.batch.end_content(omission.is_none().then_some(entry.hash));
         self.flush_if_full()?;
         Ok(omission)
     }

@@ -4,6 +4,7 @@
 //! counts right. Files are read and compressed between transactions, never inside one.
 
 mod collect;
+mod content_filter;
 mod counts;
 #[cfg(fuzzing)]
 mod fuzzing;
@@ -26,8 +27,9 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
 
+pub(crate) use self::content_filter::ContentFilter;
 pub(crate) use self::lease::Lease;
-pub(crate) use self::objects::{CHUNK_SIZE, Key};
+pub(crate) use self::objects::{CHUNK_SIZE, Key, Object};
 pub use self::points::{Gap, GapKind, NewPoint, Point, PointKind, Timeline, Usage};
 use self::wait::Wait;
 use crate::error::{Error, Result};

@@ -75,6 +75,21 @@ impl Store {
         Ok(Object { id: self.db.last_insert_rowid(), data: None, is_complete: false })
     }
 
+    /// Returns the highest id that an object has ever had.
+    pub(crate) fn last_object_id(&self) -> Result<i64> {
+        let counted = self.number("SELECT seq FROM sqlite_sequence WHERE name = 'objects'")?;
+        // Like SQLite, this does not rely on the counter alone.
+        Ok(counted.max(self.number("SELECT max(id) FROM objects")?))
+    }
+
+    /// Adds a content's row under an `id` that was never used, which is also the number of its chunks. Returns false, and does
+    /// nothing, if the content has a row already.
+    pub(crate) fn add_new_content(&self, id: i64, hash: Digest, lease: Option<&Lease>) -> Result<bool> {
+        let sql = "INSERT INTO objects (id, key, refs, data, complete, lease) VALUES (?1, ?2, 0, ?1, 0, ?3)
+                   ON CONFLICT (key) DO NOTHING";
+        Ok(self.execute(sql, params![id, Key::File(hash).to_bytes(), lease.map(|lease| lease.id)])? == 1)
+    }
+
     pub(crate) fn add_chunk(&self, data: i64, index: u32, bytes: &[u8]) -> Result<()> {
         let id = chunk_ids(data)[0] + i64::from(index);
         self.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?)", params![id, bytes]).map(drop)
