@@ -28,11 +28,9 @@ impl Digest {
     /// Returns the hex digits as ASCII. BLAKE3's own conversion is so slow that it shows in the time of a manifest.
     #[doc(hidden)]
     pub fn hex_digits(&self) -> [u8; 64] {
-        const DIGITS: &[u8; 16] = b"0123456789abcdef";
         let mut digits = [0; 64];
-        for (pair, &byte) in digits.as_chunks_mut().0.iter_mut().zip(&self.0) {
-            *pair = [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]];
-        }
+        // It fails only if the lengths do not fit.
+        let _ = const_hex::encode_to_slice(self.0, &mut digits);
         digits
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::floor::Names;
+use super::floor::{Names, time_indexing};
 use super::git::overview::costs;
 use super::git::truth::{items, text};
 use super::history::tree::Tree;
@@ -86,8 +86,11 @@ pub(super) fn files(rig: &Rig) -> Result<()> {
         in_turns(rig.scaled(7), [&mut || small.time_first_checkpoint(), &mut || large.time_first_checkpoint()])?;
     let [usual_name, tenfold_name] = size_names(usual, "files");
     let [floor_at_usual, floor_at_tenfold] = [&small, &large].map(|tree| Samples(tree.floor.clone()));
+    let [index_at_usual, index_at_tenfold] =
+        in_turns(rig.scaled(7), [&mut || time_indexing(usual), &mut || time_indexing(10 * usual)])?;
     for (name, at_usual, at_tenfold) in [
         ("only reading and hashing them", floor_at_usual, floor_at_tenfold),
+        ("only putting their hashes in an SQLite index", index_at_usual, index_at_tenfold),
         ("first checkpoint", at_usual, at_tenfold),
     ] {
         rig.add(Row::new(format!("{tenfold_name}: {name}"), Unit::Seconds, at_tenfold).beside(&usual_name, at_usual));

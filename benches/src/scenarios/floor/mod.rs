@@ -1,5 +1,6 @@
 //! The least work that can give an answer by content. These are no peers, but show how near treewake is to a limit.
 
+mod index;
 mod watcher;
 
 use std::collections::BTreeMap;
@@ -17,10 +18,10 @@ use rustix::fs::{AtFlags, Mode, OFlags, RawDir, inotify};
 use rustix::time::{ClockId, clock_gettime};
 use treewake_testkit::Source;
 
+pub(super) use self::index::time_indexing;
 pub(crate) use self::watcher::{WATCH_FLAG, watch};
 
 const BUFFER: usize = 64 << 10;
-const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// The names of a tree's regular files, by directory. They are known beforehand, so nothing is listed or judged.
 pub(super) struct Names(Vec<(PathBuf, Vec<PathBuf>)>);
@@ -59,8 +60,9 @@ impl Names {
             read_each(dir, names, true, |name, hash| {
                 let (path, name) = (path.as_os_str().as_bytes(), name.as_os_str().as_bytes());
                 [b"100644 ", name, b"\0", hash.as_bytes()].iter().for_each(|piece| listing.extend_from_slice(piece));
-                let hex = hash.as_bytes().map(|byte| [byte >> 4, byte & 15].map(|digit| HEX[usize::from(digit)]));
-                [hex.as_flattened(), b"  ", path, name, b"\n"].iter().for_each(|piece| lines.extend_from_slice(piece));
+                [hex(&hash).as_bytes(), b"  ", path, name, b"\n"]
+                    .iter()
+                    .for_each(|piece| lines.extend_from_slice(piece));
             })?;
             black_box((blake3::hash(&listing), lines));
             Ok(())
@@ -92,6 +94,13 @@ impl Names {
             .try_for_each(|(dir, names)| read_each(&File::open(dir)?, names, hashes, |_, hash| _ = black_box(hash)))?;
         Ok((cpu_time()? - began).as_secs_f64())
     }
+}
+
+/// Returns a hash in hex. BLAKE3's own conversion is slow enough to raise a floor.
+fn hex(hash: &blake3::Hash) -> const_hex::Buffer<32> {
+    let mut digits = const_hex::Buffer::new();
+    digits.format(hash.as_bytes());
+    digits
 }
 
 fn list(dir: &File) -> Result<()> {

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, Mode, OFlags, inotify};
 
-use super::BUFFER;
+use super::{BUFFER, hex};
 
 /// The argument that makes the rig run [`watch`].
 pub(crate) const WATCH_FLAG: &str = "--floor-watcher";
@@ -87,8 +87,8 @@ pub(crate) fn watch() -> Result<()> {
         let Some(&offset) = dir.files.get(name) else { continue };
         let hash = blake3::hash(read(&dir.open, name, &mut buffer)?);
         line.clear();
-        write!(line, r#"{{"changes":[{{"path":"{}{}","hash":"{hash}"}}],"#, dir.path, name.to_str()?)?;
-        writeln!(line, r#""digest":"{}"}}"#, update(&mut dirs, (event.wd(), offset), hash)?)?;
+        write!(line, r#"{{"changes":[{{"path":"{}{}","hash":"{}"}}],"#, dir.path, name.to_str()?, hex(&hash).as_str())?;
+        writeln!(line, r#""digest":"{}"}}"#, hex(&update(&mut dirs, (event.wd(), offset), hash)?).as_str())?;
         std::io::stdout().write_all(&line)?;
     }
 }
