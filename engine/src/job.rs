@@ -12,6 +12,8 @@ use crate::tree::{DirId, FileId};
 
 /// The room that is made for each name of a job, in bytes.
 const USUAL_NAME: usize = 32;
+/// The number of names for which a listing has room from the start, if no file of its directory is known.
+const USUAL_LISTING: usize = 32;
 
 /// A piece of work that any thread can do.
 #[derive(Debug)]
@@ -45,7 +47,8 @@ impl Span {
 
 fn sort_names(spans: &mut Vec<Span>, text: &[u8]) {
     let name = |span: &Span| &text[span.range()];
-    spans.sort_unstable_by_key(name);
+    // Most names differ in their first byte, which is compared without a call.
+    spans.sort_unstable_by_key(|span| (name(span).first().copied(), name(span)));
     // A name that is removed and made again during a listing can come up twice.
     spans.dedup_by_key(|span| name(span));
 }
@@ -88,6 +91,7 @@ pub struct Listing {
 
 impl Listing {
     pub(crate) fn new(dir: DirId, path: &[u8], reach: Reach, known_files: usize) -> Self {
+        let room = if known_files == 0 { USUAL_LISTING } else { known_files };
         Self {
             dir,
             reach,
@@ -95,8 +99,8 @@ impl Listing {
             fault: None,
             markers: Markers::default(),
             path: path.to_vec(),
-            text: Vec::with_capacity(known_files * USUAL_NAME),
-            files: Vec::with_capacity(known_files),
+            text: Vec::with_capacity(room * USUAL_NAME),
+            files: Vec::with_capacity(room),
             dirs: Vec::new(),
             known_files,
             fingerprints: Vec::with_capacity(known_files),
@@ -314,7 +318,7 @@ impl Reads {
         self.next..self.items.len()
     }
 
-    /// Notes that every request before `index` has been answered, so that any worker can go on from there.
+    /// Notes that the requests before `index` are taken care of. Once they are answered, any worker can go on from there.
     pub fn pause_at(&mut self, index: usize) {
         self.next = index;
     }

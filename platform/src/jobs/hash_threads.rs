@@ -25,6 +25,8 @@ use crate::memory::Buffer;
 struct Controls {
     cancel: AtomicBool,
     close: AtomicBool,
+    /// Whether the thread keeps its buffer between files. It does during a sweep, which may bring hundreds.
+    keeps_buffer: AtomicBool,
 }
 
 /// The engine's ends of a running thread's rings.
@@ -65,13 +67,14 @@ impl HashThreads {
         self.slots.len()
     }
 
-    /// Gives a file to the thread in a slot, which must be free.
-    pub(crate) fn start(&mut self, index: usize, path: &[u8]) {
+    /// Gives a file to the thread in a slot, which must be free. After a start with `is_sweeping`, [`Self::rest`] must follow.
+    pub(crate) fn start(&mut self, index: usize, path: &[u8], is_sweeping: bool) {
         if !matches!(self.slots[index], HashThread::Running(_)) {
             self.slots[index] = self.spawn().map_or_else(HashThread::Failed, HashThread::Running);
         }
         let HashThread::Running(slot) = &mut self.slots[index] else { return self.waker.wake() };
         slot.controls.cancel.store(false, Ordering::Relaxed);
+        slot.controls.keeps_buffer.store(is_sweeping, Ordering::Relaxed);
         // The last result may have been taken just before its wake-up was due, and nobody has looked since.
         slot.results.rearm();
         slot.paths.push(0, path);
@@ -83,6 +86,17 @@ impl HashThreads {
     pub(crate) fn cancel(&mut self, index: usize) {
         if let HashThread::Running(slot) = &self.slots[index] {
             slot.controls.cancel.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Makes the threads give back the buffers that they have kept during a sweep.
+    pub(crate) fn rest(&mut self) {
+        for slot in &self.slots {
+            if let HashThread::Running(slot) = slot
+                && slot.controls.keeps_buffer.swap(false, Ordering::Relaxed)
+            {
+                slot.thread.thread().unpark();
+            }
         }
     }
 
@@ -109,17 +123,17 @@ impl HashThreads {
         let controls = Arc::<Controls>::default();
         let (root, waker, thread_controls) = (Arc::clone(&self.root), Arc::clone(&self.waker), Arc::clone(&controls));
         let serve = move || {
-            let mut path = [0; MAX_PATH];
+            let (mut path, mut kept_buffer) = ([0; MAX_PATH], None);
             while !thread_controls.close.load(Ordering::Relaxed) {
                 requests.rearm();
                 let Some((_, path)) = requests.pop(&mut path) else {
+                    kept_buffer.take_if(|_| !thread_controls.keeps_buffer.load(Ordering::Relaxed));
                     thread::park();
                     continue;
                 };
-                // Each file gets a new buffer, so that a thread holds none while it sleeps.
                 let goes_on = || !thread_controls.cancel.load(Ordering::Relaxed);
-                let reading = match Buffer::new(READ_BUFFER) {
-                    Ok(mut buffer) => hash_any(&root, path, &mut buffer, u64::MAX, goes_on),
+                let reading = match kept_buffer.take().map_or_else(|| Buffer::new(READ_BUFFER), Ok) {
+                    Ok(buffer) => hash_any(&root, path, &mut kept_buffer.insert(buffer)[..], u64::MAX, goes_on),
                     Err(errno) => Reading::Failed(transient(errno)),
                 };
                 let (tag, record) = encode(reading);

@@ -36,6 +36,7 @@ impl Jobs for System {
 
     fn rest(&mut self) {
         self.pool = None;
+        self.hash_threads.rest();
         if let Some(watch_manager) = &mut self.watch_manager {
             watch_manager.rest();
         }
@@ -47,7 +48,7 @@ impl Jobs for System {
     }
 
     fn start_hash(&mut self, slot: usize, path: &[u8]) {
-        self.hash_threads.start(slot, path);
+        self.hash_threads.start(slot, path, self.pool.is_some());
     }
 
     fn cancel_hash(&mut self, slot: usize) {

@@ -1,7 +1,7 @@
 //! Hashing one file. Nothing here allocates.
 
 use std::ffi::CStr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 
 use rustix::io::Errno;
 use treewake_engine::Digest;
@@ -72,6 +72,12 @@ impl OpenFile {
     ) -> Reading {
         hasher::hash(&mut Source(root, self.fd.as_fd()), self.stat, buffer, prefetched, proceed)
     }
+}
+
+/// Closes a descriptor. A drop would go through libc, which in a process with threads adds two atomic operations to each call.
+pub(super) fn close(fd: OwnedFd) {
+    // SAFETY: the descriptor was owned, so it is open, and nothing uses its number afterwards.
+    unsafe { rustix::io::close(fd.into_raw_fd()) }
 }
 
 /// An open file, as the hasher reads it.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use treewake_engine::Mode;
@@ -13,7 +14,7 @@ use treewake_engine::limits::{LARGE_FILE, READ_BUFFER};
 use treewake_engine::platform::{Kind, Reading};
 
 use super::cold::{MAX_IN_FLIGHT, Window};
-use super::file::OpenFile;
+use super::file::{OpenFile, close};
 use crate::clock;
 use crate::fs::root::{LISTING, Progress, Root};
 use crate::fs::stat::{fault, transient, with_c_path};
@@ -22,6 +23,9 @@ use crate::os::files::{LOOKUP_ONLY, disk_reads, for_each_entry, read_if_cached};
 
 /// A listing looks at its limit once for this many names.
 const NAMES_PER_CHECK: usize = 256;
+/// The most files that are opened in a row, and closed in a row once they are hashed. All threads share one table of
+/// descriptors, and this keeps it from moving between the cores' caches for every file.
+const MAX_GROUP: usize = 16;
 
 /// A job, as the workers pass it around.
 pub(crate) struct Task {
@@ -173,44 +177,33 @@ impl Worker {
     fn read(&mut self, reads: &mut Reads, buffer: &mut [u8], limit: Limit<'_>) -> Outcome {
         let root = Arc::clone(&self.root);
         let indexes = reads.indexes();
-        let (mut outcome, mut end, mut bytes) = (Outcome::Done, indexes.end, 0);
-        let mut dir: Option<Result<OwnedFd, Errno>> = None;
-        for index in indexes.clone() {
-            if index > indexes.start && limit.is_reached() {
+        let (mut outcome, mut bytes, mut dir) = (Outcome::Done, 0, None);
+        'job: while !reads.indexes().is_empty() {
+            if reads.indexes().start > indexes.start && limit.is_reached() {
                 outcome = Outcome::Paused;
-                end = index;
                 break;
             }
-            let request = reads.request(index);
-            dir.take_if(|_| reads.request(index - 1).dir != request.dir);
-            let dir = dir.get_or_insert_with(|| root.open_inside(request.dir, LOOKUP_ONLY));
-            let opened = dir.as_ref().map_err(|&errno| errno).and_then(|dir| {
-                let open = |name: &_| Ok(OpenFile::at(&root, dir.as_fd(), name, request.prior, LARGE_FILE, buffer));
-                with_c_path(request.name, c".", open)
-            });
-            let file = match opened.unwrap_or_else(|errno| Err(Reading::Failed(fault(errno)))) {
-                Ok(file) => file,
-                Err(answer) => {
-                    reads.answer(index, answer);
+            let mut hashed = ArrayVec::<_, MAX_GROUP>::new();
+            for (index, file) in self.open_group(reads, &mut dir, buffer, limit) {
+                let prefetched = self.read_if_warm(&file, buffer);
+                if prefetched.is_none() && matches!(limit, Limit::Deadline(_)) {
+                    outcome = Outcome::NeedsDisk;
+                    reads.pause_at(index);
+                    break 'job;
+                }
+                bytes += file.stat.size;
+                if let Some(prefetched) = prefetched {
+                    reads.answer(index, file.hash(&root, buffer, prefetched, |_| true));
+                    hashed.push(file.fd);
                     continue;
                 }
-            };
-            let prefetched = self.read_if_warm(&file, buffer);
-            if prefetched.is_none() && matches!(limit, Limit::Deadline(_)) {
-                outcome = Outcome::NeedsDisk;
-                end = index;
-                break;
+                let window = self.window.get_or_insert_with(|| Window::new(self.descriptors.min(MAX_IN_FLIGHT)));
+                window.add(index, file);
+                if window.is_full() {
+                    window.flush(&root, buffer, |index, reading| reads.answer(index, reading));
+                }
             }
-            bytes += file.stat.size;
-            if let Some(prefetched) = prefetched {
-                reads.answer(index, file.hash(&root, buffer, prefetched, |_| true));
-                continue;
-            }
-            let window = self.window.get_or_insert_with(|| Window::new(self.descriptors.min(MAX_IN_FLIGHT)));
-            window.add(index, file);
-            if window.is_full() {
-                window.flush(&root, buffer, |index, reading| reads.answer(index, reading));
-            }
+            hashed.into_iter().for_each(close);
         }
         if let Some(window) = &mut self.window {
             window.flush(&root, buffer, |index, reading| reads.answer(index, reading));
@@ -220,9 +213,42 @@ impl Worker {
             self.last_job_was_cold = blocks > self.disk_reads;
             self.disk_reads = blocks;
         }
-        reads.pause_at(end);
-        root.advance(Progress { files: (end - indexes.start) as u64, bytes, ..Progress::default() });
+        root.advance(Progress { files: (reads.indexes().start - indexes.start) as u64, bytes, ..Progress::default() });
         outcome
+    }
+
+    /// Takes the job's next few requests. It answers those that need no read, and returns the open files of the others with
+    /// their indexes. `dir` keeps the directory of the last request open from one call to the next.
+    fn open_group(
+        &self,
+        reads: &mut Reads,
+        dir: &mut Option<Result<OwnedFd, Errno>>,
+        buffer: &mut [u8],
+        limit: Limit<'_>,
+    ) -> ArrayVec<(usize, OpenFile), MAX_GROUP> {
+        let (mut group, mut bytes) = (ArrayVec::new(), 0);
+        for index in reads.indexes() {
+            let request = reads.request(index);
+            dir.take_if(|_| reads.request(index - 1).dir != request.dir);
+            let dir = dir.get_or_insert_with(|| self.root.open_inside(request.dir, LOOKUP_ONLY));
+            let opened = dir.as_ref().map_err(|&errno| errno).and_then(|dir| {
+                let open =
+                    |name: &_| Ok(OpenFile::at(&self.root, dir.as_fd(), name, request.prior, LARGE_FILE, buffer));
+                with_c_path(request.name, c".", open)
+            });
+            match opened.unwrap_or_else(|errno| Err(Reading::Failed(fault(errno)))) {
+                Ok(file) => {
+                    bytes += file.stat.size;
+                    group.push((index, file));
+                }
+                Err(answer) => reads.answer(index, answer),
+            }
+            reads.pause_at(index + 1);
+            if group.len() >= (self.descriptors / 4).clamp(1, MAX_GROUP) || bytes >= LARGE_FILE || limit.is_reached() {
+                break;
+            }
+        }
+        group
     }
 
     /// Returns how much of the file's start is now in `buffer`, or `None` if reading it would wait for the disk.
