@@ -31,6 +31,18 @@ fn the_rules_apply_in_order() {
 }
 
 #[test]
+fn the_earlier_rules_hold_in_a_directory_whose_files_are_all_tracked() {
+    let lab = Lab::empty();
+    lab.sh("git init -q; mkdir a b c; touch a/{.hg,f} b/{f,g} c/{f,state}; git add -A");
+    let listed = |flags: &[&str]| {
+        let mut command = command(&lab, &[], &[&["manifest", "--json"], flags].concat());
+        paths(&source_of(&Ran::of(command.env("TREEWAKE_STATE_DIR", "c/state")).json())).join(" ")
+    };
+    assert_eq!(listed(&["--cold", "--no-builtin"]), "a/f b/f b/g c/f");
+    assert_eq!(listed(&["--cold", "--exclude", "g"]), "a/f b/f c/f");
+}
+
+#[test]
 fn the_default_root_is_the_worktrees_top() {
     let lab = Lab::repo();
     let ran = Ran::of(command(&lab, &[], &["manifest", "--digest"]).current_dir(lab.root.join("src/deep")));
@@ -76,6 +88,8 @@ fn a_commands_own_output_is_not_source_with_a_helper_with_state_and_with_neither
         let listed = site.sh(&format!("'{BINARY}' manifest --json >only/sums 2>log; cat only/sums"));
         let listed: Value = serde_json::from_slice(&listed).unwrap();
         assert_eq!((source_of(&listed), &listed["digest"]), (expected.clone(), &digest(&expected).into()), "{set_up}");
+        let plain = site.sh(&format!("'{BINARY}' manifest --glob sums --glob log >only/sums 2>log; cat only/sums"));
+        assert_eq!(plain, b"", "{set_up}");
     }
     let script = format!("ln only/sums src/twin; '{BINARY}' explain src/twin link >only/sums; cat only/sums");
     let explained = "src/twin: excluded (control)  this command's own output\nlink: source  no rule excludes it\n";

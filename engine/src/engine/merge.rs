@@ -40,6 +40,8 @@ pub(super) struct Merge {
     is_judged: bool,
     /// Whether the known files are sure to be source, because `is_judged` holds or git tracks them all.
     admits_known_files: bool,
+    /// Whether the listed files are sure to be source, because git tracks them all.
+    admits_listed_files: bool,
     /// Whether the files that have an entry are queued for a stat now, and not left to later rounds.
     checks_known_files: bool,
     /// Whether the directory has appeared since the first scan.
@@ -94,6 +96,7 @@ impl<P: Platform> Engine<P> {
         }
         let is_judged = self.tree.state_mut(dir).start_judging(self.rules_version);
         self.sweep.merge = Some(Merge {
+            admits_listed_files: self.reads_files && self.are_first_files_tracked(&listing),
             listing,
             reach,
             stage,
@@ -116,6 +119,18 @@ impl<P: Platform> Engine<P> {
         self.budget.spend(files.len() * cost::LOOK);
         let names = files.iter().map(|&file| tree.file_name(file));
         self.rules.admits_as_tracked(tree.state(dir).scope(), self.paths.child(tree, dir, b""), names)
+    }
+
+    /// Returns true if a directory has no known files and the index lets in all the listed ones, which spares a first scan
+    /// most of its verdicts.
+    fn are_first_files_tracked(&mut self, listing: &Listing) -> bool {
+        let (dir, count) = (listing.dir, listing.file_count());
+        if !self.tree.dir(dir).files().is_empty() || count > MAX_NAMES_AT_ONCE {
+            return false;
+        }
+        self.budget.spend(count * cost::LOOK);
+        let names = (0..count).filter_map(|index| listing.file(index));
+        self.rules.admits_as_tracked(self.tree.state(dir).scope(), self.paths.child_of_path(listing.path(), b""), names)
     }
 
     /// Takes a merge further, until the budget is spent, the batch is full or a removal must come first. It is put back
@@ -167,7 +182,8 @@ impl<P: Platform> Engine<P> {
         }
         let path = self.paths.child_of_path(merge.listing.path(), name);
         let is_too_long = path.is_too_long();
-        let is_source = self.rules.file_exclusion(self.tree.state(dir).scope(), path).is_none();
+        let is_source =
+            merge.admits_listed_files || self.rules.file_exclusion(self.tree.state(dir).scope(), path).is_none();
         self.spend_on_verdict(dir);
         if !is_source {
             // What was made in a new directory before its watch gave no event. A known file of this name is removed

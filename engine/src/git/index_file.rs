@@ -147,8 +147,8 @@ impl EntryParser {
         if path.len() >= MAX_INDEX_PATH {
             return Err(GARBLED);
         }
-        let [mode, size] =
-            [24, 36].map(|at| u32::from_be_bytes([fixed[at], fixed[at + 1], fixed[at + 2], fixed[at + 3]]));
+        let word = |at: usize| u32::from_be_bytes([fixed[at], fixed[at + 1], fixed[at + 2], fixed[at + 3]]);
+        let (mode, size) = (word(24), word(36));
         visit(IndexEntry { path, mode, size, id: &fixed[STAT_LEN..], skip_worktree: more_flags & SKIP_WORKTREE != 0 });
         Ok(Some(len))
     }

@@ -160,8 +160,14 @@ fn compare(text: &[u8], head: &[u8], tail: &[u8], skip: usize) -> (usize, Orderi
 
 /// Returns the length of the common prefix, comparing eight bytes at a time.
 fn shared_len(a: &[u8], b: &[u8]) -> usize {
-    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).take_while(|(a, b)| a == b).count() * 8;
-    words + a[words..].iter().zip(&b[words..]).take_while(|(a, b)| a == b).count()
+    let mut len = 0;
+    for (&a, &b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
+        match u64::from_le_bytes(a) ^ u64::from_le_bytes(b) {
+            0 => len += 8,
+            differing => return len + differing.trailing_zeros() as usize / 8,
+        }
+    }
+    len + a[len..].iter().zip(&b[len..]).take_while(|(a, b)| a == b).count()
 }
 
 fn read_record<'a>(records: &mut &'a [u8]) -> Option<Record<'a>> {

@@ -215,20 +215,22 @@ impl Rules {
         self.judge(scope, path, false, true).class().category()
     }
 
-    /// Returns true if rule 4 lets in all these files, which were source before. That is quicker than a verdict on each, and
-    /// false says nothing about them. `dir` is the path of their directory with a slash at its end.
+    /// Returns true if rule 4 lets in all these files. That is quicker than a verdict on each, and false says nothing about
+    /// them. `dir` is the path of their directory with a slash at its end.
     pub(crate) fn admits_as_tracked<'n>(
         &self,
         scope: &Scope,
         dir: &PathBuffer,
-        names: impl Iterator<Item = &'n [u8]>,
+        names: impl Iterator<Item = &'n [u8]> + Clone,
     ) -> bool {
-        // Of the earlier rules, only these can exclude a file that has been source.
+        // These, and the names of version control, are all the ways in which an earlier rule can exclude a file.
         let may_exclude = matches!(scope.class, Class::Control | Class::Generated)
             || !self.excludes.patterns().is_empty()
-            || scope.repo.as_ref().is_some_and(|repo| !repo.git_dirs.is_empty());
+            || scope.repo.as_ref().is_some_and(|repo| !repo.git_dirs.is_empty())
+            || self.state_dir.as_ref().is_some_and(|state| state.starts_with(dir.absolute()));
         let lookup = self.index_of(scope, dir).filter(|lookup| !may_exclude && lookup.composer.is_none());
-        lookup.is_some_and(|lookup| lookup.index.tracked.contains_all(lookup.path, names))
+        lookup.is_some_and(|lookup| lookup.index.tracked.contains_all(lookup.path, names.clone()))
+            && !names.clone().any(builtin::is_version_control)
     }
 
     /// Returns the class of the directory at `path`, before its own contents are looked at.
