@@ -59,6 +59,7 @@ pub mod internal {
 
     pub use crate::api::error::shown;
     pub use crate::api::json::{Bytes, bytes_field, hex, path_field, rfc3339};
+    pub use crate::api::scanned::Scanned;
     pub use crate::api::touched::{TouchPosition, Touched};
     pub use crate::client::agent::{AgentEvent, AgentNews, AgentReport};
     pub use crate::client::{BatchWait, WaitState, statuses};

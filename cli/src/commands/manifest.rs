@@ -7,7 +7,7 @@ use clap::Args;
 use treewake::{File, ManifestOptions, Mode, Root};
 
 use crate::arguments::{PolicyArguments, RootArgument};
-use crate::console::{Console, Outcome};
+use crate::console::{Answer, Console, Outcome};
 use crate::filter::FilterArgs;
 use crate::render::style::DIM;
 use crate::render::units::path;
@@ -33,35 +33,39 @@ pub(crate) fn run(arguments: &Arguments, console: &mut Console) -> Outcome {
     let worktree = arguments.root.open(console)?;
     let filter = arguments.filter.filter()?;
     let options = options(&arguments.policy, worktree.root(), console)?.cold(arguments.cold).filter(filter.clone());
-    let manifest = worktree.manifest(&options)?;
+    let scanned = worktree.scan(&options)?;
     if arguments.digest && !filter.is_empty() {
         console.warn("--glob does not change the digest, which is the whole source's; to narrow that, give --exclude");
     }
     console.bar.clear();
-    if manifest.files().len() == 0
-        && filter.is_empty()
+    if filter.is_empty()
+        && scanned.is_empty()
         && let Ok(top) = Root::enclosing_at(worktree.root().path())
         && !worktree.root().path().starts_with(top.path())
     {
         console.warn(format_args!("nothing here is source; this repository's core.worktree is {}", path(top.path())));
     }
-    let verdict = console.decide(console.json || manifest.problems().is_empty());
-    match (console.json, arguments.digest) {
-        (true, true) => {
+    if console.json {
+        let manifest = scanned.into_manifest();
+        if arguments.digest {
             console.print_json(&serde_json::json!({"digest": manifest.digest(), "problems": manifest.problems()}))?;
+        } else {
+            console.print_json(&manifest)?;
         }
-        (true, false) => console.print_json(&manifest)?,
-        (false, true) => writeln!(console.out, "{}", manifest.digest())?,
-        (false, false) => {
-            for file in manifest.files().filter(|file| file.entry.mode != Mode::Symlink) {
-                print_sum(console, file)?;
-            }
-        }
+        return Ok(Answer::Yes);
     }
-    if !console.json {
-        console.out.flush()?;
-        console.warn_of(manifest.problems());
+    let problems = scanned.problems();
+    let verdict = console.decide(problems.is_empty());
+    if arguments.digest {
+        writeln!(console.out, "{}", scanned.into_manifest().digest())?;
+    } else {
+        scanned.try_for_each_file(&mut |file| match file.entry.mode {
+            Mode::Symlink => Ok(()),
+            _ => print_sum(console, file),
+        })?;
     }
+    console.out.flush()?;
+    console.warn_of(&problems);
     Ok(verdict)
 }
 

@@ -13,5 +13,6 @@ pub(crate) mod output;
 pub(crate) mod policy;
 pub(crate) mod records;
 pub(crate) mod root;
+pub(crate) mod scanned;
 pub(crate) mod shell;
 pub(crate) mod touched;

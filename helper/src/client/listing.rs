@@ -14,6 +14,7 @@ use crate::api::filter::Filter;
 use crate::api::manifest::Manifest;
 use crate::api::output::Output;
 use crate::api::policy::{Policy, StoredPolicy};
+use crate::api::scanned::{Holder, Scanned};
 use crate::state::{Metadata, StateFolder};
 use crate::watch::session::{self, Session};
 use crate::wire::ScanDepth;
@@ -65,15 +66,18 @@ impl ManifestOptions {
 impl Worktree {
     /// Lists the source with its hashes, from the helper or the stored state where there is any.
     pub fn manifest(&self, options: &ManifestOptions) -> Result<Manifest> {
-        let mut manifest = self.whole_manifest(options)?;
-        if !options.outputs.is_empty() {
-            manifest = manifest.without(self.root.path(), &options.outputs);
-        }
-        Ok(manifest.narrowed(&options.filter))
+        self.scan(options).map(Scanned::into_manifest)
+    }
+
+    /// Does the work of [`Self::manifest`], but for the copy.
+    #[doc(hidden)]
+    pub fn scan<'a>(&'a self, options: &'a ManifestOptions) -> Result<Scanned<'a>> {
+        let ManifestOptions { outputs, filter, .. } = options;
+        Ok(Scanned { whole: self.whole_source(options)?, root: self.root.path(), outputs, filter })
     }
 
     /// Lists the source as a helper sees it, which knows nothing of this caller's output.
-    fn whole_manifest(&self, options: &ManifestOptions) -> Result<Manifest> {
+    fn whole_source(&self, options: &ManifestOptions) -> Result<Holder> {
         let stored = self.stored_under(options.policy.as_ref(), options.cold)?;
         let (system, settings) = self.set_up(options.policy.as_ref(), stored.as_ref())?;
         let open = || Session::open(&self.root, &system, settings.clone());
@@ -85,7 +89,7 @@ impl Worktree {
             if folder.has_helper()?
                 && let Ok(manifest) = self.manifest_from_helper(&folder, &metadata)
             {
-                return Ok(manifest);
+                return Ok(Holder::Manifest(manifest));
             }
             if folder.root_loss(&metadata)?.is_none() {
                 let mut restored = open()?;
@@ -97,7 +101,7 @@ impl Worktree {
         }
         let mut session = session.map_or_else(open, Ok)?;
         session.scan(&*self.on_progress)?;
-        Ok(Manifest::of(&session))
+        Ok(Holder::Session(Box::new(session)))
     }
 
     fn manifest_from_helper(&self, folder: &StateFolder, metadata: &Metadata) -> Result<Manifest> {
