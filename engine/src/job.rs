@@ -318,8 +318,8 @@ impl Reads {
         self.next..self.items.len()
     }
 
-    /// Notes that the requests before `index` are taken care of. Once they are answered, any worker can go on from there.
-    pub fn pause_at(&mut self, index: usize) {
+    /// Sets the first request that has yet to be worked on. Once those before it are answered, any worker can go on.
+    pub fn set_next(&mut self, index: usize) {
         self.next = index;
     }
 

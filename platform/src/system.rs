@@ -57,7 +57,7 @@ pub struct System {
     /// symbolic link at its end is itself meant.
     pub(crate) wanted_outside: BTreeSet<(Box<[u8]>, bool)>,
     pub(crate) workers: usize,
-    /// How many descriptors each worker may hold open.
+    /// How many files of each worker may wait for the disk. As many descriptors again are left for its other work.
     pub(crate) descriptors_each: usize,
     /// The workers of the current sweep, if one is under way.
     pub(crate) pool: Option<Pool>,

@@ -27,6 +27,29 @@ fn an_export_is_exact_even_when_the_root_is_gone() {
 }
 
 #[test]
+fn many_new_contents_are_kept_once_and_go_with_their_last_point() {
+    let site = Site::new();
+    // The copies in `z` come several transactions after their originals. One more file keeps `z` from being equal to `a`.
+    site.mark("before");
+    site.sh(
+        "mkdir a; head -c 3000000 /dev/urandom | split -b 1000 -a 3 - a/; head -c 3000000 /dev/urandom >a/c; cp -r a z; touch z/more",
+    );
+    let copy = site.everything().of_source(&site.source());
+    site.mark("both");
+    let stored = || std::fs::metadata(site.top.join("state/history/store.sqlite")).expect("the store").len();
+    assert!(stored() < 9 << 20, "{} bytes", stored());
+    site.sh("rm -r a");
+    let rest = site.everything().of_source(&site.source());
+    site.mark("one");
+    for (point, files) in [("both", copy), ("one", rest)] {
+        site.ask("export", &["--at", point, "--to", point]);
+        Files::read(&site.top.join(point)).assert_same(&files);
+        site.ask("forget", &["--point", point]);
+    }
+    assert!(stored() < 1 << 20, "{} bytes", stored());
+}
+
+#[test]
 fn the_destination_must_be_new_or_empty() {
     let site = Site::new();
     site.mark("a");

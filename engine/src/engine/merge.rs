@@ -96,7 +96,7 @@ impl<P: Platform> Engine<P> {
         }
         let is_judged = self.tree.state_mut(dir).start_judging(self.rules_version);
         self.sweep.merge = Some(Merge {
-            admits_listed_files: self.reads_files && self.are_first_files_tracked(&listing),
+            admits_listed_files: self.reads_files && self.are_listed_files_tracked(&listing),
             listing,
             reach,
             stage,
@@ -123,7 +123,7 @@ impl<P: Platform> Engine<P> {
 
     /// Returns true if a directory has no known files and the index lets in all the listed ones, which spares a first scan
     /// most of its verdicts.
-    fn are_first_files_tracked(&mut self, listing: &Listing) -> bool {
+    fn are_listed_files_tracked(&mut self, listing: &Listing) -> bool {
         let (dir, count) = (listing.dir, listing.file_count());
         if !self.tree.dir(dir).files().is_empty() || count > MAX_NAMES_AT_ONCE {
             return false;

@@ -54,6 +54,7 @@ impl Scanned<'_> {
 
     /// Returns whether [`Manifest::files`] would give none.
     pub fn is_empty(&self) -> bool {
+        // The error only stops the walk at the first file.
         self.try_for_each_file(&mut |_| Err(io::ErrorKind::Other.into())).is_ok()
     }
 

@@ -69,7 +69,7 @@ impl Worktree {
         self.scan(options).map(Scanned::into_manifest)
     }
 
-    /// Does the work of [`Self::manifest`], but for the copy.
+    /// Does the work of [`Self::manifest`] without copying the files into a manifest.
     #[doc(hidden)]
     pub fn scan<'a>(&'a self, options: &'a ManifestOptions) -> Result<Scanned<'a>> {
         let ManifestOptions { outputs, filter, .. } = options;

@@ -28,7 +28,7 @@ enum Write {
 /// What one transaction knows of its own rows, which saves looking them up.
 #[derive(Default)]
 struct Added {
-    /// The highest id that an object has ever had, unless that must be read again.
+    /// The highest id that an object has ever had, or `None` if SQLite may have given out another since.
     last_id: Option<i64>,
     /// The new contents that no node has referred to yet.
     contents: HashMap<Key, Object>,
@@ -41,7 +41,7 @@ pub(super) struct Batch<'a> {
     writes: Vec<Write>,
     /// The contents in `writes`.
     queued: HashSet<Digest>,
-    /// The way to the contents in the store.
+    /// This says whether a content is stored, mostly without a lookup.
     pub(super) stored: ContentFilter,
     /// The bytes in `writes`.
     pub(super) queued_bytes: u64,

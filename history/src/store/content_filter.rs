@@ -10,12 +10,20 @@ use crate::error::Result;
 
 /// The keys are not loaded before this many lookups have found nothing.
 const MIN_MISSES: u64 = 1024;
+/// The most keys that are loaded for each of those lookups. Their number is taken to be the highest id of an object.
+const KEYS_PER_MISS: u64 = 2;
+
+/// The start of each stored content's hash.
+struct Loaded {
+    prefixes: HashSet<u32>,
+    /// SQLite's `data_version` when they were read. It moves when another connection commits.
+    version: i64,
+}
 
 /// Looks up contents for one capture, which must tell it of each one that it adds.
 #[derive(Default)]
 pub(crate) struct ContentFilter {
-    /// The start of each stored content's hash, and SQLite's `data_version` when those were read.
-    loaded: Option<(HashSet<u32>, i64)>,
+    loaded: Option<Loaded>,
     /// How many lookups have found nothing since the keys were last dropped.
     misses: u64,
 }
@@ -32,12 +40,12 @@ impl ContentFilter {
             return Ok(());
         }
         let version = store.number("PRAGMA data_version")?;
-        match self.loaded {
-            Some((_, loaded_at)) if loaded_at != version => *self = Self::default(),
-            None if 2 * self.misses >= store.last_object_id()?.cast_unsigned() => {
+        match &self.loaded {
+            Some(loaded) if loaded.version != version => *self = Self::default(),
+            None if KEYS_PER_MISS * self.misses >= store.last_object_id()?.cast_unsigned() => {
                 let sql = "SELECT substr(key, 2) FROM objects WHERE key > x'66' AND key < x'67'";
                 let prefixes = store.query_all(sql, [], |row| Ok(prefix(row.get_ref(0)?.as_blob()?)))?;
-                self.loaded = Some((HashSet::from_iter(prefixes), version));
+                self.loaded = Some(Loaded { prefixes: HashSet::from_iter(prefixes), version });
             }
             _ => {}
         }
@@ -46,7 +54,8 @@ impl ContentFilter {
 
     /// Returns true if a content is stored.
     pub(crate) fn is_stored(&mut self, store: &Store, hash: Digest) -> Result<bool> {
-        let may_be_stored = self.loaded.as_ref().is_none_or(|(known, _)| known.contains(&prefix(hash.as_bytes())));
+        let may_be_stored =
+            self.loaded.as_ref().is_none_or(|loaded| loaded.prefixes.contains(&prefix(hash.as_bytes())));
         let is_stored = may_be_stored && store.is_complete(Key::File(hash))?;
         self.misses += u64::from(!is_stored);
         Ok(is_stored)
@@ -54,8 +63,8 @@ impl ContentFilter {
 
     /// Notes a content that this capture has written.
     pub(crate) fn add(&mut self, hash: Digest) {
-        if let Some((known, _)) = &mut self.loaded {
-            known.insert(prefix(hash.as_bytes()));
+        if let Some(loaded) = &mut self.loaded {
+            loaded.prefixes.insert(prefix(hash.as_bytes()));
         }
     }
 }

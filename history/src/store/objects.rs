@@ -77,8 +77,8 @@ impl Store {
 
     /// Returns the highest id that an object has ever had.
     pub(crate) fn last_object_id(&self) -> Result<i64> {
-        let counted = self.number("SELECT seq FROM sqlite_sequence WHERE name = 'objects'")?;
-        // Like SQLite, this does not rely on the counter alone.
+        let counted = self.number("SELECT CAST(seq AS INTEGER) FROM sqlite_sequence WHERE name = 'objects'")?;
+        // Like SQLite, this copes with a damaged counter.
         Ok(counted.max(self.number("SELECT max(id) FROM objects")?))
     }
 

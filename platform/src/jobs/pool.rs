@@ -124,7 +124,7 @@ impl Pool {
             root: Arc::clone(root),
             descriptors_each,
             shared: Arc::default(),
-            own_worker: Worker::new(Arc::clone(root), descriptors_each),
+            own_worker: Worker::new(Arc::clone(root), workers, descriptors_each),
             threads: Vec::new(),
             workers,
             engine_helps: workers <= MAX_WORKERS_TO_HELP,
@@ -214,7 +214,7 @@ impl Pool {
             return;
         }
         let shared = Arc::clone(&self.shared);
-        let worker = Worker::new(Arc::clone(&self.root), self.descriptors_each);
+        let worker = Worker::new(Arc::clone(&self.root), self.workers, self.descriptors_each);
         let builder = thread::Builder::new().name("treewake-scan".into()).stack_size(THREAD_STACK);
         match builder.spawn(move || shared.serve(worker)) {
             Ok(thread) => self.threads.push(thread),

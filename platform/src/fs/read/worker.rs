@@ -26,6 +26,8 @@ const NAMES_PER_CHECK: usize = 256;
 /// The most files that are opened in a row, and closed in a row once they are hashed. All threads share one table of
 /// descriptors, and this keeps it from moving between the cores' caches for every file.
 const MAX_GROUP: usize = 16;
+/// The most files in the groups of all workers. Linux's table starts with 64 entries, and is slow to enlarge.
+const MAX_IN_GROUPS: usize = 32;
 
 /// A job, as the workers pass it around.
 pub(crate) struct Task {
@@ -68,8 +70,10 @@ pub(crate) enum Outcome {
 /// The buffers that one thread runs jobs with, and what it has learnt about the page cache.
 pub(crate) struct Worker {
     root: Arc<Root>,
-    /// How many files it may hold open at once.
+    /// How many files may wait for the disk at once.
     descriptors: usize,
+    /// How many more it opens in a row.
+    group_size: usize,
     buffer: Option<Buffer>,
     /// The files that wait for the disk. It is made at the first of them.
     window: Option<Window>,
@@ -82,10 +86,12 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(root: Arc<Root>, descriptors: usize) -> Self {
+    /// Makes one of this many `workers`. A group has at most a quarter of `descriptors`.
+    pub(crate) fn new(root: Arc<Root>, workers: usize, descriptors: usize) -> Self {
         Self {
             root,
             descriptors,
+            group_size: (MAX_IN_GROUPS / workers).min(descriptors / 4).clamp(1, MAX_GROUP),
             buffer: None,
             window: None,
             must_guess: false,
@@ -188,7 +194,8 @@ impl Worker {
                 let prefetched = self.read_if_warm(&file, buffer);
                 if prefetched.is_none() && matches!(limit, Limit::Deadline(_)) {
                     outcome = Outcome::NeedsDisk;
-                    reads.pause_at(index);
+                    // The rest of the group is done again by whoever goes on.
+                    reads.set_next(index);
                     break 'job;
                 }
                 bytes += file.stat.size;
@@ -243,8 +250,8 @@ impl Worker {
                 }
                 Err(answer) => reads.answer(index, answer),
             }
-            reads.pause_at(index + 1);
-            if group.len() >= (self.descriptors / 4).clamp(1, MAX_GROUP) || bytes >= LARGE_FILE || limit.is_reached() {
+            reads.set_next(index + 1);
+            if group.len() >= self.group_size || bytes >= LARGE_FILE || limit.is_reached() {
                 break;
             }
         }
