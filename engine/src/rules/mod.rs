@@ -221,7 +221,7 @@ impl Rules {
         &self,
         scope: &Scope,
         dir: &PathBuffer,
-        names: impl Iterator<Item = &'n [u8]> + Clone,
+        mut names: impl Iterator<Item = &'n [u8]> + Clone,
     ) -> bool {
         // These, and the names of version control, are all the ways in which an earlier rule can exclude a file.
         let may_exclude = matches!(scope.class, Class::Control | Class::Generated)
@@ -230,7 +230,7 @@ impl Rules {
             || self.state_dir.as_ref().is_some_and(|state| state.starts_with(dir.absolute()));
         let lookup = self.index_of(scope, dir).filter(|lookup| !may_exclude && lookup.composer.is_none());
         lookup.is_some_and(|lookup| lookup.index.tracked.contains_all(lookup.path, names.clone()))
-            && !names.clone().any(builtin::is_version_control)
+            && !names.any(builtin::is_version_control)
     }
 
     /// Returns the class of the directory at `path`, before its own contents are looked at.
